@@ -1,0 +1,209 @@
+"""The strided copy behind every view clone, exchange and host stream.
+
+It needs only the item size, so its arrays are unsigned integers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from tilesim.dtypes import Array, Ints
+from tilesim.jit import helper
+from tilesim.kernels import lanes
+from tilesim.kernels.lanes import I8, I64, Memory
+from tilesim.kernels.launching import built_in
+from tilesim.kernels.simd import INDEX, intrinsic
+
+KEEP = -1
+WIDE = 16
+SQUARE = 8
+CHANNELS = 3
+INLINE_BYTES = 1024
+
+
+@intrinsic
+def copy_run(typing: Any, to: Any, at: Any, source: Any, start: Any, count: Any) -> Any:
+    """Copy `count` adjacent elements. Most runs are too short to be worth a call of memcpy."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        memory = Memory(context, builder, to, args[0])
+        target = memory.pointer(args[1], args[4], I8)
+        origin = Memory(context, builder, source, args[2]).pointer(args[3], args[4], I8)
+        size = builder.mul(args[4], I64(memory.itemsize))
+
+        def move(offset: Any, width: int) -> None:
+            kind = ir.VectorType(I8, width)
+            ends = [
+                builder.bitcast(builder.gep(p, [offset]), kind.as_pointer())
+                for p in (origin, target)
+            ]
+            builder.store(builder.load(ends[0], align=1, typ=kind), ends[1], align=1)
+
+        def in_pieces(width: int) -> None:
+            """Whole pieces, of which the last may overlap the one before."""
+            last = builder.sub(size, I64(width))
+            if width == 32:
+                with cgutils.for_range_slice(builder, I64(0), last, I64(width)) as (offset, _):
+                    move(offset, width)
+            else:
+                move(I64(0), width)
+            move(last, width)
+
+        def from_width(width: int) -> None:
+            if width == memory.itemsize:
+                return in_pieces(width)
+            fits = builder.icmp_signed(">=", size, I64(width))
+            lanes.either(builder, fits, lambda: in_pieces(width), lambda: from_width(width // 2))
+            return None
+
+        def by_memcpy() -> None:
+            cgutils.raw_memcpy(builder, target, origin, size, 1)
+
+        short = builder.icmp_signed("<=", size, I64(INLINE_BYTES))
+        lanes.either(builder, short, lambda: from_width(32), by_memcpy)
+
+    return types.none(to, INDEX, source, INDEX, INDEX), emit
+
+
+def _shuffler(lines_in: int, width: int, lines_out: Sequence[Sequence[int]]) -> Callable[..., Any]:
+    """A move of a small block through registers.
+
+    It loads `lines_in` lines of `width` elements and numbers them in turn. Each of `lines_out`
+    lists the numbers to store, or KEEP to leave an element as it is.
+    """
+
+    @intrinsic
+    def move(typing: Any, to: Any, at: Any, pitch: Any, source: Any, start: Any, step: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            target = Memory(context, builder, to, args[0])
+            origin = Memory(context, builder, source, args[3])
+            parts = [
+                origin.load(builder.add(args[4], builder.mul(args[5], I64(line))), width)
+                for line in range(lines_in)
+            ]
+            while len(parts) > 1:
+                parts += parts[-1:] * (len(parts) % 2)
+                both = range(2 * parts[0].type.count)
+                parts = [
+                    lanes.shuffle(builder, *pair, both) for pair in zip(parts[::2], parts[1::2])
+                ]
+            for line, order in enumerate(lines_out):
+                place = builder.add(args[1], builder.mul(args[2], I64(line)))
+                value = lanes.shuffle(builder, parts[0], parts[0], [max(i, 0) for i in order])
+                if KEEP in order:
+                    blend = [lane + len(order) * (i == KEEP) for lane, i in enumerate(order)]
+                    value = lanes.shuffle(builder, value, target.load(place, len(order)), blend)
+                target.store(place, value)
+
+        return types.none(to, INDEX, INDEX, source, INDEX, INDEX), emit
+
+    return move
+
+
+_UP, _DOWN = list(range(WIDE)), list(reversed(range(WIDE)))
+_reverse = _shuffler(1, WIDE, [_DOWN])
+_transpose = _shuffler(SQUARE, SQUARE, [range(i, SQUARE**2, SQUARE) for i in range(SQUARE)])
+_interleave_up, _interleave_down = (
+    _shuffler(CHANNELS, WIDE, [[c * WIDE + i for i in order for c in range(CHANNELS)]])
+    for order in (_UP, _DOWN)
+)
+_spread_up, _spread_down = (
+    _shuffler(1, WIDE, [[KEEP if c else i for i in order for c in range(CHANNELS)]])
+    for order in (_UP, _DOWN)
+)
+
+
+@helper
+def _line(
+    to: Array, at: int, gap: int, source: Array, start: int, step: int, count: int, own: bool
+) -> None:
+    done = 0
+    if gap == 1 and step == -1:
+        while done + WIDE <= count:
+            _reverse(to, at + done, 0, source, start - done - (WIDE - 1), 0)
+            done += WIDE
+    elif gap == CHANNELS and abs(step) == 1 and own:
+        # The blend rewrites the elements between its own, so it must not reach past the last.
+        while done + WIDE < count:
+            if step == 1:
+                _spread_up(to, at + done * gap, 0, source, start + done, 0)
+            else:
+                _spread_down(to, at + done * gap, 0, source, start - done - (WIDE - 1), 0)
+            done += WIDE
+    for i in range(done, count):
+        to[types.uint64(at + i * gap)] = source[types.uint64(start + i * step)]
+
+
+@helper
+def _plane(
+    to: Array, at: int, source: Array, start: int, loops: Ints, lines: int, own: bool
+) -> None:
+    """The two innermost loops. `own` says that no other thread writes to `to`."""
+    count, gap, step = loops[0], loops[1], loops[2]
+    pitch, stride = (loops[4], loops[5]) if lines > 1 else (0, 0)
+    if gap == 1 and step == 1:
+        for line in range(lines):
+            copy_run(to, at + line * pitch, source, start + line * stride, count)
+    elif gap == 1 and count == CHANNELS == pitch and abs(stride) == 1 and lines >= WIDE:
+        for block in range(0, lines, WIDE):
+            line = min(block, lines - WIDE)
+            if stride == 1:
+                _interleave_up(to, at + line * pitch, 0, source, start + line, step)
+            else:
+                _interleave_down(to, at + line * pitch, 0, source, start - line - WIDE + 1, step)
+    elif gap == 1 and stride == 1 and count >= SQUARE and lines >= SQUARE:
+        for block in range(0, lines, SQUARE):
+            line = min(block, lines - SQUARE)
+            for column in range(0, count, SQUARE):
+                i = min(column, count - SQUARE)
+                _transpose(to, at + line * pitch + i, pitch, source, start + line + i * step, step)
+    else:
+        if count < min(lines, SQUARE):
+            count, gap, step, lines, pitch, stride = lines, pitch, stride, count, gap, step
+        for line in range(lines):
+            _line(to, at + line * pitch, gap, source, start + line * stride, step, count, own)
+
+
+@built_in
+def strided_copy(source: Array, bases: Ints, records: Ints, to: Array) -> None:
+    """Run two-operand loop records, destination first.
+
+    `bases` holds whether `to` is this tile's alone, the number of source buffers, and then where
+    each of those starts in `source`, tile by tile.
+    """
+    own = bases[0] != 0
+    position = 0
+    while position < len(records):
+        record = records[position:]
+        depth, at, loops = record[0], record[2], record[7:]
+        start = bases[2 + record[4] * bases[1] + record[6]] + record[5]
+        lines, planes = loops[3] if depth > 1 else 1, 1
+        for level in range(2, depth):
+            planes *= loops[3 * level]
+        for plane in range(planes):
+            rest, plane_at, plane_start = plane, at, start
+            for level in range(2, depth):
+                index = rest
+                if level < depth - 1:
+                    rest, index = divmod(rest, loops[3 * level])
+                plane_at += index * loops[3 * level + 1]
+                plane_start += index * loops[3 * level + 2]
+            _plane(to, plane_at, source, plane_start, loops, lines, own)
+        position += 7 + 3 * depth
+
+
+@built_in
+def mirror(source: Array, to: Array) -> None:
+    """The receiving end of a multicast."""
+    copy_run(to, 0, source, 0, len(to))
+
+
+@built_in
+def fill(to: Array, value: Array) -> None:
+    for i in range(len(to)):
+        to[i] = value[0]

@@ -1,0 +1,193 @@
+"""The elementwise formulas, written once over LLVM vectors for every dtype."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from tilesim.kernels import lanes
+from tilesim.kernels.half import F32, I32, half
+from tilesim.kernels.lanes import I64, Memory
+
+
+class Lanes:
+    """A vector with NumPy's operators. `kind` is NumPy's too: f, i, u or b."""
+
+    def __init__(self, builder: Any, value: Any, kind: str) -> None:
+        self.builder, self.value, self.kind = builder, value, kind
+
+    @classmethod
+    def loaded(cls, memory: Memory, raw: Any) -> Lanes:
+        kind = _kind(memory.dtype)
+        return cls(memory.builder, memory.as_floats(raw) if kind == "f" else raw, kind)
+
+    def stored(self, memory: Memory) -> Any:
+        """The bits that an array of another dtype holds for these values."""
+        builder, kind, value = self.builder, _kind(memory.dtype), self.value
+        wanted = ir.VectorType(memory.element, value.type.count)
+        if kind == "b":
+            return builder.zext(self.compare("!=", 0).value, wanted)
+        if kind == "f":
+            if self.kind != "f":
+                convert = builder.sitofp if self.kind == "i" else builder.uitofp
+                value = convert(value, ir.VectorType(F32, wanted.count))
+            return memory.from_floats(value)
+        if self.kind == "f":  # saturating, because a plain cast out of range is undefined
+            wide = ir.VectorType(I64, wanted.count)
+            name = "llvm.fptoui.sat" if memory.dtype == types.uint64 else "llvm.fptosi.sat"
+            name += f".{lanes.spelling(wide)}.{lanes.spelling(value.type)}"
+            value = lanes.call(builder, name, wide, value)
+        if value.type.element.width >= wanted.element.width:
+            return builder.trunc(value, wanted)
+        return (builder.sext if self.kind == "i" else builder.zext)(value, wanted)
+
+    def _like(self, other: Lanes | float) -> Any:
+        if isinstance(other, Lanes):
+            return other.value
+        return self.value.type(
+            [(float if self.kind == "f" else int)(other)] * self.value.type.count
+        )
+
+    def _new(self, value: Any) -> Lanes:
+        return Lanes(self.builder, value, self.kind)
+
+    def _apply(self, name: str, other: Lanes | float) -> Lanes:
+        emit = getattr(self.builder, ("f" if self.kind == "f" else "") + name)
+        return self._new(emit(self.value, self._like(other)))
+
+    def constant(self, number: float) -> Lanes:
+        return self._new(self._like(number))
+
+    def __add__(self, other: Lanes | float) -> Lanes:
+        return self._apply("add", other)
+
+    def __sub__(self, other: Lanes | float) -> Lanes:
+        return self._apply("sub", other)
+
+    def __mul__(self, other: Lanes | float) -> Lanes:
+        return self._apply("mul", other)
+
+    def __truediv__(self, other: Lanes | float) -> Lanes:
+        """Integers are cut toward zero, and give 0 when divided by 0."""
+        if self.kind == "f":
+            return self._apply("div", other)
+        divisor = self._new(self._like(other))
+        by_zero = divisor.compare("==", 0)
+        if self.kind != "i":
+            return by_zero.pick(
+                self.constant(0), self._apply("udiv", by_zero.pick(divisor + 1, divisor))
+            )
+        negates = divisor.compare("==", -1)  # the lowest integer over -1 would trap
+        safe = by_zero.pick(self.constant(1), negates.pick(self.constant(1), divisor))
+        return by_zero.pick(self.constant(0), negates.pick(-self, self._apply("sdiv", safe)))
+
+    def __neg__(self) -> Lanes:
+        return (
+            self._new(self.builder.fneg(self.value))
+            if self.kind == "f"
+            else self.constant(0) - self
+        )
+
+    def compare(self, relation: str, other: Lanes | float) -> Lanes:
+        builder = self.builder
+        if self.kind == "f":
+            emit = builder.fcmp_unordered if relation == "!=" else builder.fcmp_ordered
+        else:
+            emit = builder.icmp_signed if self.kind == "i" else builder.icmp_unsigned
+        return Lanes(builder, emit(relation, self.value, self._like(other)), "b")
+
+    def pick(self, then: Lanes, otherwise: Lanes) -> Lanes:
+        test = self.compare("!=", 0).value
+        return then._new(self.builder.select(test, then.value, otherwise.value))
+
+    def extreme(self, relation: str, other: Lanes) -> Lanes:
+        """The larger or the smaller, where a NaN wins."""
+        return self.compare("!=", self).pick(self, self.compare(relation, other).pick(self, other))
+
+    def llvm(self, name: str) -> Lanes:
+        kind = self.value.type
+        return self._new(
+            lanes.call(self.builder, f"llvm.{name}.{lanes.spelling(kind)}", kind, self.value)
+        )
+
+    def libm(self, name: str, *others: Lanes) -> Lanes:
+        builder, result = self.builder, self.value
+        for lane in map(I32, range(result.type.count)):
+            arguments = [builder.extract_element(each.value, lane) for each in (self, *others)]
+            result = builder.insert_element(
+                result, lanes.call(builder, name, F32, *arguments), lane
+            )
+        return self._new(result)
+
+
+def _kind(dtype: Any) -> str:
+    if dtype in (half, types.float32):
+        return "f"
+    return "b" if dtype == types.boolean else "i" if dtype.signed else "u"
+
+
+def _power(base: Lanes, exponent: Lanes) -> Lanes:
+    if base.kind == "f":
+        return base.libm("powf", exponent)
+    builder = base.builder
+    cells = [
+        cgutils.alloca_once_value(builder, x.value) for x in (base.constant(1), base, exponent)
+    ]
+    with cgutils.for_range(builder, I64(base.value.type.element.width)):
+        result, square, bits = (base._new(builder.load(cell)) for cell in cells)
+        result = bits._apply("and_", 1).pick(result * square, result)
+        for cell, value in zip(cells, (result, square * square, bits._apply("lshr", 1))):
+            builder.store(value.value, cell)
+    result = base._new(builder.load(cells[0]))
+    return exponent.compare("<", 0).pick(
+        _absolute(base).compare("==", 1).pick(result, base * 0), result
+    )
+
+
+def _absolute(x: Lanes) -> Lanes:
+    return x.llvm("fabs") if x.kind == "f" else x.compare("<", 0).pick(-x, x)
+
+
+def _gelu_tanh(x: Lanes) -> Lanes:
+    return x * 0.5 * (((x + x * x * x * 0.044715) * 0.7978845608028654).libm("tanhf") + 1)
+
+
+def _comparison(relation: str) -> Callable[[Lanes, Lanes], Lanes]:
+    return lambda a, b: a.compare(relation, b)
+
+
+FORMULAS: dict[str, Callable[..., Lanes]] = {
+    "cast": lambda x: x,
+    "negative": lambda x: -x,
+    "abs": _absolute,
+    "square": lambda x: x * x,
+    "sqrt": lambda x: x.llvm("sqrt"),
+    "exp": lambda x: x.libm("expf"),
+    "log": lambda x: x.libm("logf"),
+    "erf": lambda x: x.libm("erff"),
+    "tanh": lambda x: x.libm("tanhf"),
+    "sigmoid": lambda x: x.constant(1) / ((-x).libm("expf") + 1),
+    "relu": lambda x: x.extreme(">", x.constant(0)),
+    "gelu": lambda x: x * 0.5 * ((x * 0.7071067811865476).libm("erff") + 1),
+    "gelu_tanh": _gelu_tanh,
+    "add": lambda a, b: a + b,
+    "subtract": lambda a, b: a - b,
+    "multiply": lambda a, b: a * b,
+    "divide": lambda a, b: a / b,
+    "power": _power,
+    "maximum": lambda a, b: a.extreme(">", b),
+    "minimum": lambda a, b: a.extreme("<", b),
+    "equal": _comparison("=="),
+    "not_equal": _comparison("!="),
+    "less": _comparison("<"),
+    "less_equal": _comparison("<="),
+    "greater": _comparison(">"),
+    "greater_equal": _comparison(">="),
+    "relu_gradient": lambda grad, y: y.compare(">", 0).pick(grad, grad.constant(0)),
+    "where": lambda test, a, b: test.pick(a, b),
+    "multiply_add": lambda a, b, c: a * b + c,
+}

@@ -1,0 +1,174 @@
+"""Vertices, and the one parallel loop that runs them on all tiles."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.core.errors import NumbaError
+
+from tilesim import jit
+from tilesim.dtypes import HALF, DType, Ints
+from tilesim.errors import Error
+from tilesim.kernels.half import half
+from tilesim.kernels.lanes import I8, I64
+from tilesim.kernels.simd import INDEX, intrinsic, make_array
+
+MAX_ARRAYS = 8
+IDLE = -1
+RAISED = -1
+ADDRESS, FIRST_ARRAY, ARRAYS, ITEMSIZES = range(4)
+POSITION_BITS = 48
+
+# Numba's workqueue threading layer aborts the process if two threads enter it at once.
+_launching = threading.Lock()
+
+
+class Vertex:
+    """A function that Numba compiles to run on one tile.
+
+    Its arguments are one-dimensional arrays: that tile's part of each operand. It returns nothing
+    or 0, or `fault(...)` to refuse a value.
+    """
+
+    def __init__(self, function: Callable[..., Any], cache_as: str | None = None, **options: Any):
+        self.function = getattr(function, "py_func", function)
+        self.name = cache_as or self.function.__name__
+        self._cache_as, self._options = cache_as, options
+        self._compiled: dict[tuple[DType, ...], tuple[int, Any]] = {}
+
+    def address(self, dtypes: Sequence[DType]) -> int:
+        """Where the machine code for arrays of these dtypes is; compiled on first use."""
+        key = tuple(dtypes)
+        if key not in self._compiled:
+            self._compiled.setdefault(key, self._compile(key))
+        return self._compiled[key][0]
+
+    def _compile(self, dtypes: tuple[DType, ...]) -> tuple[int, Any]:
+        if len(dtypes) > MAX_ARRAYS:
+            raise Error(
+                f"vertex {self.name!r} takes {len(dtypes)} arrays; the limit is {MAX_ARRAYS}"
+            )
+        elements = [half if dtype == HALF else numba.from_dtype(dtype) for dtype in dtypes]
+        arrays = tuple(types.Array(element, 1, "C") for element in elements)
+        options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **self._options}
+        if self._cache_as is None:
+            dispatcher = numba.njit(**options)(self.function)
+        else:
+            variant = self._cache_as + "".join(f"_{d.kind}{d.itemsize}" for d in dtypes)
+            dispatcher = jit.cached(self.function, variant, **options)
+        try:
+            dispatcher.compile(arrays)
+        except (NumbaError, TypeError) as cause:
+            listed = ", ".join(map(str, dtypes))
+            raise Error(f"vertex {self.name!r} does not compile for ({listed}): {cause}") from None
+        result = dispatcher.overloads[arrays]
+        if types.unliteral(result.signature.return_type) not in (types.none, types.int64):
+            raise Error(f"vertex {self.name!r} must return nothing, or always 0 or a fault")
+        return result.library.get_pointer_to_function(result.fndesc.llvm_func_name), dispatcher
+
+
+def vertex(function: Callable[..., Any]) -> Vertex:
+    """Make a user's function a vertex. Its indexing is bounds-checked."""
+    return Vertex(function, boundscheck=True, error_model="numpy")
+
+
+def built_in(function: Callable[..., Any], variant: str = "", **options: Any) -> Vertex:
+    return Vertex(function, variant or function.__name__, **{**jit.LEAN, **options})
+
+
+@jit.helper
+def fault(argument: int, position: int) -> int:
+    """What a vertex returns to refuse element `position` of its array number `argument`."""
+    return 1 + position + (argument << POSITION_BITS)
+
+
+def read_fault(code: int) -> tuple[int, int]:
+    return divmod(code - 1, 1 << POSITION_BITS)
+
+
+def launch(tasks: Ints, arrays: Ints, faults: Ints) -> bool:
+    """Run each tile's tasks in order, and say whether any faulted.
+
+    A task is ADDRESS, FIRST_ARRAY, ARRAYS and the ITEMSIZES. `arrays[tile, i]` is an address and a
+    length; a task's first length is IDLE where it does not run. A tile stops at its first fault,
+    and `faults[tile]` gets the task and the code.
+    """
+    with _launching:
+        return bool(_launch(tasks, arrays, faults, np.zeros(16, np.int64), numba.get_num_threads()))
+
+
+@intrinsic
+def _call(typing: Any, task: Any, arrays: Any) -> Any:
+    """Call a compiled vertex. Arrays of every dtype are passed alike, so only their number matters."""
+    kind = types.Array(types.uint8, 1, "C")
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        task_data = context.make_array(task)(context, builder, args[0]).data
+        spans = context.make_array(arrays)(context, builder, args[1]).data
+
+        def word(data: Any, index: int) -> Any:
+            return builder.load(builder.gep(data, [I64(index)]))
+
+        code = cgutils.alloca_once_value(builder, I64(0))
+        done = builder.append_basic_block("called")
+        switch = builder.switch(word(task_data, ARRAYS), done)
+        for count in range(1, MAX_ARRAYS + 1):
+            builder.position_at_end(block := builder.append_basic_block(f"call{count}"))
+            switch.add_case(I64(count), block)
+            values = []
+            for i in range(count):
+                data = builder.inttoptr(word(spans, 2 * i), I8.as_pointer())
+                length, size = word(spans, 2 * i + 1), word(task_data, ITEMSIZES + i)
+                values.append(make_array(context, builder, kind, data, length, size))
+            callee = context.call_conv.get_function_type(INDEX, [kind] * count).as_pointer()
+            pointer = builder.inttoptr(word(task_data, ADDRESS), callee)
+            status, result = context.call_conv.call_function(
+                builder, pointer, INDEX, [kind] * count, values
+            )
+            builder.store(builder.select(status.is_error, I64(RAISED), result), code)
+            builder.branch(done)
+        builder.position_at_end(done)
+        return builder.load(code)
+
+    return INDEX(task, arrays), emit
+
+
+@intrinsic
+def _claim(typing: Any, counter: Any, count: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(counter)(context, builder, args[0]).data
+        return builder.atomic_rmw("add", data, args[1], "monotonic")
+
+    return INDEX(counter, INDEX), emit
+
+
+@jit.helper
+def _work(tasks: Ints, arrays: Ints, faults: Ints, shared: Ints, batch: int) -> None:
+    first = _claim(shared, batch)
+    while first < len(arrays):
+        for tile in range(first, min(first + batch, len(arrays))):
+            for task in range(len(tasks)):
+                own = arrays[tile, tasks[task, FIRST_ARRAY] :]
+                code = 0 if own[0, 1] == IDLE else _call(tasks[task], own)
+                if code:
+                    faults[tile, 0], faults[tile, 1] = task, code
+                    shared[-1] = 1
+                    break
+        first = _claim(shared, batch)
+
+
+def _run_tiles(tasks: Ints, arrays: Ints, faults: Ints, shared: Ints, threads: int) -> int:
+    # Threads claim tiles as they go, because the busy tiles are often all at one end.
+    batch = max(1, len(arrays) // (64 * threads))
+    for _ in numba.prange(threads):
+        _work(tasks, arrays, faults, shared, batch)
+    return int(shared[-1])
+
+
+_launch = jit.cached(_run_tiles, parallel=True)

@@ -1,0 +1,75 @@
+"""Vertices that sum, or take the maximum of, what lies on one tile."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from tilesim.dtypes import Array, DType, Ints
+from tilesim.kernels.launching import Vertex, built_in
+from tilesim.kernels.records import line_count, line_offset, record_length
+from tilesim.kernels.simd import load, read, store, write, zeros
+
+
+@functools.cache
+def reduce_lines(maximum: bool, dtype: DType) -> Vertex:
+    """Reduce over two-operand records: the input, and the output with stride 0 where it reduces.
+
+    The records follow one word, by which each result is divided. Floats are summed in float64, so
+    that the order of the terms, which follows the layout, hardly ever shows.
+    """
+    total = {"f": np.float64, "u": np.uint64}.get(dtype.kind, np.int64)
+    is_float = dtype.kind == "f"
+    lowest = -np.inf if is_float else 0 if dtype.kind in "ub" else int(np.iinfo(dtype).min)
+    start = lowest if maximum else 0
+
+    def reduce(x: Array, out: Array, records: Ints) -> None:
+        totals = np.empty(len(out), total)
+        for i in range(len(out)):
+            totals[i] = start
+        position = 1
+        while position < len(records):
+            record = records[position:]
+            count, step, gap = record[7], record[8], record[9]
+            for line in range(line_count(record, 2)):
+                first, at = line_offset(record, 2, line, 0), line_offset(record, 2, line, 1)
+                held = totals[at]
+                for i in range(count):
+                    held = totals[at + i * gap] if gap else held
+                    value = total(read(x, first + i * step))
+                    if not maximum:
+                        held += value
+                    elif value > held or value != value:
+                        held = value
+                    totals[at + i * gap] = held
+            position += record_length(record, 2)
+        for i in range(len(out)):
+            if is_float:
+                write(out, i, totals[i] / records[0])
+            else:
+                write(out, i, totals[i])
+
+    return built_in(reduce, f"{'max' if maximum else 'sum'}_{dtype}", _nrt=True)
+
+
+@built_in
+def add_float_partials(partials: Array, out: Array) -> None:
+    """Sum the partials, which lie one after another, each as long as `out`."""
+    length = len(out)
+    for at in range(0, length, 8):
+        total = zeros(8)
+        for part in range(at, len(partials), length):
+            total = total + load(total, partials, part, length - at)
+        store(out, at, length - at, total)
+
+
+@built_in
+def add_integer_partials(partials: Array, out: Array) -> None:
+    length = len(out)
+    for i in range(length):
+        out[i] = partials[i]
+    for start in range(length, len(partials), length):
+        part = partials[start : start + length]
+        for i in range(length):
+            out[i] += part[i]

@@ -1,0 +1,169 @@
+"""The vertices of a SplineCNN layer: B-spline basis and weighting."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from tilesim.dtypes import Array, Ints
+from tilesim.jit import helper
+from tilesim.kernels.launching import Vertex, built_in, fault
+from tilesim.kernels.simd import fma, load, read, registers, store, width_of, write, zeros
+
+COLUMNS = 32
+EDGES = 128
+TERMS = 2048
+BUCKETS = 256
+SUMS = EDGES * COLUMNS
+LARGEST_INDEX = 2**31 - 1
+
+
+@helper
+def _add_term(sums: Array, edge: int, factor: float, product: Any) -> None:
+    at, width = edge * COLUMNS, width_of(product)
+    store(sums, at, width, fma(product, factor, load(product, sums, at, width)))
+
+
+@helper
+def _weigh(like: Any, arrays: Any, lists: Any, shape: Any, column: int, sums: Array) -> None:
+    """Add the listed terms to `sums`, three of one kernel at a time, to load its weights once."""
+    x, weight, basis, index = arrays
+    heads, links, edges = lists
+    inputs, outputs, first_kernel = shape
+    columns = outputs - column
+    for bucket in range(len(heads)):
+        a = heads[bucket]
+        while a >= 0:
+            kernel = index[a]
+            b = links[a] if links[a] >= 0 and index[links[a]] == kernel else a
+            c = links[b] if links[b] >= 0 and index[links[b]] == kernel else b
+            at = (kernel - first_kernel) * inputs * outputs + column
+            row_a, row_b, row_c = edges[a] * inputs, edges[b] * inputs, edges[c] * inputs
+            sum_a = sum_b = sum_c = like
+            if a == b:
+                for i in range(inputs):
+                    sum_a = fma(
+                        load(like, weight, at + i * outputs, columns), read(x, row_a + i), sum_a
+                    )
+            else:
+                for i in range(inputs):
+                    line = load(like, weight, at + i * outputs, columns)
+                    sum_a = fma(line, read(x, row_a + i), sum_a)
+                    sum_b = fma(line, read(x, row_b + i), sum_b)
+                    sum_c = fma(line, read(x, row_c + i), sum_c)
+            _add_term(sums, edges[a], read(basis, a), sum_a)
+            if b != a:
+                _add_term(sums, edges[b], read(basis, b), sum_b)
+            if c != b:
+                _add_term(sums, edges[c], read(basis, c), sum_c)
+            a = links[c]
+
+
+@built_in
+def spline_weighting(
+    x: Array, weight: Array, basis: Array, index: Array, out: Array, sizes: Ints
+) -> int:
+    """out[e, o] = sum over s, i of basis[e, s] * x[e, i] * weight[index[e, s], i, o].
+
+    `weight` holds a range of the kernels, and terms of the others are left out. An edge's terms
+    are added in an order that depends on that edge alone, so the tile count never shows.
+    """
+    inputs, outputs, splines, first_kernel, end_kernel, kernels = sizes[:6]
+    for term in range(len(index)):
+        if not 0 <= index[term] < kernels:
+            return fault(3, term)
+    sums = registers(SUMS, np.float32)
+    heads = registers(BUCKETS, np.int32)[: min(BUCKETS, kernels)]
+    lists = heads, registers(TERMS, np.int32), registers(TERMS, np.int32)
+    shape, total = (inputs, outputs, first_kernel), len(out) // outputs
+    batch = max(1, min(EDGES, TERMS // splines))
+    for first in range(0, total, batch):
+        edges = min(batch, total - first)
+        for column in range(0, outputs, COLUMNS):
+            for i in range(edges * COLUMNS):
+                sums[i] = 0
+            for spline in range(0, splines, TERMS):  # runs once unless an edge overflows the lists
+                start, each = first * splines + spline, min(TERMS, splines - spline)
+                arrays = x[first * inputs :], weight, basis[start:], index[start:]
+                _list_terms(arrays[3], edges, each, first_kernel, end_kernel, lists)
+                if outputs - column > COLUMNS // 2:
+                    _weigh(zeros(COLUMNS), arrays, lists, shape, column, sums)
+                elif outputs - column > 8:
+                    _weigh(zeros(16), arrays, lists, shape, column, sums)
+                else:
+                    _weigh(zeros(8), arrays, lists, shape, column, sums)
+            for edge in range(edges):
+                for part in range(column, min(outputs, column + COLUMNS), 8):
+                    row = load(zeros(8), sums, edge * COLUMNS + part - column, 8)
+                    store(out, (first + edge) * outputs + part, outputs - part, row)
+    return 0
+
+
+@helper
+def _list_terms(index: Array, edges: int, each: int, first: int, end: int, lists: Any) -> None:
+    """Chain together the terms whose kernels fall in the same bucket."""
+    heads, links, edge_of = lists
+    for bucket in range(len(heads)):
+        heads[bucket] = -1
+    for edge in range(edges):
+        for term in range(edge * each, (edge + 1) * each):
+            if first <= index[term] < end:
+                bucket = index[term] & (BUCKETS - 1)
+                links[term], edge_of[term], heads[bucket] = heads[bucket], edge, term
+
+
+@helper
+def _piece(degree: int, t: float, k: int) -> float:
+    """Piece `k` of the uniform B-spline. The pieces mirror each other in pairs."""
+    u = 1 - t
+    if degree == 1:
+        return t if k else u
+    if degree == 2:
+        return 0.5 + t * u if k == 1 else 0.5 * (t * t if k else u * u)
+    near = t if k % 2 else u
+    return near**3 / 6 if k in (0, 3) else (4 + near * near * (3 * near - 6)) / 6
+
+
+@functools.cache
+def spline_basis(degree: int, indices: bool) -> Vertex:
+    """The vertex for the basis values or for the indices, over boxes of that output.
+
+    A box is its edges, its first, number and step of splines, and its offset and two strides.
+    `pseudo` holds the rows of each box in turn.
+    """
+
+    def basis(pseudo: Array, kernel_size: Array, is_open: Array, out: Array, boxes: Ints) -> int:
+        dims, kernels = len(kernel_size), 1
+        for d in range(dims):
+            kernels *= kernel_size[d]
+            if not 1 <= kernels <= LARGEST_INDEX:
+                return fault(1, d)
+            if is_open[d] > 1:
+                return fault(2, d)
+        for i in range(len(pseudo)):
+            if not 0 <= read(pseudo, i) <= 1:
+                return fault(0, i)
+        row = 0
+        for box in range(0, len(boxes), 7):
+            edges, first, splines, step, offset, edge_stride, spline_stride = boxes[box : box + 7]
+            for edge in range(edges):
+                for spline in range(splines):
+                    digits, value, index, place = first + spline * step, 1.0, 0, 1
+                    for d in range(dims):
+                        size, k = np.int64(kernel_size[d]), digits % (degree + 1)
+                        v = read(pseudo, row + d) * np.float32(size - degree * np.int64(is_open[d]))
+                        if indices:
+                            knot = np.int64(np.floor(v)) + k
+                            index += (knot if 0 <= knot < size else knot % size) * place
+                        else:
+                            value *= _piece(degree, np.float64(v - np.floor(v)), k)
+                        digits //= degree + 1
+                        place *= size
+                    at = offset + edge * edge_stride + spline * spline_stride
+                    write(out, at, index if indices else value)
+                row += dims
+        return 0
+
+    return built_in(basis, f"degree{degree}_{'index' if indices else 'value'}")

@@ -1,0 +1,194 @@
+"""Which boxes of two tables meet, found through a tree of bounding boxes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tilesim.dtypes import Ints
+from tilesim.jit import helper, jit
+from tilesim.layouts.table import (
+    COUNT,
+    HOME,
+    OFFSET,
+    START,
+    STEP,
+    common,
+    copy_row,
+    filled,
+    narrow,
+    set_axis,
+)
+
+LEAF_ROWS = 4
+FIRST, END, CHILD = range(3)
+
+
+class BoxTree:
+    """An index over a table's rows, so that no search compares all pairs."""
+
+    def __init__(self, table: Ints) -> None:
+        rows, rank = len(table), table.shape[1] - 1
+        self._table = table
+        self._order = np.arange(rows, dtype=np.int64)
+        nodes = np.empty((2 * rows + 1, 3), np.int64)
+        bounds = np.empty((2 * rows + 1, rank, 2), np.int64)
+        used = _build(table, self._order, np.empty((rank, 2, rows), np.int64), nodes, bounds)
+        self._nodes, self._bounds = nodes[:used].copy(), bounds[:used].copy()
+
+    def pairs(self, queries: Ints) -> Ints:
+        """Each (query row, own row) that shares an element, sorted."""
+        if not len(self._table):
+            return np.empty((0, 2), np.int64)
+        stack = np.empty(len(self._nodes) + 1, np.int64)
+        box = np.empty((queries.shape[1], 2), np.int64)
+        tree = self._table, self._order, self._nodes, self._bounds
+        guess = 16 * (len(queries) + len(self._table))
+        return filled(lambda out: _search(*tree, queries, stack, box, out), guess, (2,))
+
+
+def restrict(table: Ints, boxes: Ints, pairs: Ints) -> Ints:
+    """For each (box, row) of `pairs`, the part of the row inside the box, if any."""
+    return filled(lambda out: _restrict(table, boxes, pairs, out), len(pairs), table.shape[1:])
+
+
+@jit
+def _build(table: Ints, order: Ints, ends: Ints, nodes: Ints, bounds: Ints) -> int:
+    rank = table.shape[1] - 1
+    for i in range(len(table)):
+        for axis in range(rank):
+            start = table[i, axis, START]
+            ends[axis, 0, i] = start
+            ends[axis, 1, i] = start + (table[i, axis, COUNT] - 1) * table[i, axis, STEP]
+    nodes[0, FIRST], nodes[0, END] = 0, len(table)
+    node, used = 0, 1
+    while node < used:
+        first, end = nodes[node, FIRST], nodes[node, END]
+        # Cut the axis on which the boxes are spread widest for their length.
+        best, best_axis, pivot = 0.0, -1, 0
+        for axis in range(rank):
+            low, high, last_start, length = 1 << 62, 0, 0, 0
+            starts, lasts = ends[axis, 0, first:end], ends[axis, 1, first:end]
+            for i in range(len(starts)):
+                low, last_start = min(low, starts[i]), max(last_start, starts[i])
+                high = max(high, lasts[i])
+                length += lasts[i] - starts[i] + 1
+            bounds[node, axis, 0], bounds[node, axis, 1] = low, high
+            spread = (last_start - low) / max(length, 1)
+            if spread > best:
+                best, best_axis, pivot = spread, axis, (low + last_start) // 2
+        nodes[node, CHILD] = 0
+        if end - first > LEAF_ROWS and best_axis >= 0:
+            middle = _partition(ends, order, first, end, best_axis, pivot)
+            nodes[node, CHILD] = used
+            nodes[used, FIRST], nodes[used, END] = first, middle
+            nodes[used + 1, FIRST], nodes[used + 1, END] = middle, end
+            used += 2
+        node += 1
+    return used
+
+
+@helper
+def _partition(ends: Ints, order: Ints, first: int, end: int, axis: int, pivot: int) -> int:
+    last = end - 1
+    while True:
+        while ends[axis, 0, first] <= pivot:
+            first += 1
+        while ends[axis, 0, last] > pivot:
+            last -= 1
+        if first > last:
+            return first
+        order[first], order[last] = order[last], order[first]
+        for a in range(ends.shape[0]):
+            for side in range(2):
+                ends[a, side, first], ends[a, side, last] = (
+                    ends[a, side, last],
+                    ends[a, side, first],
+                )
+
+
+@helper
+def _shared(a: Ints, i: int, b: Ints, j: int, axis: int) -> tuple[int, int, int]:
+    mine, theirs = a[i, axis], b[j, axis]
+    return common(mine[START], mine[COUNT], mine[STEP], theirs[START], theirs[COUNT], theirs[STEP])
+
+
+@jit
+def _search(
+    table: Ints,
+    order: Ints,
+    nodes: Ints,
+    bounds: Ints,
+    queries: Ints,
+    stack: Ints,
+    box: Ints,
+    out: Ints,
+) -> int:
+    rank = table.shape[1] - 1
+    found = 0
+    for query in range(len(queries)):
+        for axis in range(rank):
+            start = queries[query, axis, START]
+            box[axis, 0] = start
+            box[axis, 1] = start + (queries[query, axis, COUNT] - 1) * queries[query, axis, STEP]
+        begin = found
+        stack[0], depth = 0, 1
+        while depth:
+            depth -= 1
+            node = stack[depth]
+            apart = False
+            for axis in range(rank):
+                apart |= (bounds[node, axis, 0] > box[axis, 1]) | (
+                    bounds[node, axis, 1] < box[axis, 0]
+                )
+            if apart:
+                continue
+            child = nodes[node, CHILD]
+            if child:
+                stack[depth], stack[depth + 1] = child + 1, child
+                depth += 2
+                continue
+            for at in range(nodes[node, FIRST], nodes[node, END]):
+                row, axis = order[at], 0
+                while axis < rank and _shared(queries, query, table, row, axis)[1]:
+                    axis += 1
+                if axis == rank:
+                    if found < len(out):
+                        out[found, 0], out[found, 1] = query, row
+                    found += 1
+        if found <= len(out):
+            _sort_matches(out, begin, found)
+    return found
+
+
+@helper
+def _sort_matches(pairs: Ints, begin: int, end: int) -> None:
+    """Shell sort: most lists are short, and Numba's own sort is slow to compile."""
+    gap = 1
+    while gap < (end - begin) // 9:
+        gap = 3 * gap + 1
+    while gap:
+        for i in range(begin + gap, end):
+            row, at = pairs[i, 1], i
+            while at - gap >= begin and pairs[at - gap, 1] > row:
+                pairs[at, 1] = pairs[at - gap, 1]
+                at -= gap
+            pairs[at, 1] = row
+        gap //= 3
+
+
+@jit
+def _restrict(table: Ints, boxes: Ints, pairs: Ints, out: Ints) -> int:
+    kept = 0
+    for i in range(len(pairs)):
+        box, row = pairs[i, 0], pairs[i, 1]
+        copy_row(out, kept, table, row)
+        empty = False
+        for axis in range(table.shape[1] - 1):
+            start, count, step = _shared(table, row, boxes, box, axis)
+            offset, stride = narrow(table, row, axis, start, count, step)
+            set_axis(out, kept, axis, start, count, step, stride)
+            out[kept, HOME, OFFSET] += offset
+            empty |= count == 0
+        if not empty:
+            kept += 1
+    return kept

@@ -1,0 +1,110 @@
+"""Region: a set of a tensor's elements, with no place on any tile."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilesim import limits
+from tilesim.dtypes import Ints
+from tilesim.layouts import combining, table
+from tilesim.layouts.layout import Layout
+from tilesim.layouts.table import COUNT, HOME, START, STEP, STRIDE
+from tilesim.limits import Shape
+
+
+class Region:
+    """Disjoint strided boxes. They are kept as a layout, so view steps serve both."""
+
+    def __init__(self, boxes: Layout) -> None:
+        rows = boxes.rows.copy()
+        rows[:, HOME] = 0
+        rows[:, :, STRIDE] = 0
+        self.boxes = Layout(boxes.shape, rows, 1)
+
+    @classmethod
+    def of(cls, shape: Sequence[int], index: Sequence[Any] = ()) -> Region:
+        """The elements of a tensor of `shape` that `index` selects; all of them by default."""
+        sizes = limits.checked_shape(shape)
+        whole = Layout(sizes, table.whole(sizes), 1)
+        return cls(whole.slice(index).unslice(index, sizes) if index else whole)
+
+    @property
+    def shape(self) -> Shape:
+        return self.boxes.shape
+
+    @property
+    def size(self) -> int:
+        return self.boxes.elements
+
+    @property
+    def is_whole(self) -> bool:
+        return self.size == math.prod(self.shape)
+
+    def ranges(self) -> list[tuple[range, ...]]:
+        """Each box, as the indices that it holds on each axis."""
+        return [
+            tuple(range(start, start + (n - 1) * step + 1, step) for start, n, step, _ in row)
+            for row in self.boxes.rows[:, :HOME].tolist()
+        ]
+
+    def mapped(self, step: Callable[[Layout], Layout]) -> Region:
+        """The region after a view step, such as `lambda boxes: boxes.reverse([0])`."""
+        moved = Region(step(self.boxes))
+        return Region.of(moved.shape) if len(moved.boxes.rows) > 1 and moved.is_whole else moved
+
+    def __repr__(self) -> str:
+        return f"Region(shape={self.shape}, {self.size} elements in {len(self.boxes.rows)} boxes)"
+
+    def __eq__(self, other: object) -> bool:
+        return self.boxes == other.boxes if isinstance(other, Region) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.boxes)
+
+    def __and__(self, other: Region) -> Region:
+        return Region(self.boxes.within(other.boxes))
+
+    def __or__(self, other: Region) -> Region:
+        return self.mapped(lambda boxes: combining.union([boxes, (other - self).boxes]))
+
+    def __sub__(self, other: Region) -> Region:
+        shared = (self & other).size
+        if shared == 0:
+            return self
+        rows = self.boxes.rows[: 0 if shared == self.size else None]
+        for cutter in other.boxes.rows:
+            rows = _without(Layout(self.shape, rows, 1), Layout(self.shape, cutter[None], 1))
+        return Region(Layout(self.shape, rows, 1))
+
+
+def _without(boxes: Layout, cutter: Layout) -> Ints:
+    hit = cutter.tree.pairs(boxes.rows)[:, 0]
+    if not len(hit):
+        return boxes.rows
+    holes = Layout(boxes.shape, boxes.rows[hit], 1).within(cutter).rows
+    pieces = [piece for box, hole in zip(boxes.rows[hit], holes) for piece in _around(box, hole)]
+    return np.concatenate([np.delete(boxes.rows, hit, axis=0), *pieces])
+
+
+def _around(box: Ints, hole: Ints) -> Iterator[Ints]:
+    """Boxes that cover `box` but for `hole`, which lies inside it."""
+    box = box.copy()
+    for axis in range(len(box) - 1):
+        start, count, step, _ = box[axis].tolist()
+        line = range(start, start + count * step, step)
+        first, holes = line.index(int(hole[axis, START])), int(hole[axis, COUNT])
+        period = max(int(hole[axis, STEP]) // step, 1)
+        last = first + (holes - 1) * period
+        if period <= holes:
+            between = [line[first + skip : last : period] for skip in range(1, period)]
+        else:
+            between = [line[at + 1 : at + period] for at in range(first, last, period)]
+        for part in filter(None, (line[:first], *between, line[last + 1 :])):
+            piece = box.copy()
+            piece[axis] = part.start, len(part), part.step if len(part) > 1 else 1, 0
+            yield piece[None]
+        box[axis] = hole[axis]

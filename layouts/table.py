@@ -1,0 +1,155 @@
+"""The table of strided boxes behind every layout and region.
+
+A table is an int64 array `[rows, rank + 1, 4]`. For axis `a`, `row[a]` says that the box holds the
+indices `START + i * STEP` for `i < COUNT`, and that they lie `STRIDE` elements apart in memory.
+`row[HOME]` says where the box's first element is: on `TILE`, at `OFFSET` in buffer `SOURCE`.
+No row is empty, and an axis with a count of 1 has step 1 and stride 0.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tilesim.dtypes import Ints
+from tilesim.errors import Error
+from tilesim.jit import helper, jit
+from tilesim.limits import MAX_BOXES
+
+START, COUNT, STEP, STRIDE = range(4)
+TILE, OFFSET, SOURCE = range(3)
+HOME = -1
+
+
+def blank(rows: int, rank: int) -> Ints:
+    """Rows that each hold the tensor's first element."""
+    table = np.zeros((rows, rank + 1, 4), np.int64)
+    table[:, :HOME, COUNT : STEP + 1] = 1
+    return table
+
+
+def whole(shape: Sequence[int]) -> Ints:
+    """The entire tensor in C order on tile 0."""
+    table = blank(0 if 0 in shape else 1, len(shape))
+    table[:, :HOME, COUNT] = shape
+    set_strides(table, range(len(shape)))
+    return table
+
+
+def set_strides(table: Ints, order: Sequence[int]) -> None:
+    """Make each box dense, with its axes in `order` from outermost to innermost."""
+    stride = np.ones(len(table), np.int64)
+    for axis in reversed(order):
+        count = table[:, axis, COUNT]
+        table[:, axis, STRIDE] = stride * (count > 1)
+        stride *= count
+
+
+def filled(write: Callable[[Ints], int], guess: int, row_shape: tuple[int, ...]) -> Ints:
+    """Call a loop that writes the rows it has room for, and returns how many there are."""
+    room = guess
+    while True:
+        out = np.empty((room, *row_shape), np.int64)
+        needed = write(out)
+        if needed <= room:
+            return out[:needed] if 2 * needed > room else out[:needed].copy()
+        if needed > MAX_BOXES:
+            raise Error(
+                f"a layout or copy falls apart into {needed:,} boxes; the limit is {MAX_BOXES:,}."
+                " Remap the tensor to a layout with longer runs first"
+            )
+        room = needed
+
+
+def measure(table: Ints) -> Ints:
+    """For each row: its elements, its lowest offset, and one past its highest."""
+    out = np.empty((3, len(table)), np.int64)
+    _measure(table, out)
+    return out
+
+
+@jit
+def _measure(table: Ints, out: Ints) -> None:
+    for i in range(len(table)):
+        volume = 1
+        low = high = table[i, HOME, OFFSET]
+        for axis in range(table.shape[1] - 1):
+            volume *= table[i, axis, COUNT]
+            reach = (table[i, axis, COUNT] - 1) * table[i, axis, STRIDE]
+            low += min(reach, 0)
+            high += max(reach, 0)
+        out[0, i], out[1, i], out[2, i] = volume, low, high + 1
+
+
+@helper
+def copy_row(target: Ints, at: int, source: Ints, index: int) -> None:
+    for axis in range(source.shape[1]):
+        for column in range(4):
+            target[at, axis, column] = source[index, axis, column]
+
+
+@helper
+def set_axis(table: Ints, row: int, axis: int, start: int, n: int, step: int, stride: int) -> None:
+    table[row, axis, START] = start
+    table[row, axis, COUNT] = n
+    table[row, axis, STEP] = step if n > 1 else 1
+    table[row, axis, STRIDE] = stride if n > 1 else 0
+
+
+@helper
+def memory_order(table: Ints, row: int, order: Ints) -> int:
+    """Write the row's axes longer than 1 to `order`, innermost first, and count them."""
+    used = 0
+    for axis in range(table.shape[1] - 2, -1, -1):
+        if table[row, axis, COUNT] > 1:
+            at = used
+            stride = abs(table[row, axis, STRIDE])
+            while at > 0 and abs(table[row, order[at - 1], STRIDE]) > stride:
+                order[at] = order[at - 1]
+                at -= 1
+            order[at] = axis
+            used += 1
+    return used
+
+
+@helper
+def gcd(a: int, b: int) -> int:
+    while b:
+        a, b = b, a % b
+    return a
+
+
+@helper
+def common(
+    start: int, count: int, step: int, other_start: int, other_count: int, other_step: int
+) -> tuple[int, int, int]:
+    """The (start, count, step) of the indices that two progressions share."""
+    low = max(start, other_start)
+    high = min(start + (count - 1) * step, other_start + (other_count - 1) * other_step)
+    if high < low or (step == 1 and other_step == 1):
+        return low, max(high - low + 1, 0), 1
+    if step < other_step:
+        start, step, other_start, other_step = other_start, other_step, start, step
+    divisor = gcd(step, other_step)
+    if (start - other_start) % divisor:
+        return low, 0, 1
+    first = low + (start - low) % step
+    while first <= high and (first - other_start) % other_step:
+        first += step
+    if first > high:
+        return low, 0, 1
+    period = other_step // divisor
+    shared = (high - first) // step // period + 1
+    return first, shared, step * period if shared > 1 else 1
+
+
+@helper
+def narrow(table: Ints, row: int, axis: int, start: int, count: int, step: int) -> tuple[int, int]:
+    """The offset and the stride, within a row, of a progression that the row holds."""
+    own_step, stride = table[row, axis, STEP], table[row, axis, STRIDE]
+    skipped = start - table[row, axis, START]
+    if own_step > 1:
+        skipped //= own_step
+        step //= own_step
+    return skipped * stride, step * stride if count > 1 else 0

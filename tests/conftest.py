@@ -1,0 +1,14 @@
+import os
+
+from hypothesis import HealthCheck, settings
+
+# Seeded, and with no deadline, because a first call may compile.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("TILESIM_EXAMPLES", "120")),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")

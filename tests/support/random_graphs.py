@@ -1,0 +1,268 @@
+"""Seeded random graphs of all ops, each built beside its NumPy result.
+
+Values are small whole numbers, so sums are exact in any order and results compare bit for bit.
+"""
+
+import numpy as np
+
+import tilesim as ts
+from tests.support import oracle, references
+from tests.support.running import run_on_garbage
+from tilesim import ops
+
+STRATEGIES = ("linear", "direct", "unwind", "search", "search-memory")
+LARGEST_SIZE = 3000
+LARGEST_VALUE = 40
+
+
+class RandomGraph:
+    def __init__(self, seed, dtypes=("float32", "float16", "int32")):
+        self.rng = rng = np.random.default_rng(seed)
+        self.tiles = int(rng.choice([1, 2, 3, 5, 8, 16, 37, 64, 200, 1472], p=[0.11] * 9 + [0.01]))
+        self.dtype = np.dtype(rng.choice(dtypes))
+        self.graph, self.inputs, self.values = ts.Graph(), {}, {}
+        self.source(oracle.random_shape(rng))
+        for _ in range(rng.integers(1, 12)):
+            tensors = [x for x in self.values if x.dtype == self.dtype]
+            x = tensors[-1] if rng.random() < 0.6 else tensors[rng.integers(len(tensors))]
+            made = MOVES[rng.integers(len(MOVES))](self, x, self.values[x])
+            if made is not None and made[0].size <= LARGEST_SIZE:
+                self.keep(*made)
+        tensors = list(self.values)
+        chosen = [
+            tensors[-1],
+            *(tensors[i] for i in rng.integers(len(tensors), size=rng.integers(4))),
+        ]
+        self.expected = {f"out{i}": self.values[x] for i, x in enumerate(chosen)}
+        for name, x in zip(self.expected, chosen):
+            self.graph.output(name, x)
+
+    def keep(self, tensor, value):
+        if np.abs(value).max(initial=0) > LARGEST_VALUE:
+            tensor, value = ops.clip(tensor, -3, 3), np.clip(value, -3, 3)
+        assert (tensor.shape, tensor.dtype) == (value.shape, value.dtype)
+        self.values[tensor] = np.asarray(value)
+
+    def source(self, shape, values=None):
+        rng, name = self.rng, f"t{len(self.graph.tensors)}"
+        if values is None:
+            values = rng.integers(-2, 3, shape).astype(self.dtype)
+        layout = oracle.random_layout(rng, shape, self.tiles) if rng.random() < 0.3 else None
+        if rng.random() < 0.25:
+            tensor = self.graph.constant(name, values, layout)
+        else:
+            tensor, self.inputs[name] = self.graph.input(name, shape, values.dtype, layout), values
+        self.values[tensor] = values
+        return tensor, values
+
+    def partner(self, shape):
+        """A tensor of this shape: often one that the graph already has."""
+        known = [x for x in self.values if x.shape == shape and x.dtype == self.dtype]
+        if known and self.rng.random() < 0.6:
+            x = known[self.rng.integers(len(known))]
+            return x, self.values[x]
+        return self.source(shape)
+
+    def indices(self, shape, low, high):
+        return self.source(shape, self.rng.integers(low, high, shape).astype(np.int32))
+
+    def check(self, strategy, inplace):
+        """Compare with NumPy: on garbage, and on two plain runs."""
+        plan = ts.compile(self.graph, ts.Target.named("mk2", tiles=self.tiles), strategy, inplace)
+        runs = [plan.run(self.inputs, allow_overflow=True) for _ in range(2)]
+        for result in (*runs, run_on_garbage(plan, self.inputs)):
+            for name, expected in self.expected.items():
+                np.testing.assert_array_equal(result[name], expected, strict=True)
+        return plan
+
+
+def transpose(g, x, v):
+    perm = g.rng.permutation(x.ndim).tolist()
+    return ops.transpose(x, perm), v.transpose(perm)
+
+
+def reverse(g, x, v):
+    dims = [axis for axis in range(x.ndim) if g.rng.random() < 0.5]
+    return ops.reverse(x, dims), np.flip(v, dims)
+
+
+def reshape(g, x, v):
+    shape = oracle.random_reshape(g.rng, x.shape)
+    return ops.reshape(x, shape), v.reshape(shape)
+
+
+def sliced(g, x, v):
+    index = oracle.random_slices(g.rng, x.shape)
+    return x[index], v[index]
+
+
+def concat(g, x, v):
+    if not x.ndim:
+        return None
+    axis, parts = int(g.rng.integers(x.ndim)), [(x, v)]
+    for _ in range(g.rng.integers(1, 3)):
+        size = x.shape[axis] if g.rng.random() < 0.5 else int(g.rng.integers(4))
+        parts.insert(g.rng.integers(2), g.partner((*x.shape[:axis], size, *x.shape[axis + 1 :])))
+    tensors, values = zip(*parts)
+    return ops.concat(tensors, axis), np.concatenate(values, axis)
+
+
+def diamond(g, x, v):
+    if not x.ndim:
+        return None
+    axis = int(g.rng.integers(x.ndim))
+    cut = [int(g.rng.integers(x.shape[axis] + 1))]
+    (a, b), (c, d) = ops.split(x, cut, axis), np.split(v, cut, axis)
+    if g.rng.random() < 0.5:
+        other, value = g.partner(a.shape)
+        a, c = a + other, c + value
+    return ops.concat([b, a], axis), np.concatenate([d, c], axis)
+
+
+def broadcast(g, x, v):
+    shape = [int(g.rng.integers(1, 4)) if size == 1 else size for size in (1, *x.shape)][-5:]
+    return (ops.broadcast_to(x, shape), np.broadcast_to(v, shape)) if x.ndim < 5 else None
+
+
+def pad(g, x, v):
+    if not x.ndim:
+        return None
+    widths = (g.rng.integers(0, 4, (x.ndim, 2)) * (g.rng.random((x.ndim, 1)) < 0.6)).tolist()
+    mode = (
+        str(g.rng.choice(["constant", "constant", "edge", "reflect", "wrap"]))
+        if x.size
+        else "constant"
+    )
+    options = {"constant_values": 2} if mode == "constant" else {}
+    return ops.pad(x, widths, mode, **options), np.pad(v, widths, mode, **options)
+
+
+def remap(g, x, v):
+    like = [None, g.partner(x.shape)[0], oracle.random_layout(g.rng, x.shape, g.tiles)]
+    return ops.remap(x, like[g.rng.integers(3)]), v
+
+
+def unary(g, x, v):
+    if g.rng.random() < 0.25:
+        return ops.cast(ops.cast(x, "int16"), x.dtype), v
+    return (ops.relu(x), np.maximum(v, 0)) if g.rng.random() < 0.6 else (-x, -v)
+
+
+def _broadcastable(g, x):
+    if g.rng.random() < 0.6:
+        return g.partner(x.shape)
+    shape = tuple(size if g.rng.random() < 0.5 else 1 for size in x.shape)
+    return g.partner(shape[g.rng.integers(x.ndim + 1) :])
+
+
+def binary(g, x, v):
+    name = str(g.rng.choice(["add", "subtract", "multiply", "maximum"]))
+    pairs = [(x, v), _broadcastable(g, x)][:: g.rng.choice([1, -1])]
+    tensors, values = zip(*pairs)
+    return getattr(ops, name)(*tensors), getattr(np, name)(*values)
+
+
+def where(g, x, v):
+    (a, b), (c, d) = _broadcastable(g, x), _broadcastable(g, x)
+    return ops.where(x > a, c, x), np.where(v > b, d, v)
+
+
+def reduction(g, x, v):
+    axes = tuple(axis for axis in range(x.ndim) if g.rng.random() < 0.5)
+    keep = bool(g.rng.integers(2))
+    if x.size and g.rng.random() < 0.4:
+        return ops.max(x, axes, keep), v.max(axes, keepdims=keep)
+    return ops.cast(ops.sum(x, axes, keep), x.dtype), v.sum(axes, np.float64, keepdims=keep).astype(
+        v.dtype
+    )
+
+
+def gather(g, x, v):
+    axis = int(g.rng.integers(max(x.ndim, 1)))
+    if not 0 < x.ndim < 5 or not x.shape[axis]:
+        return None
+    index, picks = g.indices(oracle.random_shape(g.rng)[:2], -x.shape[axis], x.shape[axis])
+    return ops.gather(x, index, axis), np.take(v, picks, axis)
+
+
+def scatter_add(g, x, v):
+    if not x.ndim:
+        return None
+    size = int(g.rng.integers(1, 9))
+    index, picks = g.indices(x.shape[:1], 0, size)
+    return ops.scatter_add(x, index, size), references.scatter_add(v, picks, size)
+
+
+def matmul(g, x, v):
+    if not x.ndim or x.dtype.kind != "f":
+        return None
+    batch = tuple(size if g.rng.random() < 0.6 else 1 for size in x.shape[:-2])[g.rng.integers(3) :]
+    other, value = g.partner((*batch, x.shape[-1], int(g.rng.integers(1, 40))))
+    return x @ other, (v.astype(np.float64) @ value).astype(v.dtype)
+
+
+def window(g, x, v):
+    if x.ndim not in (3, 4) or x.dtype.kind != "f" or not x.size:
+        return None
+    kernel, strides, dilations = (g.rng.integers(1, top, x.ndim - 2).tolist() for top in (4, 4, 3))
+    padding = (g.rng.integers(0, 3, (x.ndim - 2, 2)) * g.rng.integers(2)).tolist()
+    if any(
+        (k - 1) * d >= n + sum(p) for k, d, n, p in zip(kernel, dilations, x.shape[2:], padding)
+    ):
+        return None
+    if g.rng.random() < 0.25:
+        view = references.windows(v, kernel, strides, padding, dilations, -np.inf)
+        expected = view.max(tuple(range(x.ndim, view.ndim))).astype(v.dtype)
+        return ops.max_pool(x, kernel, strides, padding, dilations), expected
+    groups = int(g.rng.choice([d for d in range(1, x.shape[1] + 1) if x.shape[1] % d == 0]))
+    weight, value = g.partner(
+        (groups * int(g.rng.choice([1, 1, 3, 18])), x.shape[1] // groups, *kernel)
+    )
+    expected = references.conv(v, value, strides, padding, dilations, groups)
+    return ops.conv(x, weight, None, strides, padding, dilations, groups), expected
+
+
+def normalize(g, x, v):
+    if x.dtype.kind != "f" or not x.size or x.size % 3:
+        return None
+    if x.ndim < 2 or x.shape[-1] != 3:
+        x, v = ops.reshape(x, (-1, 3)), v.reshape(-1, 3)
+    arguments = [1, 0, -1], [1, -1, 2], 2.0
+    return ops.normalize_image(x, *arguments), references.normalize_image(v, *arguments)
+
+
+def spline(g, x, v):
+    if x.ndim != 2 or x.dtype.kind != "f":
+        return None
+    # At the knots a linear basis is all zeros and ones.
+    shape = len(v), int(g.rng.integers(1, 3))
+    pseudo, at = g.source(shape, (g.rng.integers(0, 3, shape) / 2).astype(v.dtype))
+    arguments = [3] * shape[1], [1] * shape[1], 1
+    weight, value = g.partner((3 ** shape[1], v.shape[1], int(g.rng.integers(1, 40))))
+    expected = references.spline_weighting(v, value, *references.spline_basis(at, *arguments))
+    return ops.spline_weighting(x, weight, *ops.spline_basis(pseudo, *arguments)), expected
+
+
+MOVES = [
+    transpose,
+    reverse,
+    reshape,
+    sliced,
+    concat,
+    diamond,
+    broadcast,
+    pad,
+    remap,
+    unary,
+    binary,
+    binary,
+    where,
+    reduction,
+    gather,
+    scatter_add,
+    matmul,
+    window,
+    window,
+    normalize,
+    spline,
+]

@@ -1,0 +1,38 @@
+"""Running plans so that a liveness bug shows."""
+
+import numpy as np
+
+import tilesim as ts
+from tilesim.device.engine import Engine
+
+
+def run_on_garbage(plan, inputs, seed=0):
+    """Run step by step, with random bytes wherever no live variable is before each step."""
+    program = plan._assembly.program
+    engine, rng = Engine(program), np.random.default_rng(seed)
+    memory = engine.memory
+
+    def scribble(step):
+        edges = np.zeros(len(memory.bytes) + 1, np.int8)
+        for index, variable in enumerate(program.variables):
+            written = variable.kind == "always_live" or program.first_use[index] < step
+            if written and step <= program.last_use[index]:
+                np.add.at(edges, memory.start(index), 1)
+                np.add.at(edges, memory.start(index) + variable.bytes, -1)
+        depth = np.cumsum(edges[:-1], dtype=np.int8)
+        assert depth.max() <= 1, "two live variables share an address"
+        np.copyto(memory.bytes, np.frombuffer(rng.bytes(len(depth)), np.uint8), where=depth == 0)
+
+    arrays = {name: np.asarray(array, order="C") for name, array in inputs.items()}
+    return engine.run(arrays, scribble)
+
+
+def evaluate(function, *arrays, tiles=16, strategy="unwind", **target):
+    """`function` of tensors like `arrays`, run on a small chip."""
+    g = ts.Graph()
+    inputs = {f"x{i}": np.asarray(array) for i, array in enumerate(arrays)}
+    g.output("y", function(*(g.input(name, a.shape, a.dtype) for name, a in inputs.items())))
+    plan = ts.compile(g, ts.Target.named("mk2", tiles=tiles, **target), strategy)
+    result = plan.run(inputs, allow_overflow=True)["y"]
+    assert run_on_garbage(plan, inputs)["y"].tobytes() == result.tobytes()
+    return result

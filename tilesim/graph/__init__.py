@@ -1,0 +1,1 @@
+"""Graphs of tensors, and the protocol that their ops follow."""

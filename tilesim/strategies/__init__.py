@@ -1,0 +1,1 @@
+"""Strategies: they choose the layouts that a graph leaves free."""

@@ -1,0 +1,19 @@
+"""Built-in models. Each is a function from whole-number dims to a graph, as a user's would be."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import tilesim as ts
+from tilesim.workloads import images, networks, splines
+
+WORKLOADS: dict[str, Callable[..., ts.Graph]] = {
+    "image-pipeline": images.image_pipeline,
+    "remap-fanout": images.remap_fanout,
+    "spline-weighting": splines.spline_weighting,
+    "spline-conv": splines.spline_conv,
+    "remap-training": networks.remap_training,
+    "mlp-training": networks.mlp_training,
+    "attention": networks.attention,
+    "resnet-block": networks.resnet_block,
+}

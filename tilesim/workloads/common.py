@@ -1,0 +1,34 @@
+"""What the workloads share: seeded weights, and checks of their dims."""
+
+from __future__ import annotations
+
+import math
+import zlib
+
+import numpy as np
+
+import tilesim as ts
+
+# Larger weights repeat one row, so that profiling them needs no host memory.
+MOST_RANDOM_WEIGHTS = 2**25
+
+
+def weights(g: ts.Graph, name: str, shape: tuple[int, ...], fan_in: int, dtype: str) -> ts.Tensor:
+    rng = np.random.default_rng(zlib.crc32(name.encode()))
+    drawn = (
+        shape if math.prod(shape) <= MOST_RANDOM_WEIGHTS else (min(shape[-1], MOST_RANDOM_WEIGHTS),)
+    )
+    if drawn[-1] != shape[-1]:
+        drawn = ()
+    values = rng.standard_normal(drawn, np.float32) / np.float32(math.sqrt(max(fan_in, 1)))
+    return g.constant(name, np.broadcast_to(values.astype(dtype), shape))
+
+
+def choice(name: str, value: int, allowed: range) -> int:
+    if value not in allowed:
+        raise ts.Error(f"dim {name!r} is {value}; it must be {' or '.join(map(str, allowed))}")
+    return value
+
+
+def float_type(half: int) -> str:
+    return ("float32", "float16")[choice("half", half, range(2))]
