@@ -14,7 +14,6 @@ import numpy as np
 from tilesim import catalog, dtypes, usercode
 from tilesim.compiler.assembly import assemble
 from tilesim.compiler.explaining import explain
-from tilesim.compiler.searching import searched
 from tilesim.device.engine import Engine, require_host_memory
 from tilesim.device.profile import Profile
 from tilesim.device.target import Target, resolve_target
@@ -24,7 +23,7 @@ from tilesim.graph.graph import Graph, Tensor
 from tilesim.graph.planner import Planner
 from tilesim.graph.schedule import Schedule
 from tilesim.layouts import Layout
-from tilesim.strategies import custom, fixed
+from tilesim.strategies import custom, fixed, search
 from tilesim.strategies.custom import Strategy
 from tilesim.strategies.placement import Placement
 from tilesim.strategies.search import Search
@@ -124,8 +123,12 @@ def compile(
     if isinstance(chosen, str):
         return Plan(fixed.place(schedule, planner, chosen), chosen)
     if isinstance(chosen, Search):
-        return Plan(searched(schedule, planner, chosen), chosen.name)
+        return Plan(search.place(schedule, planner, chosen, _measure), chosen.name)
     return Plan(custom.place(schedule, planner, chosen), custom.name_of(chosen))
+
+
+def _measure(placement: Placement) -> Profile:
+    return Profile.of(assemble(placement).program)
 
 
 def resolve_strategy(strategy: Any) -> Strategy | Search | str:

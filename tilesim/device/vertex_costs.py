@@ -34,6 +34,9 @@ _INTEGER_LOOP = 7, 1
 MATRIX_VERTEX_CYCLES = 90
 MATRIX_PASS_CYCLES = 25
 WEIGHT_BYTES_PER_CYCLE = 16
+# What surrounds a matmul's or a convolution's vertex: padding and regrouping its operands, and
+# clearing its partials. It is the one fitted constant: the fixed gap to Poplar's published cycles.
+CONVOLUTION_SETUP_CYCLES = 1200
 
 
 def ceil_div(a: Any, b: Any) -> Any:

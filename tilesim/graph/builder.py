@@ -58,6 +58,34 @@ class Fragment:
     def exchange_cycles(self) -> int:
         return sum(action.cost.exchange_cycles for action in self.actions)
 
+    @cached_property
+    def code_bytes(self) -> Any:
+        return sum(each.total("code_bytes") for each in self.actions if isinstance(each, Copy))
+
+    @cached_property
+    def results(self) -> list[int]:
+        """The slots of its own variables that outlive it."""
+        return sorted({slot for out in self.outputs for slot in out.slots if slot >= self.borrowed})
+
+    @cached_property
+    def uses(self) -> dict[int, tuple[int, int]]:
+        """The first and the last action that touches each slot."""
+        uses: dict[int, tuple[int, int]] = {}
+        for index, action in enumerate(self.actions):
+            for slot in (*action.reads, *action.writes):
+                uses[slot] = uses.get(slot, (index,))[0], index
+        return uses
+
+    @cached_property
+    def live_bytes(self) -> Ints:
+        """What its own variables take, `[action, tile]`."""
+        live = np.zeros((len(self.actions), self.actions[0].target.tiles), np.int64)
+        for slot, (first, last) in self.uses.items():
+            if slot >= self.borrowed:
+                end = None if slot in self.results else last + 1
+                live[first:end] += self.variables[slot - self.borrowed].bytes
+        return live
+
 
 class Builder:
     """Fetches in a row share one exchange, which ends at the next `compute`."""

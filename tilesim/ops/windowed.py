@@ -123,6 +123,10 @@ class Problem:
         return self.groups, self.batch, self.y.outputs, self.x.outputs, self.columns
 
     @property
+    def has_weights(self) -> bool:
+        return self.kind in ("convolve", "weighted")
+
+    @property
     def partial_dtype(self) -> DType:
         return FLOAT if self.kind == "convolve" else self.dtype
 
@@ -138,14 +142,14 @@ class Problem:
         ]
 
     def vertex_cycles(self, target: Target, g: Any, pixels: Any, k: Any, n: Any) -> Any:
+        taps = self.y.kernel * self.x.kernel
+        setup = vertex_costs.CONVOLUTION_SETUP_CYCLES * self.has_weights
         if self.kind != "convolve":
-            return vertex_costs.per_channel(
-                target, self.dtype, g, pixels, self.y.kernel * self.x.kernel
-            )
+            return setup + vertex_costs.per_channel(target, self.dtype, g, pixels, taps)
         # With channels last, the taps along the width are one run of inputs.
         joined = self.x.kernel if self.x.dilation == 1 else 1
-        lines = self.y.kernel * self.x.kernel // joined
-        return vertex_costs.convolve(target, self.dtype, g, pixels, lines, joined * k, n)
+        lines, depth = taps // joined, joined * k
+        return setup + vertex_costs.convolve(target, self.dtype, g, pixels, lines, depth, n)
 
     def grids(self, target: Target, partition: Partition) -> Iterator[Grid]:
         """The grid of each pass."""
@@ -195,7 +199,7 @@ def ways(
     )
     size, wide = float(problem.dtype.itemsize), problem.partial_dtype
     x_bytes = size * g * b * k * problem.y.inputs_for(y) * problem.x.inputs_for(x)
-    taps = problem.y.kernel * problem.x.kernel if problem.kind in ("convolve", "weighted") else 0
+    taps = problem.y.kernel * problem.x.kernel * problem.has_weights
     weight_bytes, outputs = size * taps * g * k * n, 1.0 * g * b * y * x * n
     x_sharers, weight_sharers, summed = parts[5], parts[1] * parts[2] * parts[3], parts[4]
 
