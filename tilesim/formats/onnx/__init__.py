@@ -1,0 +1,6 @@
+"""ONNX models in and out; see docs/onnx.md."""
+
+from tilesim.formats.onnx.inputs import input_shapes
+from tilesim.formats.onnx.loading import load
+
+__all__ = ["input_shapes", "load"]

@@ -1,0 +1,151 @@
+"""Turn a model's nodes into ops, one at a time."""
+
+from __future__ import annotations
+
+import graphlib
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from tilesim.errors import Error
+
+# These modules fill CONVERTERS.
+from tilesim.formats.onnx import (  # noqa: F401
+    from_arithmetic,
+    from_graphcore,
+    from_layers,
+    from_shapes,
+    values,
+)
+from tilesim.formats.onnx.node import CONVERTERS, GRAPHCORE, Node
+from tilesim.formats.onnx.reading import blaming, read_array
+from tilesim.formats.onnx.samples import bound_samples
+from tilesim.formats.onnx.values import Constant, Value
+from tilesim.graph.graph import Graph, Spec
+
+OLDEST_OPSET = 9
+# How `Graph.fresh_name` names the ops within a scope.
+_SCOPED_NAME = re.compile(r"(.*)/[a-z_]+(?::\d+)?", re.DOTALL)
+
+
+def convert(model: onnx.ModelProto, inputs: Mapping[str, Spec], folder: Path | None) -> Graph:
+    opsets = _opsets(model)
+    if model.graph.sparse_initializer:
+        name = model.graph.sparse_initializer[0].values.name
+        raise Error(f"initializer {name!r} is sparse; only dense tensors are supported")
+    if not model.graph.output:
+        raise Error("the model has no outputs")
+    graph, known = Graph(), dict[str, Value]()
+    for name, spec in inputs.items():
+        known[name] = graph.input(name, *spec)
+    for stored in model.graph.initializer:
+        with blaming(f"initializer {stored.name!r}"):
+            if stored.name in known:
+                raise Error("it is defined twice")
+            known[stored.name] = Constant(graph, read_array(stored, folder), stored.name)
+    nodes = _in_order(model.graph.node, set(known))
+    names = {*known, *(name for proto in nodes for name in proto.output)}
+    taken = {match[1] for name in names if (match := _SCOPED_NAME.fullmatch(str(name)))}
+    read = {name for proto in nodes for name in proto.input}
+    read.update(output.name for output in model.graph.output)
+    for proto in nodes:
+        scope = proto.name or next(filter(None, proto.output), proto.op_type)
+        while scope in taken:
+            scope += "'"
+        with blaming(_label(proto)), graph.scope(scope), np.errstate(all="ignore"):
+            operands = [known[name] if name else None for name in proto.input]
+            node = Node(proto, operands, opsets[_domain(proto)], graph, folder)
+            known.update(_results(node, _domain(proto), read))
+    for output in model.graph.output:
+        with blaming(f"output {output.name!r}"):
+            if output.name not in known:
+                raise Error("no node, input or initializer defines it")
+            if output.name not in graph.outputs:
+                graph.output(output.name, values.tensor(known[output.name]))
+    bound_samples(graph)
+    return graph
+
+
+def _results(node: Node, domain: str, read: set[str]) -> dict[str, Value]:
+    """Convert a node, and give what it made the names of its outputs."""
+    first_new = len(node.graph.tensors)
+    made = CONVERTERS[domain, node.op_type](node)
+    node.refuse_unread()
+    results = list(made) if isinstance(made, Sequence) else [made]
+    for position, name in enumerate(node.outputs):
+        if name and name in read and position >= len(results):
+            raise Error(f"output {position}, {name!r}, is not supported")
+    named = {name: value for name, value in zip(node.outputs, results) if name}
+    for name, value in named.items():
+        if isinstance(value, Constant):
+            value.name = value.name or name
+        elif value.producer is not None and value.order >= first_new:
+            node.graph.rename(value, name)
+    return named
+
+
+def _domain(entry: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
+    return "" if entry.domain == "ai.onnx" else str(entry.domain)
+
+
+def _place(proto: onnx.NodeProto) -> str:
+    if proto.name or not proto.output:
+        return f"node {proto.name!r}"
+    return f"node that makes {proto.output[0]!r}"
+
+
+def _label(proto: onnx.NodeProto) -> str:
+    return f"{proto.op_type} {_place(proto)}"
+
+
+def _opsets(model: onnx.ModelProto) -> dict[str, int]:
+    """Each domain's version, once every node is known to be supported."""
+    unsupported = defaultdict(list)
+    for proto in model.graph.node:
+        if (_domain(proto), proto.op_type) not in CONVERTERS:
+            unsupported[f"{_domain(proto)}.{proto.op_type}".lstrip(".")].append(proto)
+    if unsupported:
+        lines = [
+            f"  {name}: {len(found)} node{'s' * (len(found) > 1)}, such as the {_place(found[0])}"
+            for name, found in sorted(unsupported.items())
+        ]
+        raise Error("\n".join(["the model uses ops that are not supported:", *lines]))
+    # PopART takes its own ops without an import, so their exporters often leave it out.
+    opsets = {GRAPHCORE: 1} | {_domain(entry): entry.version for entry in model.opset_import}
+    supported = {"": (OLDEST_OPSET, onnx.defs.onnx_opset_version()), GRAPHCORE: (1, 1)}
+    for domain in sorted({_domain(proto) for proto in model.graph.node}):
+        (oldest, newest), name = supported[domain], domain or "ai.onnx"
+        if domain not in opsets:
+            raise Error(f"the model does not say which opset of {name} it uses")
+        if not oldest <= opsets[domain] <= newest:
+            raise Error(
+                f"the model uses opset {opsets[domain]} of {name}; opsets {oldest} to {newest}"
+                " are supported. Export it again, or use onnx.version_converter"
+            )
+    return opsets
+
+
+def _in_order(nodes: Sequence[onnx.NodeProto], given: set[str]) -> list[onnx.NodeProto]:
+    """The file's order, which is the schedule, unless a node comes before one that it needs."""
+    makers: dict[str, int] = {}
+    for position, proto in enumerate(nodes):
+        for name in filter(None, proto.output):
+            if name in makers or name in given:
+                raise Error(f"{_label(proto)}: its output {name!r} is defined twice")
+            makers[name] = position
+    needs = {}
+    for position, proto in enumerate(nodes):
+        for name in filter(None, proto.input):
+            if name not in makers and name not in given:
+                raise Error(f"{_label(proto)}: no node, input or initializer defines {name!r}")
+        needs[position] = [makers[name] for name in proto.input if name in makers]
+    if all(earlier < position for position in needs for earlier in needs[position]):
+        return list(nodes)
+    try:
+        return [nodes[position] for position in graphlib.TopologicalSorter(needs).static_order()]
+    except graphlib.CycleError as cycle:
+        raise Error(f"{_label(nodes[cycle.args[1][0]])} is part of a cycle") from None

@@ -1,0 +1,134 @@
+"""An ONNX node as its converter sees it, and the table of converters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from tilesim import limits
+from tilesim.dtypes import Array
+from tilesim.errors import Error, unknown
+from tilesim.formats.onnx import values
+from tilesim.formats.onnx.reading import read_array
+from tilesim.formats.onnx.values import Constant, Value
+from tilesim.graph.graph import Graph, Tensor
+
+GRAPHCORE = "ai.graphcore"
+REQUIRED: Any = object()
+
+
+class Node:
+    """It notes which inputs and attributes are read, so that none is ever ignored."""
+
+    def __init__(
+        self,
+        proto: onnx.NodeProto,
+        inputs: Sequence[Value | None],
+        opset: int,
+        graph: Graph,
+        folder: Path | None,
+    ) -> None:
+        self.op_type: str = proto.op_type
+        self.outputs: list[str] = list(proto.output)
+        self.opset, self.graph = opset, graph
+        self._inputs, self._names, self._folder = inputs, list(proto.input), folder
+        self._unread_inputs = {position for position, x in enumerate(inputs) if x is not None}
+        self._unread_attributes = {attribute.name: attribute for attribute in proto.attribute}
+
+    def optional(self, position: int) -> Value | None:
+        self._unread_inputs.discard(position)
+        return self._inputs[position] if position < len(self._inputs) else None
+
+    def __getitem__(self, position: int) -> Value:
+        if (value := self.optional(position)) is None:
+            raise Error(f"input {position} is missing")
+        return value
+
+    def tensor(self, position: int) -> Tensor:
+        return values.tensor(self[position])
+
+    def variadic(self) -> list[Value]:
+        return [self[position] for position in range(max(len(self._inputs), 1))]
+
+    def known(self, position: int, role: str) -> Array:
+        """An input that must be known while loading, such as a shape."""
+        value, what = self[position], f"its {role} {self._names[position]!r}"
+        if not isinstance(value, Constant):
+            raise Error(
+                f"{what} is data-dependent: it is known only when the model runs."
+                " A plan is fixed at compile time, so make it a constant"
+            )
+        if value.size > values.FOLDED_ELEMENTS:
+            raise Error(f"{what} has {value.size:,} entries, which is too many")
+        return value.array
+
+    def known_ints(self, position: int, role: str, default: Any = REQUIRED, since: int = 0) -> Any:
+        """A list of integers: an input from opset `since` on, and before that an attribute."""
+        if self.opset < since:
+            return self.ints(role, default)
+        if default is not REQUIRED and self.optional(position) is None:
+            return default
+        return list(limits.integers(self.known(position, role).reshape(-1).tolist(), role))
+
+    def wants(self, output: int) -> bool:
+        return any(self.outputs[output : output + 1])
+
+    def has(self, name: str) -> bool:
+        return name in self._unread_attributes
+
+    def integer(self, name: str, default: Any = REQUIRED) -> int:
+        return int(self.attribute(name, "INT", default))
+
+    def flag(self, name: str, default: bool = False) -> bool:
+        return bool(limits.integer(self.integer(name, int(default)), f"attribute {name!r}", 0, 1))
+
+    def number(self, name: str, default: Any = REQUIRED) -> float:
+        return float(self.attribute(name, "FLOAT", default))
+
+    def ints(self, name: str, default: Any = REQUIRED) -> Any:
+        return self.attribute(name, "INTS", default)
+
+    def choice(self, name: str, choices: Sequence[str]) -> str:
+        """A text attribute, whose default is the first of `choices`."""
+        text: str = self.attribute(name, "STRING", b"").decode(errors="replace") or choices[0]
+        if text not in choices:
+            raise unknown(name, text, choices)
+        return text
+
+    def axis(self, rank: int, default: Any = REQUIRED) -> int:
+        return limits.checked_axis(self.integer("axis", default), rank, "attribute 'axis'")
+
+    def array(self, name: str) -> Array:
+        return read_array(self.attribute(name, "TENSOR"), self._folder)
+
+    def attribute(self, name: str, kind: str, default: Any = REQUIRED) -> Any:
+        attribute = self._unread_attributes.pop(name, None)
+        if attribute is None:
+            if default is REQUIRED:
+                raise Error(f"attribute {name!r} is missing")
+            return default
+        if (found := onnx.AttributeProto.AttributeType.Name(attribute.type)) != kind:
+            raise Error(f"attribute {name!r} must be of type {kind}, found {found}")
+        return onnx.helper.get_attribute_value(attribute)
+
+    def refuse_unread(self) -> None:
+        for name in self._unread_attributes:
+            raise Error(f"attribute {name!r} is not supported in opset {self.opset}")
+        for position in sorted(self._unread_inputs):
+            name = self._names[position]
+            raise Error(f"input {position}, {name!r}, is not supported in opset {self.opset}")
+
+
+Converter = Callable[[Node], Value | Sequence[Value]]
+CONVERTERS: dict[tuple[str, str], Converter] = {}
+
+
+def converts(*op_types: str, domain: str = "") -> Callable[[Converter], Converter]:
+    def register(converter: Converter) -> Converter:
+        CONVERTERS.update({(domain, op_type): converter for op_type in op_types})
+        return converter
+
+    return register

@@ -1,0 +1,43 @@
+"""The ranges that made-up data must keep to, where an input serves as indices or coordinates."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tilesim.graph.graph import Graph, Node, Tensor
+from tilesim.graph.op import ViewOp
+from tilesim.ops.basis import SplineBasis
+from tilesim.ops.indexing import Gather
+from tilesim.ops.remapping import Remap
+from tilesim.ops.weighting import SplineWeighting
+
+
+def bound_samples(graph: Graph) -> None:
+    """Carry each op's limit back to the inputs. All ranges start at 0, so the lowest end holds."""
+    ends: dict[Tensor, int] = {}
+
+    def limit(x: Tensor, end: int) -> None:
+        if x.dtype.kind in "iu":
+            end = min(end, np.iinfo(x.dtype).max + 1)
+        ends[x] = min(end, ends.get(x, end))
+
+    for node in reversed(graph.nodes):
+        if isinstance(node.op, Gather):
+            limit(node.inputs[1], node.inputs[0].shape[node.op.axis])
+        elif isinstance(node.op, SplineWeighting):
+            limit(node.inputs[3], node.inputs[1].shape[0])
+        elif isinstance(node.op, SplineBasis):
+            limit(node.inputs[0], 1)
+        if node.outputs[0] in ends:
+            for x in _passed_on(node):
+                limit(x, ends[node.outputs[0]])
+    for name, x in graph.inputs.items():
+        if ends.get(x) and x.dtype.kind != "b":
+            graph.bounds[name] = 0, ends[x]
+
+
+def _passed_on(node: Node) -> tuple[Tensor, ...]:
+    """The inputs whose values the output repeats."""
+    if isinstance(node.op, ViewOp) or node.op.name == "cast":
+        return node.inputs
+    return node.inputs[:1] if isinstance(node.op, Gather | Remap) else ()
