@@ -27,38 +27,27 @@ def _add_term(sums: Array, edge: int, factor: float, product: Any) -> None:
 
 
 @helper
-def _weigh(like: Any, arrays: Any, lists: Any, shape: Any, column: int, sums: Array) -> None:
-    """Add the listed terms to `sums`, three of one kernel at a time, to load its weights once."""
+def _weigh(like: Any, columns: int, arrays: Any, lists: Any, shape: Any, sums: Array) -> None:
+    """Add the listed terms to `sums`, two of one kernel at a time, to load its weights once."""
     x, weight, basis, index = arrays
     heads, links, edges = lists
     inputs, outputs, first_kernel = shape
-    columns = outputs - column
     for bucket in range(len(heads)):
         a = heads[bucket]
         while a >= 0:
             kernel = index[a]
             b = links[a] if links[a] >= 0 and index[links[a]] == kernel else a
-            c = links[b] if links[b] >= 0 and index[links[b]] == kernel else b
-            at = (kernel - first_kernel) * inputs * outputs + column
-            row_a, row_b, row_c = edges[a] * inputs, edges[b] * inputs, edges[c] * inputs
-            sum_a = sum_b = sum_c = like
-            if a == b:
-                for i in range(inputs):
-                    sum_a = fma(
-                        load(like, weight, at + i * outputs, columns), read(x, row_a + i), sum_a
-                    )
-            else:
-                for i in range(inputs):
-                    line = load(like, weight, at + i * outputs, columns)
-                    sum_a = fma(line, read(x, row_a + i), sum_a)
-                    sum_b = fma(line, read(x, row_b + i), sum_b)
-                    sum_c = fma(line, read(x, row_c + i), sum_c)
+            at = (kernel - first_kernel) * inputs * outputs
+            row_a, row_b = edges[a] * inputs, edges[b] * inputs
+            sum_a = sum_b = like
+            for i in range(inputs):
+                line = load(like, weight, at + i * outputs, columns)
+                sum_a = fma(line, read(x, row_a + i), sum_a)
+                sum_b = fma(line, read(x, row_b + i), sum_b)
             _add_term(sums, edges[a], read(basis, a), sum_a)
             if b != a:
                 _add_term(sums, edges[b], read(basis, b), sum_b)
-            if c != b:
-                _add_term(sums, edges[c], read(basis, c), sum_c)
-            a = links[c]
+            a = links[b]
 
 
 @built_in
@@ -81,23 +70,27 @@ def spline_weighting(
     batch = max(1, min(EDGES, TERMS // splines))
     for first in range(0, total, batch):
         edges = min(batch, total - first)
-        for column in range(0, outputs, COLUMNS):
+        column = 0
+        while column < outputs:
+            left = outputs - column
+            width = COLUMNS if left >= COLUMNS else 16 if left >= 16 else min(left, 8)
             for i in range(edges * COLUMNS):
                 sums[i] = 0
             for spline in range(0, splines, TERMS):  # runs once unless an edge overflows the lists
                 start, each = first * splines + spline, min(TERMS, splines - spline)
-                arrays = x[first * inputs :], weight, basis[start:], index[start:]
+                arrays = x[first * inputs :], weight[column:], basis[start:], index[start:]
                 _list_terms(arrays[3], edges, each, first_kernel, end_kernel, lists)
-                if outputs - column > COLUMNS // 2:
-                    _weigh(zeros(COLUMNS), arrays, lists, shape, column, sums)
-                elif outputs - column > 8:
-                    _weigh(zeros(16), arrays, lists, shape, column, sums)
+                if width == COLUMNS:
+                    _weigh(zeros(COLUMNS), COLUMNS, arrays, lists, shape, sums)
+                elif width == 16:
+                    _weigh(zeros(16), 16, arrays, lists, shape, sums)
                 else:
-                    _weigh(zeros(8), arrays, lists, shape, column, sums)
+                    _weigh(zeros(8), width, arrays, lists, shape, sums)
             for edge in range(edges):
-                for part in range(column, min(outputs, column + COLUMNS), 8):
-                    row = load(zeros(8), sums, edge * COLUMNS + part - column, 8)
-                    store(out, (first + edge) * outputs + part, outputs - part, row)
+                for part in range(0, width, 8):
+                    row = load(zeros(8), sums, edge * COLUMNS + part, 8)
+                    store(out, (first + edge) * outputs + column + part, width - part, row)
+            column += width
     return 0
 
 

@@ -279,8 +279,8 @@ class Layout:
 
 
 def _ranges(index: Sequence[Any], shape: Shape) -> list[range]:
-    if len(index) > len(shape):
-        raise Error(f"slice: {len(index)} indices for rank {len(shape)}")
+    if not isinstance(index, Sequence) or len(index) > len(shape):
+        raise Error(f"slice: expected a list of at most {len(shape)} slices, found {index!r}")
     ranges = [range(size) for size in shape]
     for axis, part in enumerate(index):
         if isinstance(part, slice) and part.step != 0:

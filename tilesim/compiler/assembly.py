@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from tilesim.compiler.overwriting import overwrite_dead_inputs
 from tilesim.device.allocator import allocate
-from tilesim.device.program import Program, Step, Stream, Value, Variable, aligned
+from tilesim.device.program import Preload, Program, Step, Stream, Value, Variable, aligned
 from tilesim.dtypes import Array
 from tilesim.graph.builder import Fragment
 from tilesim.graph.graph import Node, Tensor
@@ -27,6 +27,7 @@ def assemble(placement: Placement) -> Assembly:
     number: dict[Home, int] = {}
     steps: list[Step] = []
     constants: list[tuple[Step, Array]] = []
+    preloads: list[tuple[Preload, Step]] = []
     steps_of: dict[Node | Tensor, range] = {}
     may_overwrite: dict[Node | Tensor, tuple[int, Fragment]] = {}
 
@@ -44,6 +45,7 @@ def assemble(placement: Placement) -> Assembly:
         names, shapes = tuple(x.name for x in inputs), tuple(x.shape for x in inputs)
         steps_of[owner] = range(len(steps), len(steps) + len(fragment.actions))
         steps.extend(Step(action, bound, op, name, names, shapes) for action in fragment.actions)
+        preloads.extend((preload, steps[-1]) for preload in fragment.preloads)
         if fragment.overwritable:
             may_overwrite[owner] = len(steps) - 1, fragment
 
@@ -75,7 +77,7 @@ def assemble(placement: Placement) -> Assembly:
         steps.append(stream(tensor, placement.placed[tensor], "output", name))
 
     steps, notes = overwrite_dead_inputs(variables, steps, may_overwrite, placement.planner.inplace)
-    return Assembly(allocate(target, variables, steps, constants), steps_of, notes)
+    return Assembly(allocate(target, variables, steps, constants, preloads), steps_of, notes)
 
 
 def _name(fragment: Fragment, own: int, result: str, inputs: tuple[Tensor, ...]) -> str:

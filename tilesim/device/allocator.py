@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilesim.device.program import Copy, Program, Step, Variable, aligned
+from tilesim.device.program import Copy, Preload, Program, Step, Variable, aligned
 from tilesim.device.target import Target
 from tilesim.dtypes import Array, Ints
 from tilesim.jit import jit
@@ -17,6 +17,7 @@ def allocate(
     variables: Sequence[Variable],
     steps: Sequence[Step],
     constants: Sequence[tuple[Step, Array]],
+    preloads: Sequence[tuple[Preload, Step]],
 ) -> Program:
     first_use = np.full(len(variables), len(steps))
     last_use = np.full(len(variables), -1)
@@ -48,7 +49,9 @@ def allocate(
         live = np.empty((len(order), 3), np.int64)
         _first_fit(places, first_use[order], last_use[order], top, live)
         addresses[order] = places.T
-    return Program(target, variables, steps, constants, first_use, last_use, addresses, code, top)
+    return Program(
+        target, variables, steps, constants, preloads, first_use, last_use, addresses, code, top
+    )
 
 
 @jit

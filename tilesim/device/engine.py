@@ -53,6 +53,9 @@ class Engine:
         for done, (step, values) in enumerate(program.constants):
             progress.report("Loading constants", done, len(program.constants))
             self._run_alone(step, {step.name: np.ascontiguousarray(values)}, {})
+        for preload, step in program.preloads:
+            for phase in phases(program, self.memory.move(step, preload)):
+                self._launch(phase, {}, {})
         self.memory.forget_tables()
         self._phases = list(phases(program, self._tasks()))
 

@@ -128,6 +128,14 @@ class Move:
     cost: CopyCost
 
 
+@dataclass(frozen=True, eq=False)
+class Preload:
+    """A copy of a constant that stays live. Like the constant's own loading, no run pays for it."""
+
+    source: Value
+    destination: Value
+
+
 def _slots(operands: Sequence[Value | Whole]) -> list[int]:
     return [
         slot
@@ -251,6 +259,7 @@ class Program:
     variables: Sequence[Variable]
     steps: Sequence[Step]
     constants: Sequence[tuple[Step, Array]]  # streamed in once, before the first run
+    preloads: Sequence[tuple[Preload, Step]]  # each with a step that binds its slots
     first_use: Ints
     last_use: Ints
     addresses: Ints  # [variable, tile]

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
-import numbers
 import os
 import tomllib
 from dataclasses import dataclass
@@ -49,9 +47,7 @@ class Target:
                     value = int(value)
                 most = limits.MAX_TILES if field.name in ("tiles", "workers") else 2**44
                 value = limits.integer(value, what, int(field.name not in MAY_BE_ZERO), most)
-            elif isinstance(value, bool) or not isinstance(value, numbers.Real):
-                raise Error(f"{what} must be a number, found {value!r}")
-            elif not (math.isfinite(value) and 1e-3 <= (value := float(value)) <= 1e6):
+            elif isinstance(value, bool) or not 1e-3 <= (value := limits.real(value, what)) <= 1e6:
                 raise Error(f"{what} must be between 0.001 and 1,000,000, found {value!r}")
             object.__setattr__(self, field.name, value)
 

@@ -8,7 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.device.program import Call, Compute, Move, Params, Program, Step, Stream, Value, Whole
+from tilesim.device.program import (
+    Call,
+    Compute,
+    Move,
+    Params,
+    Preload,
+    Program,
+    Step,
+    Stream,
+    Value,
+    Whole,
+)
 from tilesim.dtypes import Array, DType, Ints
 from tilesim.kernels import copying
 from tilesim.layouts.loops import Loops
@@ -54,6 +65,7 @@ class TileMemory:
     def forget_tables(self) -> None:
         """Free what the tasks made so far point to. They must not run again."""
         self._tables.clear()
+        self._transfers.clear()
 
     def tasks(self, step: Step) -> list[Task]:
         action = step.action
@@ -62,7 +74,7 @@ class TileMemory:
         if isinstance(action, Compute):
             return [self._call(step, call) for call in action.calls]
         # All leaders first, so that the multicasts can run on into the next step.
-        tasks = [task for move in action.moves for task in self._move(step, move)]
+        tasks = [task for move in action.moves for task in self.move(step, move)]
         return sorted(tasks, key=lambda task: len(task.spans) == 2)
 
     def _call(self, step: Step, call: Call) -> Task:
@@ -90,7 +102,7 @@ class TileMemory:
         writes = [step.variables[value.slots[0]]]
         return self._task(step, copying.strided_copy, spans, active, writes=writes, host_span=0)
 
-    def _move(self, step: Step, move: Move) -> Iterator[Task]:
+    def move(self, step: Step, move: Move | Preload) -> Iterator[Task]:
         source, destination = move.source.bits(), move.destination.bits()
         key = source.layout.key, destination.layout.key
         if key not in self._transfers:
@@ -101,7 +113,8 @@ class TileMemory:
         records = self._table(Params.ragged(moves.records, starts))
         spans = [self._everything(source.dtype), self._bases(step, source, True), records, to]
         writes = [step.variables[destination.slots[0]]]
-        remote = [step.variables[slot] for slot in source.slots if move.cost.exchange_bytes]
+        is_local = isinstance(move, Move) and not move.cost.exchange_bytes
+        remote = [] if is_local else [step.variables[slot] for slot in source.slots]
         active = starts[1:] > starts[:-1]
         yield self._task(
             step, copying.strided_copy, spans, active, writes=writes, remote_reads=remote

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,7 @@ from tilesim.device.program import (
     Copy,
     Move,
     Params,
+    Preload,
     Value,
     Variable,
     Whole,
@@ -44,6 +45,7 @@ class Fragment:
     borrowed: int
     variables: list[Variable] = field(default_factory=list)
     actions: list[Copy | Compute] = field(default_factory=list)
+    preloads: list[Preload] = field(default_factory=list)
     outputs: tuple[Value, ...] = ()
     demands: dict[int, Layout] = field(default_factory=dict)  # how the op needed each input
     copies: dict[int, int | None] = field(default_factory=dict)  # the input that a slot copies
@@ -55,8 +57,8 @@ class Fragment:
         return sum(action.cost.cycles for action in self.actions)
 
     @cached_property
-    def exchange_cycles(self) -> int:
-        return sum(action.cost.exchange_cycles for action in self.actions)
+    def preloaded_bytes(self) -> Any:
+        return sum(each.bytes for each in self.variables if each.kind == "always_live")
 
     @cached_property
     def code_bytes(self) -> Any:
@@ -81,7 +83,7 @@ class Fragment:
         """What its own variables take, `[action, tile]`."""
         live = np.zeros((len(self.actions), self.actions[0].target.tiles), np.int64)
         for slot, (first, last) in self.uses.items():
-            if slot >= self.borrowed:
+            if slot >= self.borrowed and self.variables[slot - self.borrowed].kind != "always_live":
                 end = None if slot in self.results else last + 1
                 live[first:end] += self.variables[slot - self.borrowed].bytes
         return live
@@ -116,14 +118,15 @@ class Builder:
         """
         layout = layout.on(self.target.tiles).packed()
         self.wants(value, layout)
-        if len(value.slots) == 1:
+        stays = value.origin in self.site.preloaded and max(value.slots) < self._fragment.borrowed
+        if len(value.slots) == 1 and not (stays and self.groups(layout).shared):
             if value.layout.key == layout.key:
                 return Value(layout, value.dtype, value.slots, value.origin)
             shift, _ = self._route(value, layout)
             if shift is not None:
                 there = layout.shifted(shift) if shift.any() else layout
                 return Value(there, value.dtype, value.slots, value.origin)
-        made = self.copy(value, layout, "copy")
+        made = self._preload(value, layout) if stays else self.copy(value, layout, "copy")
         self._fragment.copies[made.slots[0]] = value.origin
         return made
 
@@ -209,6 +212,17 @@ class Builder:
         self._end_exchange()
         self._fragment.outputs = tuple(outputs)
         return self._fragment
+
+    def _preload(self, value: Value, layout: Layout) -> Value:
+        """A copy of a constant that is made once, when the constants are loaded."""
+        for earlier in self._fragment.preloads:
+            ends = earlier.source.slots, earlier.source.layout.key, earlier.destination.layout.key
+            if ends == (value.slots, value.layout.key, layout.key):
+                return earlier.destination
+        made = self.allocate(layout, value.dtype, "copy", follows=value)
+        self._fragment.variables[-1] = replace(self._fragment.variables[-1], kind="always_live")
+        self._fragment.preloads.append(Preload(value, made))
+        return made
 
     def _route(self, value: Value, layout: Layout) -> tuple[Ints | None, CopyCost]:
         def work_out() -> tuple[Ints | None, CopyCost]:

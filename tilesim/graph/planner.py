@@ -90,7 +90,14 @@ class Planner:
         slot_of: dict[Home, int] = {}
         slots = [tuple(slot_of.setdefault(h, len(slot_of)) for h in each.homes) for each in inputs]
         layouts = [*(each.layout for each in inputs), *output_layouts]
-        key = op, site.inputs, site.option, tuple(slots), tuple(layout.key for layout in layouts)
+        key = (
+            op,
+            site.inputs,
+            site.option,
+            site.preloaded,
+            tuple(slots),
+            tuple(layout.key for layout in layouts),
+        )
 
         def build() -> Fragment:
             values = [

@@ -21,6 +21,8 @@ class Site:
     target: Target
     option: Hashable  # one of the op's `options`, or None for its own choice
     memory: dict[Hashable, Any]
+    preloaded: frozenset[int] = frozenset()  # constant inputs whose copies stay on the tiles
+    tight: bool = False  # whether `options` should save memory, and not cycles
 
     def memo(self, key: Hashable, make: Callable[[], Result]) -> Result:
         """`make()`, worked out once in a compilation for each key."""

@@ -35,7 +35,7 @@ class Split(NamedTuple):
     indices: int
 
     def __str__(self) -> str:
-        return f"split rows {self.rows} x columns {self.columns} x indices {self.indices}"
+        return f"a split by rows {self.rows} x columns {self.columns} x indices {self.indices}"
 
 
 class _TableOp(Op):

@@ -44,7 +44,8 @@ class SlidingOp(Op):
 
     def options(self, site: Site, layouts: Sequence[Layout]) -> Sequence[Hashable]:
         problem, arrangements = self.form(site)
-        return alternatives(problem, site, arrangements[INPUT].forward(layouts[INPUT]))
+        lying = _arranged(site, arrangements[INPUT], layouts[INPUT])
+        return alternatives(problem, site, _partition(problem, site), lying)
 
     def lower(self, b: Builder, *inputs: Value) -> Value:
         site, spec = b.site, b.site.outputs[0]
@@ -52,11 +53,9 @@ class SlidingOp(Op):
             return b.filled(site.linear(spec), spec.dtype, 0)
         problem, arrangements = self.form(site)
         partition = _partition(problem, site)
-        b.note(f"The work is {partition}.")
+        b.note(f"It uses {partition}.")
         operands = [
-            value.view(
-                site.memo((each, value.layout.key), functools.partial(each.forward, value.layout))
-            )
+            value.view(_arranged(site, each, value.layout))
             for value, each in zip(inputs, arrangements)
         ]
 
@@ -83,6 +82,10 @@ def _partition(problem: Problem, site: Site) -> Partition:
     if isinstance(site.option, Partition):
         return site.option
     return site.memo(problem, lambda: windowed.plan(problem, site.target))
+
+
+def _arranged(site: Site, arrangement: Arrangement, layout: Layout) -> Layout:
+    return site.memo((arrangement, layout.key), lambda: arrangement.forward(layout))
 
 
 def _blocks(problem: Problem, grid: Grid, role: int, halo: bool = True) -> Layout:

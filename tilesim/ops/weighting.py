@@ -33,7 +33,7 @@ class Split(NamedTuple):
     columns: int
 
     def __str__(self) -> str:
-        return f"weights split by kernel {self.kernels} x by output channel {self.columns}"
+        return f"a split of its weights by kernels {self.kernels} x output channels {self.columns}"
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class SplineWeighting(Op):
             return b.filled(b.site.linear(spec), dtype, 0)
         split = b.site.option if isinstance(b.site.option, Split) else _split(b.site)
         if split != (1, 1):
-            b.note(f"It runs with its {split}.")
+            b.note(f"It uses {split}.")
         bands = b.target.tiles // (split.kernels * split.columns)
         ends = linear_ends(edges * outputs, bands, outputs, LEAST_BYTES // dtype.itemsize)
         cuts = {

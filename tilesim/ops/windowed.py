@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -95,8 +96,9 @@ class Partition:
         names = dict(zip(AXES, ("groups", "rows", "height", "width", "summed", "columns")))
         cuts = [f"{names[axis]} {parts}" for axis, parts in zip(AXES, self.parts) if parts > 1]
         timing = f", in {self.passes} passes" if self.passes > 1 else ""
-        shared = "input" if self.order == SHARING_X else "weights"
-        return f"split {' x '.join(cuts) or 'nowhere'}{timing}, neighbours sharing {shared}"
+        shared = {SHARING_X: "input", SHARING_WEIGHT: "weights"}.get(self.order)
+        tiles = f"neighbours sharing {shared}" if shared else "as its input lies"
+        return f"a split by {' x '.join(cuts) or 'nothing'}{timing}, {tiles}"
 
 
 @dataclass(frozen=True)
@@ -163,6 +165,17 @@ class Problem:
             )
 
 
+class Travel(Enum):
+    """How much of a tile's block of an operand is expected to come from other tiles."""
+
+    ALL = auto()
+    SHARED = auto()  # it lies as created
+    NONE = auto()
+
+    def share(self, sharers: Any) -> Any:
+        return 1 - 1 / sharers if self is Travel.SHARED else float(self is Travel.ALL)
+
+
 @dataclass(frozen=True)
 class Ways:
     """All splits of a problem for one number of passes, with their estimates."""
@@ -170,6 +183,7 @@ class Ways:
     parts: Ints
     shares_x: Any
     estimates: Estimates
+    block_bytes: tuple[Any, Any]  # of the input and of the weights
     pass_axis: str
     passes: int
 
@@ -183,12 +197,9 @@ def ways(
     target: Target,
     pass_axis: str = "n",
     passes: int = 1,
-    resident: tuple[bool, bool] = (False, False),
+    travel: tuple[Travel, Travel] = (Travel.ALL, Travel.ALL),
 ) -> Ways:
-    """Like PopLibs' planner, this expects both operands to arrive by exchange.
-
-    With `resident`, an operand is expected to lie as created, so only shared blocks travel.
-    """
+    """By default, like PopLibs' planner, this expects all of both operands to arrive by exchange."""
     axes, timed = problem.axes(target), AXES.index(pass_axis)
     whole = axes[timed]
     axes[timed] = replace(whole, size=min(whole.size, whole.grains // passes * whole.grain))
@@ -203,8 +214,8 @@ def ways(
     weight_bytes, outputs = size * taps * g * k * n, 1.0 * g * b * y * x * n
     x_sharers, weight_sharers, summed = parts[5], parts[1] * parts[2] * parts[3], parts[4]
 
-    x_moved = x_bytes * (1 - resident[0] / x_sharers)
-    weight_moved = weight_bytes * (1 - resident[1] / weight_sharers)
+    x_moved = x_bytes * travel[0].share(x_sharers)
+    weight_moved = weight_bytes * travel[1].share(weight_sharers)
     rate = target.exchange_bytes_per_cycle
     sharing_x = receive_cycles(target, x_moved, x_sharers) + weight_moved / rate
     sharing_weight = x_moved / rate + receive_cycles(target, weight_moved, weight_sharers)
@@ -226,12 +237,13 @@ def ways(
     memory = np.maximum(x_bytes + weight_bytes + partial_bytes, 2 * partial_bytes * (summed > 1))
     memory += outputs * size / summed * (passes - (summed == 1) * (wide == problem.dtype) * 1)
     estimates = Estimates(passes * cycles, passes * (exchange + adding_exchange), memory)
-    return Ways(parts, sharing_x <= sharing_weight, estimates, pass_axis, passes)
+    blocks = x_bytes, weight_bytes
+    return Ways(parts, sharing_x <= sharing_weight, estimates, blocks, pass_axis, passes)
 
 
 def pass_axes(problem: Problem, target: Target, passes: int) -> list[str]:
     axes = dict(zip(AXES, problem.axes(target)))
-    return [name for name in "nbyg" if axes[name].grains >= passes]
+    return [name for name in "nbyg" if axes[name].grains >= passes][: 4 if passes > 1 else 1]
 
 
 def plan(problem: Problem, target: Target) -> Partition:
@@ -240,7 +252,7 @@ def plan(problem: Problem, target: Target) -> Partition:
     tried: list[tuple[float, float, int, Partition]] = []
     for passes in (1, *PASS_COUNTS):
         unhindered = False
-        for axis in pass_axes(problem, target, passes) if passes > 1 else "n":
+        for axis in pass_axes(problem, target, passes):
             each = ways(problem, target, axis, passes)
             cycles, memory = each.estimates.cycles, each.estimates.memory
             way = each.estimates.best(target)

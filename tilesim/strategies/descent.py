@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,55 +12,73 @@ from tilesim.dtypes import Ints
 from tilesim.graph.graph import Node, Tensor
 from tilesim.strategies.editing import Editor, Move
 from tilesim.strategies.ledger import Ledger
-from tilesim.strategies.moves import decision_points, moves_at
+from tilesim.strategies.moves import Point, decision_points, moves_at
 from tilesim.strategies.placement import Placement
 
-Point = Node | Tensor
-
+ROUNDS = 3
 # Memory is scored by a norm that is nearly the maximum, so that lowering one of two equal peaks
 # counts as a gain.
 NORM = 48
-# For memory, only ops this close to the peak are worth a move.
-NEAR_PEAK = 0.85
-# For memory, a hundredth of it is worth this many hundredths of the cycles.
+# One percent of memory is worth this many percent of cycles.
 CYCLES_FOR_MEMORY = 100
+# A constant is as urgent as an op at this share of the peak, plus so many times its excess.
+NEAR_PEAK = 0.85
+EXCESS_WEIGHT = 10
 
 
-class Score(NamedTuple):
-    pressure: float  # what must come down first: memory, or how far it is over the limit
+class State(NamedTuple):
+    """Compared by `score`. `pressure` is 0 once only cycles count."""
+
+    pressure: float
     cycles: int
+    row_loads: Ints
+    tile_loads: Ints
+
+    @property
+    def score(self) -> tuple[float, int]:
+        return self.pressure, self.cycles
 
 
 class Step(NamedTuple):
     move: Move
     saving: str
-    mark: tuple[int, int]  # the state before it
+    mark: tuple[int, int]  # the editor's, before the move
 
 
 class Descent:
-    """`gaps` is what the allocator adds to the ledger's estimate on the fullest tile."""
-
     def __init__(self, placement: Placement, memory: bool, budget: int, real_bytes: int) -> None:
         self.editor, self._ledger = Editor(placement), Ledger(placement)
         self._memory, self.budget, self._total = memory, budget, budget
-        self._unseen: list[Point] = []  # changes that the ledger has yet to take in
-        self._points = decision_points(self.editor)
-        self._loads = self._ledger.loads()
-        gaps = max(real_bytes - int(self._loads[0].max()), 0)
-        self._limit = placement.planner.target.bytes_per_tile - gaps
-        self._score = self._scored(self._loads)
+        self._unseen: list[Node | Tensor] = []  # changes that the ledger has yet to take in
+        self._points: dict[Point, int] = {}
+        self._point_of: dict[Node | Tensor, Point] = {}
+        self._pending: dict[Point, None] = {}
+        self._add(decision_points(self.editor))
         self.steps: list[Step] = []
+        self.calibrate(real_bytes)
 
-    def sweeps(self) -> Iterator[None]:
-        """Descend, pausing after each sweep that gained something."""
-        pending = set(self._points)
-        while self.budget > 0:
-            taken = len(self.steps)
-            for point in self._in_turn(pending):
-                pending |= self._improve(point) - {point}
-            if len(self.steps) == taken and not self._jump(pending):
-                return
-            yield
+    def calibrate(self, real_bytes: int) -> None:
+        """Allow for the gaps that the allocator leaves on the fullest tile."""
+        self._ledger.update(self._unseen)
+        gaps = max(real_bytes - int(self._ledger.loads()[0].max()), 0)
+        self._limit = self.editor.placement.planner.target.bytes_per_tile - gaps
+        self._measure()
+
+    def rounds(self) -> Iterator[None]:
+        """Descend, pausing now and then so that the state can be judged as a whole."""
+        pending, judged, position = self._pending, 0, -1
+        pause = self.budget - self._total / ROUNDS
+        while self.budget > 0 and (pending or self._part_twins() or self._jump()):
+            if self._state.pressure:
+                point = max(pending, key=self._urgency())
+            else:  # round and round the schedule
+                point = min(pending, key=lambda p: (self._points[p] <= position, self._points[p]))
+            position = self._points[point]
+            pending.update(self._improve(point))
+            del pending[point]
+            if len(self.steps) > judged and (not pending or self.budget <= max(pause, 0)):
+                judged, pause = len(self.steps), self.budget - self._total / ROUNDS
+                yield
 
     def undo_to(self, count: int) -> None:
         """Keep only the first `count` steps."""
@@ -68,117 +86,112 @@ class Descent:
             self._unseen += self.editor.undo(self.steps[count].mark)
             del self.steps[count:]
 
-    def _in_turn(self, pending: set[Point]) -> Iterator[Point]:
-        """In the order of the schedule; under memory pressure, the fullest ops first."""
-        waiting = [point for point in self._points if point in pending][::-1]
-        while waiting and self.budget > 0:
-            position = len(waiting) - 1
-            if self._score.pressure:
-                loads = self._loads[0][[self._ledger.row(point) for point in waiting]]
-                position -= int(loads[::-1].argmax())
-            pending.discard(waiting[position])
-            yield waiting.pop(position)
+    def _add(self, points: list[Point]) -> None:
+        for point in points:
+            self._points[point], self._pending[point] = len(self._points), None
+            self._point_of.update(
+                dict.fromkeys(point if isinstance(point, tuple) else [point], point)
+            )
 
-    def _moves(self, point: Point) -> list[Move]:
-        if self._memory and isinstance(point, Node) and self._is_far_from_peak(point):
-            return []
-        return list(moves_at(self.editor, point, self._loads[1] if self._score.pressure else None))
-
-    def _is_far_from_peak(self, node: Node) -> bool:
-        return (
-            bool(self._loads[0][self._ledger.row(node)] < NEAR_PEAK * self._loads[0].max())
-            and False
+    def _part_twins(self) -> bool:
+        """Once twins gain nothing more together, each may go its own way."""
+        self._add(
+            [(n,) for n in self._point_of if isinstance(n, Node) and (n,) not in self._points]
         )
+        return bool(self._pending)
 
-    def _improve(self, point: Point) -> set[Point]:
-        """Take the moves here that gain, and give the points that they disturb."""
-        disturbed: set[Point] = set()
-        for move in self._moves(point):
+    def _urgency(self) -> Callable[[Point], float]:
+        """Under memory pressure: the load where a point is, or by how much a constant is uneven."""
+        placement, (_, _, rows, tiles) = self.editor.placement, self._state
+        loads, fullest, near_peak = rows.tolist(), tiles.argmax(), NEAR_PEAK * rows.max()
+
+        def urgency(point: Point) -> float:
+            if isinstance(point, tuple):
+                return float(max(loads[self._ledger.row(node)] for node in point))
+            if point not in placement.schedule.graph.constants:
+                return float(loads[self._ledger.row(point)])
+            excess = placement.made[point].layout.tile_elements[fullest] - point.size / len(tiles)
+            return float(near_peak + EXCESS_WEIGHT * excess * point.dtype.itemsize)
+
+        return urgency
+
+    def _moves(self, point: Point) -> Iterator[Move]:
+        loads = self._state.tile_loads if self._state.pressure else None
+        for move in moves_at(self.editor, point, loads):
             if self.budget <= 0:
-                break
-            before, mark = (self._score, self._loads), self.editor.mark()
+                return
+            yield move
+
+    def _improve(self, point: Point) -> dict[Point, None]:
+        """Take the moves here that gain, and give the points that they disturb."""
+        disturbed: dict[Point, None] = {}
+        for move in self._moves(point):
+            before, mark = self._state, self.editor.mark()
             changed = self._make(move)
-            if self._gains_over(before[0]):
-                self.steps.append(Step(move, self._saving(*before), mark))
+            if before.pressure or self.editor.cycles < before.cycles:
+                self._measure()
+            if self._keep_if_better(move, before, mark):
                 disturbed |= self._around(changed)
-            else:
-                self._unseen += self.editor.undo(mark)
         return disturbed
 
-    def _jump(self, pending: set[Point]) -> bool:
+    def _jump(self) -> bool:
         """Find a move that loses by itself but gains with the moves that it opens up."""
         for point in self._points:
-            for move in self._moves(point) if self.budget > 0 else ():
-                before, mark, taken = (
-                    (self._score, self._loads),
-                    self.editor.mark(),
-                    len(self.steps),
-                )
-                nearby = self._around(self._make(move)) - {point}
+            for move in self._moves(point):
+                before, mark, taken = self._state, self.editor.mark(), len(self.steps)
+                nearby = self._around(self._make(move))
                 self._measure()
                 for other in self._points:
-                    if other in nearby:
-                        nearby |= self._improve(other) - {point}
-                helpers = self.steps[taken:]
+                    if other in nearby and other != point:
+                        nearby |= self._improve(other)
+                moves = [move, *(step.move for step in self.steps[taken:])]
                 del self.steps[taken:]
-                if self._score < before[0]:
-                    text = "; and ".join(
-                        each.text for each in (move, *(step.move for step in helpers))
-                    )
-                    self.steps.append(Step(Move(move.subject, text), self._saving(*before), mark))
-                    pending |= nearby
+                subjects = tuple(tensor for each in moves for tensor in each.subjects)
+                together = Move(subjects, "; and ".join(each.text for each in moves))
+                if self._keep_if_better(together, before, mark):
+                    self._pending |= {**nearby, point: None}
                     return True
-                self._unseen += self.editor.undo(mark)
-                self._score, self._loads = before
         return False
 
-    def _make(self, move: Move) -> list[Point]:
+    def _make(self, move: Move) -> list[Node | Tensor]:
         self.budget -= 1
-        progress.report("Searching", self._total - max(self.budget, 0), self._total)
+        progress.report("Searching", self._total - self.budget, self._total)
         changed = self.editor.apply(move)
         self._unseen += changed
         return changed
 
-    def _gains_over(self, score: Score) -> bool:
-        if not score.pressure and self.editor.cycles >= score.cycles:
-            return False
-        loads = self._loads
-        self._measure()
-        if self._score < score:
+    def _keep_if_better(self, move: Move, before: State, mark: tuple[int, int]) -> bool:
+        if self._state.score < before.score:
+            self.steps.append(Step(move, _saving(before, self._state), mark))
             return True
-        self._score, self._loads = score, loads
+        self._unseen += self.editor.undo(mark)
+        self._state = before
         return False
 
     def _measure(self) -> None:
         self._ledger.update(self._unseen)
-        self._unseen, self._loads = [], self._ledger.loads()
-        self._score = self._scored(self._loads)
+        self._unseen, loads, cycles = [], self._ledger.loads(), self.editor.cycles
+        peak, pressure = max(int(loads[0].max()), 1), 0.0
+        if self._memory or peak > self._limit:
+            spread = sum(np.log(((each / peak) ** NORM).sum() + 1e-9) for each in loads)
+            soft = peak * np.exp(spread / (2 * NORM)) * (1 + cycles) ** (1 / CYCLES_FOR_MEMORY)
+            pressure = round(float(soft), 1)
+        self._state = State(pressure, cycles, *loads)
 
-    def _scored(self, loads: tuple[Ints, Ints]) -> Score:
-        peak, cycles = int(loads[0].max()), self.editor.cycles
-        if not self._memory and peak <= self._limit:
-            return Score(0, cycles)
-        spread = sum(np.log(((each / max(peak, 1)) ** NORM).sum() + 1e-9) for each in loads)
-        soft = peak * np.exp(spread / (2 * NORM)) * (1 + cycles) ** (1 / CYCLES_FOR_MEMORY)
-        return Score(round(float(soft), 1), cycles)
+    def _around(self, changed: list[Node | Tensor]) -> dict[Point, None]:
+        """What changed, with the tensors that it takes, their makers, and free tensors upstream."""
+        near = list(changed)
+        for node in (each for each in changed if isinstance(each, Node)):
+            near += [*node.inputs, *self.editor.feeders.get(node, ())]
+            near += [tensor.producer for tensor in node.inputs if tensor.producer]
+        return dict.fromkeys(self._point_of[each] for each in near if each in self._point_of)
 
-    def _saving(self, score: Score, loads: tuple[Ints, Ints]) -> str:
-        cycles, size = score.cycles - self._score.cycles, int(loads[0].max() - self._loads[0].max())
-        if not score.pressure:
-            return f"saves {cycles:,} cycles"
-        memory = (
-            f"saves about {size:,} B on the fullest tile" if size > 0 else "lowers a peak of memory"
-        )
-        return f"{memory}, and {'saves' if cycles >= 0 else 'costs'} {abs(cycles):,} cycles"
 
-    def _around(self, changed: list[Point]) -> set[Point]:
-        """The nodes that changed, with the free tensors that they take and the ops that feed them."""
-        nodes = {each for each in changed if isinstance(each, Node)}
-        inputs = {tensor for node in nodes for tensor in node.inputs}
-        feeding = {tensor for node in nodes for tensor in self.editor.feeders.get(node, ())}
-        return {
-            *changed,
-            *inputs,
-            *feeding,
-            *(tensor.producer for tensor in inputs if tensor.producer),
-        }
+def _saving(before: State, after: State) -> str:
+    cycles, size = before.cycles - after.cycles, int(before.row_loads.max() - after.row_loads.max())
+    if not before.pressure:
+        return f"saves {cycles:,} cycles"
+    memory = (
+        f"saves about {size:,} B on the fullest tile" if size > 0 else "lowers a peak of memory"
+    )
+    return f"{memory}, and {'saves' if cycles >= 0 else 'costs'} {abs(cycles):,} cycles"

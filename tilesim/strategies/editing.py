@@ -8,6 +8,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from tilesim.device.program import Copy
 from tilesim.graph.graph import Node, Tensor
 from tilesim.layouts import Layout
 from tilesim.strategies.placement import Placement
@@ -18,12 +19,13 @@ _ABSENT = object()
 
 @dataclass(frozen=True)
 class Move:
-    """New decisions. `subject` and `text` are for `explain`; None takes a remap away."""
+    """New decisions. `subjects` and `text` are for `explain`; None takes a remap away."""
 
-    subject: Tensor
+    subjects: tuple[Tensor, ...]
     text: str
     layouts: Mapping[Tensor, Layout] = field(default_factory=dict)
     options: Mapping[Node, Hashable] = field(default_factory=dict)
+    preloaded: Mapping[Node, frozenset[int]] = field(default_factory=dict)
     remaps: Mapping[Tensor, Layout | None] = field(default_factory=dict)
 
 
@@ -54,6 +56,12 @@ class Editor:
         self._queued: set[Node] = set()
         self.touched: list[Node | Tensor] = []
 
+    def is_copied(self, consumer: Consumer) -> bool:
+        """Whether each run copies the tensor on its way into the consumer."""
+        actions = self.placement.lowered[consumer.node].fragment.actions
+        moves = (move for action in actions if isinstance(action, Copy) for move in action.moves)
+        return any(move.source.origin == consumer.index for move in moves)
+
     def mark(self) -> tuple[int, int]:
         return len(self._log), self.cycles
 
@@ -75,6 +83,9 @@ class Editor:
         placement, self.touched = self.placement, []
         for node, option in move.options.items():
             self._set(placement.options, node, option)
+            self._push(node)
+        for node, indices in move.preloaded.items():
+            self._set(placement.preloaded, node, indices)
             self._push(node)
         for tensor, layout in move.layouts.items():
             self._set(placement.layouts, tensor, layout)

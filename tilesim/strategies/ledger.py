@@ -81,6 +81,7 @@ class Ledger:
 
     def _enter(self, owner: Owner, lowered: Lowered, sign: int) -> dict[Home, None]:
         fragment, homes = lowered
+        self.constant += sign * fragment.preloaded_bytes
         self._code_users[fragment] += sign
         if self._code_users[fragment] == (sign > 0):
             self.constant += sign * fragment.code_bytes
@@ -121,7 +122,8 @@ class Ledger:
         """The most that an op's own variables, and the inputs that die in it, take at once."""
         fragment, homes = self._entered[owner]
         live = fragment.live_bytes.copy()
-        dying = set(range(fragment.borrowed, len(homes)))
+        own = enumerate(fragment.variables, fragment.borrowed)
+        dying = {slot for slot, variable in own if variable.kind != "always_live"}
         for slot, (_, last) in fragment.uses.items():
             if slot < fragment.borrowed and self._last_row(homes[slot]) == self.row(owner):
                 span, size = self._spans.get(homes[slot], (None, 0))

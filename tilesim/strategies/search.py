@@ -15,8 +15,8 @@ from tilesim.strategies.descent import Descent
 from tilesim.strategies.placement import Placement
 
 OBJECTIVES = ("cycles", "memory")
-LEAST_MOVES = 150
-MOVES_FOR_EACH_OP = 4
+LEAST_MOVES = 120
+MOVES_FOR_EACH_OP = {"cycles": 0.8, "memory": 0.6}
 MOST_MOVES = 5000
 
 
@@ -46,13 +46,15 @@ class Search:
 def place(
     schedule: Schedule, planner: Planner, search: Search, measure: Callable[[Placement], Profile]
 ) -> Placement:
-    """`measure` assembles a whole program. It judges the starts and each sweep, never a move."""
+    """`measure` assembles a whole program. It judges the starts and a few rounds, never a move."""
     starts = {rule: fixed.place(schedule, planner, rule) for rule in reversed(catalog.RULES)}
     profiles = {rule: measure(placement) for rule, placement in starts.items()}
     budget = search.moves
     if budget is None:
         working = sum(bool(each.fragment.actions) for each in starts["unwind"].lowered.values())
-        budget = min(max(LEAST_MOVES, MOVES_FOR_EACH_OP * working), MOST_MOVES)
+        budget = min(
+            max(LEAST_MOVES, round(MOVES_FOR_EACH_OP[search.objective] * working)), MOST_MOVES
+        )
 
     results, tried = [], set()
     for rule in sorted(starts, key=lambda rule: search.rank(profiles[rule])):
@@ -64,8 +66,10 @@ def place(
         descent = Descent(
             placement, search.objective == "memory", budget, profiles[rule].max_tile_bytes
         )
-        for _ in descent.sweeps():
-            best = min(best, (search.rank(measure(placement)), len(descent.steps)))
+        for _ in descent.rounds():
+            profile = measure(placement)
+            best = min(best, (search.rank(profile), len(descent.steps)))
+            descent.calibrate(profile.max_tile_bytes)
         descent.undo_to(best[1])
         _record(placement, descent, rule)
         results.append((best[0], len(results), placement))
@@ -75,7 +79,7 @@ def place(
 
 def _record(placement: Placement, descent: Descent, rule: str) -> None:
     placement.moves = [
-        ((step.move.subject,), f"Search: {step.move.text}, which {step.saving}.")
+        (step.move.subjects, f"Search: {step.move.text}, which {step.saving}.")
         for step in descent.steps
     ]
     for tensor, layout in descent.editor.first_layouts.items():
