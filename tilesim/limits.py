@@ -1,8 +1,10 @@
-"""The sizes that tilesim accepts, and the checks of integers, shapes and axes."""
+"""The sizes that tilesim accepts, and the checks of numbers, shapes and axes."""
 
 from __future__ import annotations
 
+import contextlib
 import math
+import numbers
 import operator
 from typing import Any
 
@@ -30,13 +32,22 @@ def integer(value: Any, what: str, least: int | None = None, most: int | None = 
     return number
 
 
-def integers(values: Any, what: str, least: int | None = None) -> tuple[int, ...]:
+def integers(
+    values: Any, what: str, least: int | None = None, most: int | None = None
+) -> tuple[int, ...]:
     """A sequence of whole numbers; a lone number counts as a sequence of one."""
     try:
         items = list(values)
     except TypeError:
         items = [values]
-    return tuple(integer(item, f"each entry of {what}", least) for item in items)
+    return tuple(integer(item, f"each entry of {what}", least, most) for item in items)
+
+
+def real(value: Any, what: str) -> float:
+    if isinstance(value, numbers.Real):
+        with contextlib.suppress(OverflowError):
+            return float(value)
+    raise Error(f"{what} must be a number that a float can hold, found {value!r}")
 
 
 def tile_count(value: Any) -> int:

@@ -102,6 +102,7 @@ class Graph:
         self.constants: dict[Tensor, Array] = {}
         self.pinned: dict[Tensor, Layout] = {}
         self.bounds: dict[str, tuple[float, float]] = {}
+        self.folded: dict[Tensor, tuple[Tensor, ...]] = {}  # constants worked into a result
         self._names: set[str] = set()
         self._counts: Counter[str] = Counter()
         self._scope = ""
@@ -115,13 +116,15 @@ class Graph:
         *,
         sample: tuple[float, float] | None = None,
     ) -> Tensor:
-        """A tensor streamed in at each run. Made-up data for it is drawn from `sample`: [low, high)."""
+        """A tensor streamed in at each run. Made-up data for it lies in `sample`: [low, high)."""
         what = f"input {name!r}"
         spec = Spec(
             limits.checked_shape(shape, f"{what}: the shape"), dtypes.checked_dtype(dtype, what)
         )
-        if sample is not None and (np.shape(sample) != (2,) or not sample[0] < sample[1]):
-            raise Error(f"{what}: sample must be (low, high) with low < high, found {sample!r}")
+        if sample is not None:
+            ends = dtypes.as_numbers(sample, f"{what}: sample")
+            if ends.shape != (2,) or not ends[0] < ends[1]:
+                raise Error(f"{what}: sample must be (low, high) with low < high, found {sample!r}")
         self.inputs[name] = self._declare(name, spec, layout, what)
         if sample is not None:
             self.bounds[name] = sample
@@ -162,6 +165,7 @@ class Graph:
         self.require_own(tensor, "rename")
         if tensor.producer is None:
             raise Error(f"rename: {tensor.name!r} is an input or a constant, and keeps its name")
+        _check_name(name)
         if name != tensor.name:
             self._claim(name)
             self._names.discard(tensor.name)

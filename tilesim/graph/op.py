@@ -80,9 +80,14 @@ class Op:
         except TypeError:
             raise Error(f"op {self.name} must be a frozen dataclass of hashable values") from None
         inferred, what = self.infer(*inputs), f"{self.name}: the output"
+        promised = inferred if isinstance(inferred, list) else [inferred]
+        if not promised or not all(isinstance(each, Spec) for each in promised):
+            raise Error(
+                f"{self.name}: `infer` must give a Spec or a list of them, not {inferred!r}"
+            )
         specs = [
             Spec(limits.checked_shape(shape, what), dtypes.checked_dtype(dtype, what))
-            for shape, dtype in (inferred if isinstance(inferred, list) else [inferred])
+            for shape, dtype in promised
         ]
         return graph.add_node(self, inputs, specs).outputs
 
@@ -90,14 +95,14 @@ class Op:
 class ViewOp(Op):
     """An op that only renames elements: an alias in place, and a view of a clone otherwise."""
 
-    def forward(self, *layouts: Layout) -> Layout:
+    def forward(self, *layouts: Any) -> Layout:
         """Where the output's elements are, given where the inputs' are."""
         raise NotImplementedError
 
     def role(self, index: int, site: Site) -> Role:
         return Role(unwinds=True)
 
-    def lower(self, b: Builder, *inputs: Value) -> Value:
+    def lower(self, b: Builder, *inputs: Any) -> Value:
         values = [value if b.inplace else b.copy(value, value.layout) for value in inputs]
         slots = {slot: None for value in values for slot in value.slots}
         number = {slot: position for position, slot in enumerate(slots)}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,13 @@ from tilesim.ops.views import broadcast_to
 
 
 def gradients(y: Tensor, xs: Sequence[Tensor], seed: Any = 1.0) -> list[Tensor]:
-    """For each of `xs`, the gradient of `sum(y * seed)`. It is zero where `y` does not depend on it."""
+    """For each of `xs`, the gradient of `sum(y * seed)`: zero if `y` does not depend on it."""
     graph = tensor("gradients", y).graph
-    xs = [xs] if isinstance(xs, Tensor) else list(xs)
+    xs = list(xs) if isinstance(xs, Iterable) and not isinstance(xs, Tensor) else [xs]
     for each in (y, *xs, *[seed] * isinstance(seed, Tensor)):
         graph.require_own(each, "gradients")
         require_float("gradients", tensor=each)
+    _refuse_folded(y, xs)
     path = _path(y, xs)
     for node, _ in path:
         if not node.op.has_gradient or len(node.outputs) > 1:
@@ -43,6 +44,18 @@ def gradients(y: Tensor, xs: Sequence[Tensor], seed: Any = 1.0) -> list[Tensor]:
         return as_tensor(graph, "gradients", np.broadcast_to(np.zeros((), x.dtype), x.shape))
 
     return [grads[x] if x in grads else zeros(x) for x in xs]
+
+
+def _refuse_folded(y: Tensor, xs: Sequence[Tensor]) -> None:
+    """No node leads from a folded constant to its result, so its gradient would pass for zero."""
+    wanted = set(xs)
+    for result, constants in y.graph.folded.items():
+        found = next((each for each in constants if each in wanted), None)
+        if found is not None and (result is y or _path(y, [result])):
+            raise Error(
+                f"gradients: the constant {found.name!r} was folded into {result.name!r},"
+                " so it has no gradient; make it an input"
+            )
 
 
 def _path(y: Tensor, xs: Sequence[Tensor]) -> list[tuple[Node, list[int]]]:

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from tilesim import limits
+from tilesim.dtypes import FLOAT
 from tilesim.errors import Error
 from tilesim.graph.graph import Spec, Tensor
 from tilesim.graph.op import graph_of
 from tilesim.graph.site import Site
 from tilesim.limits import Shape
-from tilesim.ops.elementwise import add, multiply
+from tilesim.ops.elementwise import add, cast, multiply
 from tilesim.ops.grid import Arrangement
 from tilesim.ops.operands import as_tensor, require_float, tensor
 from tilesim.ops.sliding import SlidingOp
@@ -23,6 +24,7 @@ from tilesim.ops.views import reshape
 from tilesim.ops.windowed import Problem, Window
 
 Sizes = int | Sequence[int]
+LONGEST_WINDOW = 2**24
 
 
 def _activations(shape: Shape, form: Shape) -> Arrangement:
@@ -138,15 +140,19 @@ def average_pool(
 ) -> Tensor:
     """As `max_pool`. The padding counts toward a window's size only with `count_padding`."""
     asked = _windows("average_pool", x, kernel, strides, padding, dilations, ceil_mode)
+    dtype = require_float("average_pool", x=x)
     windows = tuple(_rounded_up(window) if ceil_mode else window for window in asked)
     counts = np.ones((), np.int64)
     for own, window in zip(asked, windows):
         starts = np.arange(window.outputs) * window.stride - window.before
-        taps = starts[:, None] + np.arange(window.kernel) * window.dilation
         low, high = (-own.before, own.size + own.after) if count_padding else (0, own.size)
-        along = ((low <= taps) & (taps < high)).sum(axis=1)
+        first, end = (
+            np.clip(-((starts - edge) // window.dilation), 0, window.kernel) for edge in (low, high)
+        )
+        along = end - first
         counts = np.multiply.outer(counts, along[:1] if (along == along[0]).all() else along)
-    return multiply(Pool("sum", windows)(x), 1 / np.maximum(counts, 1))
+    # A window's sum can overflow float16 although its mean does not.
+    return cast(multiply(Pool("sum", windows)(cast(x, FLOAT)), 1 / np.maximum(counts, 1)), dtype)
 
 
 def _rounded_up(window: Window) -> Window:
@@ -180,8 +186,14 @@ def _windows(
         "strides": kernel if strides is None else strides,
         "dilations": dilations,
     }
-    columns = [limits.integers(each_axis(v, what), f"{op}: {what}", 1) for what, v in named.items()]
-    pads = [limits.integers(pad, f"{op}: padding", 0) for pad in each_axis(padding, "padding")]
+    columns = [
+        limits.integers(each_axis(values, what), f"{op}: {what}", 1, LONGEST_WINDOW)
+        for what, values in named.items()
+    ]
+    pads = [
+        limits.integers(pad, f"{op}: padding", 0, LONGEST_WINDOW)
+        for pad in each_axis(padding, "padding")
+    ]
     if any(len(pad) not in (1, 2) for pad in pads):
         raise Error(f"{op}: padding {padding!r} needs a number or a pair for each axis")
     windows = tuple(

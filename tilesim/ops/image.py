@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tilesim import dtypes
+from tilesim import dtypes, limits
 from tilesim.device import vertex_costs
 from tilesim.device.program import Value
 from tilesim.dtypes import FLOAT, HALF, UINT8, DType
@@ -74,7 +73,8 @@ class NormalizeImage(Op):
 def _output_dtype(image: Tensor) -> DType:
     if image.dtype not in (UINT8, HALF, FLOAT):
         raise Error(
-            f"normalize_image: {image.name!r} is {image.dtype}; it must be uint8, float16 or float32"
+            f"normalize_image: {image.name!r} is {image.dtype};"
+            " it must be uint8, float16 or float32"
         )
     return FLOAT if image.dtype == FLOAT else HALF
 
@@ -98,7 +98,6 @@ def normalize_image(x: Tensor, offsets: Any, scales: Any, scale: float = 1.0) ->
     """`(x * scale - offsets) * scales` for each of three channels, and a fourth of zeros."""
     op = "normalize_image"
     graph, dtype = graph_of(op, tensor(op, x), offsets, scales), _output_dtype(x)
-    if not isinstance(scale, numbers.Real):
-        raise Error(f"{op}: scale must be a number, found {scale!r}")
+    scale = limits.real(scale, f"{op}: scale")
     constants = (as_tensor(graph, op, each, dtype) for each in (offsets, scales))
-    return NormalizeImage(float(scale))(x, *constants)
+    return NormalizeImage(scale)(x, *constants)

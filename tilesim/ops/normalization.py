@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from tilesim import dtypes, limits
 from tilesim.dtypes import FLOAT
 from tilesim.errors import Error
 from tilesim.graph.graph import Tensor
@@ -14,13 +16,16 @@ from tilesim.graph.op import graph_of
 from tilesim.ops import reductions
 from tilesim.ops.elementwise import add, cast, divide, exp, multiply, multiply_add, sqrt, square
 from tilesim.ops.operands import as_tensor, require_float, tensor
-from tilesim.ops.views import reshape
+from tilesim.ops.views import distinct_axes, reshape
 
 
 def softmax(x: Tensor, axis: int | Sequence[int] = -1) -> Tensor:
-    require_float("softmax", x=tensor("softmax", x))
+    dtype = require_float("softmax", x=tensor("softmax", x))
+    axis = distinct_axes("softmax", axis, x.ndim)
     if not x.size:
         return x
+    if math.prod(x.shape[each] for each in axis) > float(np.finfo(dtype).max):
+        return cast(softmax(cast(x, FLOAT), axis), dtype)  # the sum could overflow float16
     powers = exp(x - reductions.max(x, axis, keepdims=True))
     return divide(powers, reductions.sum(powers, axis, keepdims=True))
 
@@ -34,6 +39,8 @@ def layer_norm(
 ) -> Tensor:
     """Zero mean and unit variance over `axis`, worked out in float32."""
     dtype = require_float("layer_norm", x=tensor("layer_norm", x))
+    axis = distinct_axes("layer_norm", axis, x.ndim)
+    epsilon = limits.real(epsilon, "layer_norm: epsilon")
     wide = cast(x, FLOAT)
     centred = wide - reductions.mean(wide, axis, keepdims=True)
     y = cast(centred / sqrt(reductions.mean(square(centred), axis, keepdims=True) + epsilon), dtype)
@@ -49,14 +56,18 @@ def batch_norm(
     dtype = require_float("batch_norm", x=tensor("batch_norm", x))
     graph = graph_of("batch_norm", x, scale, bias, mean, variance)
     given = {"scale": scale, "bias": bias, "mean": mean, "variance": variance}
-    values = [
-        graph.constants.get(v, v) if isinstance(v, Tensor) else np.asarray(v)
-        for v in given.values()
+    epsilon = limits.real(epsilon, "batch_norm: epsilon")
+    values: list[Any] = [
+        graph.constants.get(v, v)
+        if isinstance(v, Tensor)
+        else dtypes.as_numbers(v, f"batch_norm: {name}")
+        for name, v in given.items()
     ]
     for name, value in zip(given, values):
         if x.ndim < 2 or value.shape != x.shape[1:2]:
             raise Error(f"batch_norm: {name} has shape {value.shape}; it needs axis 1 of {x.shape}")
-    if any(isinstance(value, Tensor) for value in values):
+    varying = any(isinstance(value, Tensor) for value in values)
+    if varying:
         values = [cast(as_tensor(graph, "batch_norm", value), FLOAT) for value in given.values()]
         factor = values[0] / sqrt(values[3] + epsilon)
     else:
@@ -68,4 +79,7 @@ def batch_norm(
         reshape(cast(each, dtype), shape) if isinstance(each, Tensor) else each.reshape(shape)
         for each in (factor, values[1] - values[2] * factor)
     )
-    return multiply_add(x, *folded)
+    y = multiply_add(x, *folded)
+    if not varying:
+        graph.folded[y] = tuple(each for each in given.values() if isinstance(each, Tensor))
+    return y

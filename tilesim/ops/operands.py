@@ -75,5 +75,6 @@ def require_rank(op: str, role: str, operand: Tensor, axes: str) -> None:
     """`axes` names the expected axes, such as "E, in"."""
     if operand.ndim != (rank := len(axes.split(","))):
         raise Error(
-            f"{op}: {role} {operand.name!r} has shape {operand.shape}; it must have rank {rank}: [{axes}]"
+            f"{op}: {role} {operand.name!r} has shape {operand.shape};"
+            f" it must have rank {rank}: [{axes}]"
         )

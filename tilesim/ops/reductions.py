@@ -1,4 +1,4 @@
-"""Sum, mean and max: each tile reduces what it holds, and split axes are then reduced across tiles."""
+"""Sum, mean and max: each tile reduces what it holds, then split axes are reduced across tiles."""
 
 from __future__ import annotations
 
@@ -81,7 +81,10 @@ class Reduce(Op):
     def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
         shape = node.inputs[0].shape
         if self.kind == "mean":
-            grad = grad * (1 / builtins.max(self._count(shape), 1))
+            share = 1 / builtins.max(self._count(shape), 1)
+            # As a subnormal half, the share would lose most of its digits.
+            wide = FLOAT if share < float(np.finfo(grad.dtype).smallest_normal) else grad.dtype
+            grad = cast(cast(grad, wide) * share, grad.dtype)
         kept = [1 if axis in self.axes else size for axis, size in enumerate(shape)]
         return broadcast_to(reshape(grad, kept), shape)
 

@@ -67,7 +67,7 @@ def remap(x: Tensor, like: Tensor | Layout | None = None, backward: str = "resto
     The gradient is remapped like `x` ("restore"), to a free layout ("remap"), or not ("identity").
     """
     shape = tensor("remap", x).shape
-    if backward not in BACKWARD_MODES:
+    if not isinstance(backward, str) or backward not in BACKWARD_MODES:
         raise unknown("remap backward mode", backward, BACKWARD_MODES)
     if isinstance(like, Tensor):
         return RemapLike(backward)(x, like)

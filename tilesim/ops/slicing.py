@@ -78,7 +78,9 @@ def index(x: Tensor, key: Any) -> Tensor:
             continue
         whole = range(x.shape[len(ranges)])
         try:
-            chosen = whole[part] if not isinstance(part, bool) else whole["bool"]  # type: ignore[call-overload]
+            if isinstance(part, bool):  # NumPy would take it for a mask
+                raise TypeError
+            chosen = whole[part]
         except (TypeError, IndexError, ValueError):
             raise Error(
                 f"slice: {part!r} is no valid index for axis {len(ranges)} of {x.name!r} {x.shape};"
@@ -96,7 +98,7 @@ def split(x: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) ->
     """Equal sections, or the parts between the given indices."""
     axis = limits.checked_axis(axis, tensor("split", x).ndim, "split")
     size = x.shape[axis]
-    if np.ndim(indices_or_sections):
+    if np.iterable(indices_or_sections):
         cuts = [0, *limits.integers(indices_or_sections, "split: the indices"), size]
     else:
         sections = limits.integer(indices_or_sections, "split: the number of sections", 1)
@@ -200,12 +202,13 @@ class Pad(ViewOp):
 
 
 PAD_MODES = ("constant", "edge", "reflect", "wrap")
+MOST_PAD_REPEATS = 4096
 
 
 def pad(x: Tensor, pad_width: Any, mode: str = "constant", constant_values: float = 0) -> Tensor:
     """`pad_width` is as NumPy's: a number, a (before, after) pair, or a pair for each axis."""
     rank = tensor("pad", x).ndim
-    if mode not in PAD_MODES:
+    if not isinstance(mode, str) or mode not in PAD_MODES:
         raise unknown("pad mode", mode, PAD_MODES)
     try:
         pairs = np.broadcast_to(pad_width, (rank, 2)).tolist() if rank else []
@@ -240,4 +243,10 @@ def _extended(x: Tensor, axis: int, width: tuple[int, int], mode: str) -> Tensor
     length = period.shape[axis]
     start = -before % length
     end = start + before + size + after
-    return index(concat([period] * -(-end // length), axis), along(axis, slice(start, end)))
+    repeats = -(-end // length)
+    if repeats > MOST_PAD_REPEATS:
+        raise Error(
+            f"pad: widths {width} repeat axis {axis} of {x.name!r} {x.shape} {repeats:,} times;"
+            f" the limit is {MOST_PAD_REPEATS:,}"
+        )
+    return index(concat([period] * repeats, axis), along(axis, slice(start, end)))

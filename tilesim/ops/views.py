@@ -6,8 +6,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from tilesim import limits
 from tilesim.errors import Error
 from tilesim.graph.graph import Node, Spec, Tensor
@@ -108,8 +106,9 @@ def squeeze(x: Tensor, axis: int | Sequence[int] | None = None) -> Tensor:
 
 
 def expand_dims(x: Tensor, axis: int | Sequence[int]) -> Tensor:
-    rank = tensor("expand_dims", x).ndim + np.size(axis)
-    axes, sizes = distinct_axes("expand_dims", axis, rank), iter(x.shape)
+    added = limits.integers(axis, "expand_dims: the axes")
+    rank = tensor("expand_dims", x).ndim + len(added)
+    axes, sizes = distinct_axes("expand_dims", added, rank), iter(x.shape)
     return reshape(x, [1 if a in axes else next(sizes) for a in range(rank)])
 
 

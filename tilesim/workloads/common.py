@@ -8,18 +8,17 @@ import zlib
 import numpy as np
 
 import tilesim as ts
+from tilesim.limits import checked_shape
 
 # Larger weights repeat one row, so that profiling them needs no host memory.
 MOST_RANDOM_WEIGHTS = 2**25
 
 
 def weights(g: ts.Graph, name: str, shape: tuple[int, ...], fan_in: int, dtype: str) -> ts.Tensor:
+    drawn = checked_shape(shape, f"constant {name!r}: the shape")
+    if math.prod(shape) > MOST_RANDOM_WEIGHTS:
+        drawn = shape[-1:] if shape[-1] <= MOST_RANDOM_WEIGHTS else ()
     rng = np.random.default_rng(zlib.crc32(name.encode()))
-    drawn = (
-        shape if math.prod(shape) <= MOST_RANDOM_WEIGHTS else (min(shape[-1], MOST_RANDOM_WEIGHTS),)
-    )
-    if drawn[-1] != shape[-1]:
-        drawn = ()
     values = rng.standard_normal(drawn, np.float32) / np.float32(math.sqrt(max(fan_in, 1)))
     return g.constant(name, np.broadcast_to(values.astype(dtype), shape))
 

@@ -39,11 +39,9 @@ class Mesh(NamedTuple):
 
 
 def torus_mesh(edges: int, dimensions: int) -> Mesh:
-    """The first `edges` directed edges of a bumpy, triangulated torus, with their offsets in [0, 1]."""
-    if edges > MOST_MESH_EDGES:
-        raise ts.Error(
-            f"dim 'edges' is {edges:,}; the generated mesh has at most {MOST_MESH_EDGES:,}"
-        )
+    """The first `edges` directed edges of a bumpy, triangulated torus, with offsets in [0, 1]."""
+    if not 0 <= edges <= MOST_MESH_EDGES:
+        raise ts.Error(f"dim 'edges' is {edges:,}; the generated mesh has 0 to {MOST_MESH_EDGES:,}")
     side = max(3, math.ceil(math.sqrt(edges / len(NEIGHBOURS))))
     target, direction = np.divmod(np.arange(edges, dtype=np.int32), len(NEIGHBOURS))
     down, across = np.array(NEIGHBOURS, np.int32)[direction].T
@@ -65,11 +63,8 @@ def spline_conv(
     dimensions: int = 2,
 ) -> ts.Graph:
     """A whole SplineCNN layer on a surface mesh: gather, basis, weighting, scatter and mean."""
-    g, ops, mesh = (
-        ts.Graph(),
-        ts.ops,
-        torus_mesh(edges, choice("dimensions", dimensions, range(1, 4))),
-    )
+    g, ops = ts.Graph(), ts.ops
+    mesh = torus_mesh(edges, choice("dimensions", dimensions, range(1, 4)))
     x = g.input("x", (mesh.nodes, in_channels), "float32")
     shape = kernel_size**dimensions, in_channels, out_channels
     weight = weights(g, "weight", shape, in_channels, "float32")
