@@ -27,6 +27,7 @@ from tilesim.layouts.table import (
     TILE,
     blank,
     measure,
+    pick_axes,
 )
 from tilesim.limits import Shape
 
@@ -158,7 +159,7 @@ class Layout:
     def transpose(self, perm: Sequence[int] | None = None) -> Layout:
         axes = limits.checked_permutation(perm, len(self.shape))
         shape = tuple(self.shape[axis] for axis in axes)
-        return self._viewed(shape, self.rows.take([*axes, HOME], axis=1))
+        return self._viewed(shape, pick_axes(self.rows, axes))
 
     def reverse(self, dims: Sequence[int]) -> Layout:
         rows = self.rows.copy()

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from tilesim.dtypes import Ints
 from tilesim.jit import helper, jit
 from tilesim.layouts.table import (
@@ -15,9 +13,11 @@ from tilesim.layouts.table import (
     START,
     STEP,
     STRIDE,
+    UNIT,
     blank,
     filled,
     gcd,
+    pick_axes,
     set_axis,
 )
 from tilesim.limits import Shape
@@ -27,8 +27,16 @@ def reshape(table: Ints, old: Shape, new: Shape) -> Ints:
     if not len(table):
         return blank(0, len(new))
     sizes = [size for size in old if size > 1]
-    if len(sizes) < len(old):
-        table = table.take([a for a, size in enumerate(old) if size > 1] + [HOME], axis=1)
+    long_axes = [axis for axis, size in enumerate(old) if size > 1]
+    if sizes != [size for size in new if size > 1]:
+        table = _regroup(pick_axes(table, long_axes), sizes, new)
+        long_axes = list(range(table.shape[1] - 1))
+    kept = iter(long_axes)
+    return pick_axes(table, [next(kept) if size > 1 else UNIT for size in new])
+
+
+def _regroup(table: Ints, sizes: list[int], new: Shape) -> Ints:
+    """From axes of `sizes` to those of `new` that are longer than 1."""
     # An axis boundary is named by the number of elements inside it.
     wanted = {math.prod(new[axis:]) for axis in range(len(new) + 1)}
     while True:
@@ -50,12 +58,7 @@ def reshape(table: Ints, old: Shape, new: Shape) -> Ints:
             table = _merge(table, axis, sizes[axis + 1])
             sizes[axis : axis + 2] = [sizes[axis] * sizes[axis + 1]]
         else:
-            break
-    if len(sizes) == len(new):
-        return table
-    padded = np.concatenate([table, blank(len(table), 1)[:, :1]], axis=1)
-    kept = iter(range(len(sizes)))
-    return padded.take([next(kept) if size > 1 else -1 for size in new] + [len(sizes)], axis=1)
+            return table
 
 
 def _split(table: Ints, axis: int, inner: int) -> Ints:

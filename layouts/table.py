@@ -20,6 +20,7 @@ from tilesim.limits import MAX_BOXES
 START, COUNT, STEP, STRIDE = range(4)
 TILE, OFFSET, SOURCE = range(3)
 HOME = -1
+UNIT = -2
 
 
 def blank(rows: int, rank: int) -> Ints:
@@ -44,6 +45,26 @@ def set_strides(table: Ints, order: Sequence[int]) -> None:
         count = table[:, axis, COUNT]
         table[:, axis, STRIDE] = stride * (count > 1)
         stride *= count
+
+
+def pick_axes(table: Ints, axes: Sequence[int]) -> Ints:
+    """A table with these axes in this order. UNIT stands for a new axis of size 1."""
+    if list(axes) == list(range(table.shape[1] - 1)):
+        return table
+    out = np.empty((len(table), len(axes) + 1, 4), np.int64)
+    _pick(table, np.array([*axes, table.shape[1] - 1]), out)
+    return out
+
+
+@jit
+def _pick(table: Ints, axes: Ints, out: Ints) -> None:
+    for row in range(len(table)):
+        for position in range(len(axes)):
+            if axes[position] == UNIT:
+                set_axis(out, row, position, 0, 1, 1, 0)
+            else:
+                for column in range(4):
+                    out[row, position, column] = table[row, axes[position], column]
 
 
 def filled(write: Callable[[Ints], int], guess: int, row_shape: tuple[int, ...]) -> Ints:

@@ -70,21 +70,26 @@ def _origin(placement: Placement, assembly: Assembly, tensor: Tensor) -> Iterato
 
 def _copies(placement: Placement, assembly: Assembly, tensor: Tensor) -> list[str]:
     """The copies of this tensor, and of those that take after it."""
-    family = {tensor}
-    for other in placement.schedule.tensors:
-        if not family.isdisjoint(_followed(placement, other)):
-            family.add(other)
-    found = []
-    for owner, indices in assembly.steps_of.items():
+    family, found = [tensor], []
+    owners: dict[Node | Tensor, None] = {}
+    for member in family:
+        owners[member] = None
+        for node, _ in placement.schedule.consumers[member]:
+            owners[node] = None
+            heirs = [out for out in node.outputs if member in _followed(placement, out)]
+            family += [out for out in heirs if out not in owners]
+            owners.update(dict.fromkeys(heirs))
+    for owner in owners:
         inputs = owner.inputs if isinstance(owner, Node) else (owner,)
-        for index in indices:
+        for index in assembly.steps_of.get(owner, ()):
             step = assembly.program.steps[index]
             for move in step.action.moves if isinstance(step.action, Copy) else ():
-                if move.source.origin is not None and inputs[move.source.origin] in family:
-                    cost, name = move.cost, step.tensor_behind(move.source)
+                if move.source.origin is not None and inputs[move.source.origin] in owners:
+                    cost = move.cost
                     text = (
-                        f"  step {index}: {name!r} for {step.label}: {cost.exchange_bytes:,} B exchanged,"
-                        f" {cost.copy_bytes:,} B on-tile, in a step of {step.action.cost.cycles:,} cycles"
+                        f"  step {index}: {step.tensor_behind(move.source)!r} for {step.label}:"
+                        f" {cost.exchange_bytes:,} B exchanged, {cost.copy_bytes:,} B on-tile,"
+                        f" in a step of {step.action.cost.cycles:,} cycles"
                     )
                     found.append((-cost.exchange_bytes - cost.copy_bytes, index, text))
     if not found:

@@ -161,6 +161,8 @@ class Builder:
         """
         if not isinstance(vertex, Vertex):
             raise Error("compute: the vertex must be a function marked @vertex")
+        if not outputs:
+            raise Error("compute: a vertex needs at least one output")
         for operand in (*inputs, *outputs):
             if isinstance(operand, Value) and not _is_one_run(operand):
                 raise Error("compute: an operand is not one run on each tile; fetch it first")

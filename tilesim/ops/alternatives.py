@@ -38,11 +38,11 @@ def _faster(problem: Problem, site: Site, first: Partition) -> Iterator[Partitio
         scores = [estimates.cycles + price * kept for price in BYTE_PRICES]
     else:
         scores = [estimates.cycles, estimates.cycles + estimates.exchange]
-    yield from (ways.partition(estimates.best(site.target, score)) for score in scores)
+    yield from (ways.partition(estimates.best(score)) for score in scores)
     if not site.preloaded:
         travel = Travel.SHARED, Travel.ALL
         ways = windowed.ways(problem, site.target, first.pass_axis, first.passes, travel)
-        yield ways.partition(ways.estimates.best(site.target))
+        yield ways.partition(ways.estimates.best())
 
 
 def _smaller(problem: Problem, site: Site, first: Partition) -> Iterator[Partition]:

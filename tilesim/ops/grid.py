@@ -18,6 +18,8 @@ from tilesim.limits import Shape
 
 # The share of a tile that one op's temporaries may take.
 TEMPORARY_SHARE = 0.6
+# The rest goes to exchange code and buffers, gaps and uneven shards.
+USABLE_SHARE = 0.85
 
 
 @dataclass(frozen=True)
@@ -62,22 +64,26 @@ class Estimates:
 
     cycles: Array
     exchange: Array
-    memory: Array
+    memory: Array  # of the temporaries on a tile
+    room: float
 
-    def best(self, target: Target, scores: Array | None = None) -> int:
+    def best(self, scores: Array | None = None) -> int:
         """The fastest way whose temporaries fit, or else the fastest of the smallest."""
-        limit = max(TEMPORARY_SHARE * target.bytes_per_tile, 1.05 * self.memory.min())
-        return int(
-            np.where(
-                self.memory <= limit, self.cycles if scores is None else scores, np.inf
-            ).argmin()
-        )
+        allowed = self.memory <= max(self.room, 1.05 * self.memory.min())
+        return int(np.where(allowed, self.cycles if scores is None else scores, np.inf).argmin())
 
-    def shortlist(self, target: Target) -> list[int]:
-        """The best ways as exchange, and then memory, count for more and more."""
-        scores = [self.cycles + weight * self.exchange for weight in (0, 1, 4)]
-        scores += [self.cycles * self.memory**weight for weight in (1.0, 4.0)]
-        return list(dict.fromkeys(self.best(target, score) for score in scores))
+    def shortlist(self, tight: bool) -> list[int]:
+        """The best ways as memory, or else exchange, counts for more and more."""
+        if tight:
+            return [self.best(self.cycles * self.memory**weight) for weight in (1.0, 4.0)]
+        return [self.best(self.cycles + weight * self.exchange) for weight in (1, 4)]
+
+
+def room_for_temporaries(target: Target, stored: float) -> float:
+    """On a tile that also holds `stored` bytes of the op's operands and result."""
+    share = TEMPORARY_SHARE * target.bytes_per_tile
+    left = USABLE_SHARE * (target.bytes_per_tile - target.reserved_bytes) - stored
+    return min(share, left) if left > 0 else share
 
 
 def receive_cycles(target: Target, size: Any, sharers: Any) -> Any:
@@ -132,8 +138,20 @@ class Arrangement:
     form: Shape
 
     def forward(self, layout: Layout) -> Layout:
-        return layout.reshape(self.split).transpose(self.perm).reshape(self.form)
+        sizes, perm = self._long_axes()
+        if perm != sorted(perm):
+            layout = layout.reshape(sizes).transpose(perm)
+        return layout.reshape(self.form)
 
     def backward(self, layout: Layout) -> Layout:
-        permuted = layout.reshape([self.split[axis] for axis in self.perm])
-        return permuted.transpose(np.argsort(self.perm).tolist()).reshape(self.shape)
+        sizes, perm = self._long_axes()
+        if perm != sorted(perm):
+            layout = layout.reshape([sizes[axis] for axis in perm]).transpose(
+                np.argsort(perm).tolist()
+            )
+        return layout.reshape(self.shape)
+
+    def _long_axes(self) -> tuple[list[int], list[int]]:
+        """The split and the permutation without axes of size 1, which would only add work."""
+        long = [axis for axis, size in enumerate(self.split) if size != 1]
+        return [self.split[axis] for axis in long], [long.index(a) for a in self.perm if a in long]

@@ -23,7 +23,15 @@ from tilesim.kernels import indexing
 from tilesim.layouts import Layout
 from tilesim.layouts.sharing import stored_once
 from tilesim.ops import partials
-from tilesim.ops.grid import Arrangement, Axis, Estimates, Grid, receive_cycles, splits
+from tilesim.ops.grid import (
+    Arrangement,
+    Axis,
+    Estimates,
+    Grid,
+    receive_cycles,
+    room_for_temporaries,
+    splits,
+)
 from tilesim.ops.operands import as_tensor
 
 HIGHEST_PRIORITY = 1_000_000
@@ -66,7 +74,11 @@ class _TableOp(Op):
 
     def options(self, site: Site, layouts: Sequence[Layout]) -> Sequence[Hashable]:
         parts, estimates = self._estimates(site)
-        return [Split(*parts[:, way].tolist()) for way in estimates.shortlist(site.target)[1:]]
+        return [
+            Split(*parts[:, way].tolist())
+            for way in estimates.shortlist(site.tight)
+            if way != estimates.best()
+        ]
 
     def run(self, b: Builder, x: Value, index: Value, vertex: Any, lowest: int) -> Value:
         data, result = self.arrangements(b.site)
@@ -98,7 +110,7 @@ class _TableOp(Op):
     def _grid(self, site: Site) -> Grid:
         def fastest() -> Split:
             parts, estimates = self._estimates(site)
-            return Split(*parts[:, estimates.best(site.target)].tolist())
+            return Split(*parts[:, estimates.best()].tolist())
 
         split = (
             site.option
@@ -132,7 +144,11 @@ class _TableOp(Op):
         adding, adding_exchange = partials.estimate(target, wide, outputs, cuts[source])
         computing = self.vertex_cycles(site, block["i"], block["c"], block["r"] / axes["r"].size)
         memory = data_bytes + index_bytes + outputs * wide.itemsize * (1 + (cuts[source] > 1))
-        return parts, Estimates(exchange + computing + adding, exchange + adding_exchange, memory)
+        stored = sum(spec.size * spec.dtype.itemsize for spec in (*site.inputs, *site.outputs))
+        room = room_for_temporaries(target, stored / target.tiles)
+        return parts, Estimates(
+            exchange + computing + adding, exchange + adding_exchange, memory, room
+        )
 
 
 def _require_integers(op: str, index: Tensor) -> None:

@@ -5,6 +5,7 @@ x [g, b, y, x, k] and weight [g, ky, kx, k, n] give out [g, b, y, x, n].
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -18,7 +19,7 @@ from tilesim.device.target import Target
 from tilesim.dtypes import FLOAT, DType, Ints
 from tilesim.limits import Shape
 from tilesim.ops import partials
-from tilesim.ops.grid import TEMPORARY_SHARE, Axis, Estimates, Grid, receive_cycles, splits
+from tilesim.ops.grid import Axis, Estimates, Grid, receive_cycles, room_for_temporaries, splits
 
 AXES = "gbyxkn"
 PASS_COUNTS = (2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32, 48, 64)
@@ -129,6 +130,11 @@ class Problem:
         return self.kind in ("convolve", "weighted")
 
     @property
+    def total_bytes(self) -> int:
+        shapes = self.input_shape, self.output_shape, *[self.weight_shape] * self.has_weights
+        return sum(map(math.prod, shapes)) * self.dtype.itemsize
+
+    @property
     def partial_dtype(self) -> DType:
         return FLOAT if self.kind == "convolve" else self.dtype
 
@@ -233,10 +239,11 @@ def ways(
         adding = np.where(summed == 1, casting, adding)
     computing = problem.vertex_cycles(target, g, b * y * x, k, n)
     cycles = exchange + computing + adding + target.sync_cycles + 2 * target.launch_cycles
-    partial_bytes = outputs * wide.itemsize
+    # With no sharers and no cast, the partials are the result itself.
+    partial_bytes = outputs * wide.itemsize * ((summed > 1) | (wide != problem.dtype))
     memory = np.maximum(x_bytes + weight_bytes + partial_bytes, 2 * partial_bytes * (summed > 1))
-    memory += outputs * size / summed * (passes - (summed == 1) * (wide == problem.dtype) * 1)
-    estimates = Estimates(passes * cycles, passes * (exchange + adding_exchange), memory)
+    room = room_for_temporaries(target, problem.total_bytes / target.tiles)
+    estimates = Estimates(passes * cycles, passes * (exchange + adding_exchange), memory, room)
     blocks = x_bytes, weight_bytes
     return Ways(parts, sharing_x <= sharing_weight, estimates, blocks, pass_axis, passes)
 
@@ -248,16 +255,16 @@ def pass_axes(problem: Problem, target: Target, passes: int) -> list[str]:
 
 def plan(problem: Problem, target: Target) -> Partition:
     """The fastest split, in as many passes as its temporaries need."""
-    limit = TEMPORARY_SHARE * target.bytes_per_tile
+    stored = problem.total_bytes / target.tiles
     tried: list[tuple[float, float, int, Partition]] = []
     for passes in (1, *PASS_COUNTS):
         unhindered = False
         for axis in pass_axes(problem, target, passes):
             each = ways(problem, target, axis, passes)
             cycles, memory = each.estimates.cycles, each.estimates.memory
-            way = each.estimates.best(target)
+            way, limit = each.estimates.best(), each.estimates.room
             # Sizes within a tenth of each other count as equally far from fitting.
-            excess = np.ceil(10 * np.log(max(memory[way] / limit, 1)))
+            excess = np.ceil(10 * np.log(max((stored + memory[way]) / (stored + limit), 1)))
             tried.append((excess, cycles[way], len(tried), each.partition(way)))
             unhindered |= bool(memory[way] <= limit and cycles[way] <= 1.02 * cycles.min())
         if unhindered:

@@ -16,6 +16,7 @@ from tilesim.graph.builder import Fragment
 from tilesim.graph.graph import Node, Tensor
 from tilesim.graph.op import ViewOp
 from tilesim.graph.planner import Home, Lowered
+from tilesim.jit import jit
 from tilesim.strategies.placement import SOURCE_SLOT, Placement
 
 Owner = Node | Tensor
@@ -45,8 +46,9 @@ class Ledger:
 
     def loads(self) -> tuple[Ints, Ints]:
         """The bytes on the fullest tile at each row, and on each tile at its fullest row."""
-        total = self._live + self.constant
-        return total.max(axis=1), total.max(axis=0)
+        rows, tiles = np.zeros(len(self._live), np.int64), np.zeros_like(self.constant)
+        _maxima(self._live, self.constant, rows, tiles)
+        return rows, tiles
 
     def row(self, owner: Owner) -> int:
         return self._row.get(owner, self._end)
@@ -141,3 +143,13 @@ class Ledger:
                 break
         peak: Ints = live.max(axis=0)
         return peak
+
+
+@jit
+def _maxima(live: Ints, constant: Ints, rows: Ints, tiles: Ints) -> None:
+    for row in range(len(rows)):
+        fullest = 0
+        for tile in range(len(tiles)):
+            total = live[row, tile] + constant[tile]
+            fullest, tiles[tile] = max(fullest, total), max(tiles[tile], total)
+        rows[row] = fullest

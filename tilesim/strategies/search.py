@@ -15,8 +15,11 @@ from tilesim.strategies.descent import Descent
 from tilesim.strategies.placement import Placement
 
 OBJECTIVES = ("cycles", "memory")
-LEAST_MOVES = 120
-MOVES_FOR_EACH_OP = {"cycles": 0.8, "memory": 0.6}
+# A graph of a few ops gets enough moves to try pairs of them; a larger one a number for each op.
+FEW_OPS = 12
+MOVES_FOR_FEW_OPS = 200
+LEAST_MOVES = 40
+MOVES_FOR_EACH_OP = {"cycles": 0.5, "memory": 0.2}
 MOST_MOVES = 5000
 
 
@@ -52,9 +55,8 @@ def place(
     budget = search.moves
     if budget is None:
         working = sum(bool(each.fragment.actions) for each in starts["unwind"].lowered.values())
-        budget = min(
-            max(LEAST_MOVES, round(MOVES_FOR_EACH_OP[search.objective] * working)), MOST_MOVES
-        )
+        budget = min(LEAST_MOVES + round(MOVES_FOR_EACH_OP[search.objective] * working), MOST_MOVES)
+        budget = MOVES_FOR_FEW_OPS if working <= FEW_OPS else budget
 
     results, tried = [], set()
     for rule in sorted(starts, key=lambda rule: search.rank(profiles[rule])):
