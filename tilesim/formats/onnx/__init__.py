@@ -2,5 +2,6 @@
 
 from tilesim.formats.onnx.inputs import input_shapes
 from tilesim.formats.onnx.loading import load
+from tilesim.formats.onnx.saving import save
 
-__all__ = ["input_shapes", "load"]
+__all__ = ["input_shapes", "load", "save"]

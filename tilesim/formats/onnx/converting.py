@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import graphlib
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -50,8 +50,8 @@ def convert(model: onnx.ModelProto, inputs: Mapping[str, Spec], folder: Path | N
     nodes = _in_order(model.graph.node, set(known))
     names = {*known, *(name for proto in nodes for name in proto.output)}
     taken = {match[1] for name in names if (match := _SCOPED_NAME.fullmatch(str(name)))}
-    read = {name for proto in nodes for name in proto.input}
-    read.update(output.name for output in model.graph.output)
+    reads = Counter(name for proto in nodes for name in proto.input)
+    reads.update(output.name for output in model.graph.output)
     for proto in nodes:
         scope = proto.name or next(filter(None, proto.output), proto.op_type)
         while scope in taken:
@@ -59,7 +59,11 @@ def convert(model: onnx.ModelProto, inputs: Mapping[str, Spec], folder: Path | N
         with blaming(_label(proto)), graph.scope(scope), np.errstate(all="ignore"):
             operands = [known[name] if name else None for name in proto.input]
             node = Node(proto, operands, opsets[_domain(proto)], graph, folder)
-            known.update(_results(node, _domain(proto), read))
+            known.update(_results(node, _domain(proto), reads))
+        for name in proto.input:
+            reads[name] -= 1
+            if not reads[name]:  # so that a chain of folds holds one array at a time
+                known.pop(name, None)
     for output in model.graph.output:
         with blaming(f"output {output.name!r}"):
             if output.name not in known:
@@ -70,14 +74,14 @@ def convert(model: onnx.ModelProto, inputs: Mapping[str, Spec], folder: Path | N
     return graph
 
 
-def _results(node: Node, domain: str, read: set[str]) -> dict[str, Value]:
+def _results(node: Node, domain: str, reads: Counter[str]) -> dict[str, Value]:
     """Convert a node, and give what it made the names of its outputs."""
     first_new = len(node.graph.tensors)
     made = CONVERTERS[domain, node.op_type](node)
     node.refuse_unread()
     results = list(made) if isinstance(made, Sequence) else [made]
     for position, name in enumerate(node.outputs):
-        if name and name in read and position >= len(results):
+        if name and reads[name] and position >= len(results):
             raise Error(f"output {position}, {name!r}, is not supported")
     named = {name: value for name, value in zip(node.outputs, results) if name}
     for name, value in named.items():
@@ -116,17 +120,25 @@ def _opsets(model: onnx.ModelProto) -> dict[str, int]:
         raise Error("\n".join(["the model uses ops that are not supported:", *lines]))
     # PopART takes its own ops without an import, so their exporters often leave it out.
     opsets = {GRAPHCORE: 1} | {_domain(entry): entry.version for entry in model.opset_import}
-    supported = {"": (OLDEST_OPSET, onnx.defs.onnx_opset_version()), GRAPHCORE: (1, 1)}
-    for domain in sorted({_domain(proto) for proto in model.graph.node}):
-        (oldest, newest), name = supported[domain], domain or "ai.onnx"
+    for domain, op_type in sorted({(_domain(proto), proto.op_type) for proto in model.graph.node}):
+        oldest, newest = (1, 1) if domain else (OLDEST_OPSET, onnx.defs.onnx_opset_version())
         if domain not in opsets:
-            raise Error(f"the model does not say which opset of {name} it uses")
-        if not oldest <= opsets[domain] <= newest:
+            raise Error("the model does not say which opset of ai.onnx it uses")
+        if not _first_opset(domain, op_type) <= opsets[domain] <= newest:
             raise Error(
-                f"the model uses opset {opsets[domain]} of {name}; opsets {oldest} to {newest}"
-                " are supported. Export it again, or use onnx.version_converter"
+                f"the model uses opset {opsets[domain]} of {domain or 'ai.onnx'}; opsets {oldest}"
+                f" to {newest} are supported. Export it again, or use onnx.version_converter"
             )
     return opsets
+
+
+def _first_opset(domain: str, op_type: str) -> int:
+    """An older opset will do for an op that means the same there."""
+    if domain:
+        return 1
+    if not onnx.defs.has(op_type, OLDEST_OPSET):
+        return OLDEST_OPSET
+    return int(onnx.defs.get_schema(op_type, OLDEST_OPSET).since_version)
 
 
 def _in_order(nodes: Sequence[onnx.NodeProto], given: set[str]) -> list[onnx.NodeProto]:

@@ -6,7 +6,7 @@ import functools
 
 import numpy as np
 
-from tilesim.dtypes import BOOL, FLOAT, INT64
+from tilesim.dtypes import BOOL, FLOAT, HALF, INT64
 from tilesim.errors import Error
 from tilesim.formats.onnx import values
 from tilesim.formats.onnx.node import Node, converts
@@ -36,6 +36,10 @@ def _of_kind(x: Value, kinds: str, wanted: str) -> Value:
 
 def floats(x: Value) -> Value:
     return _of_kind(x, "f", "float16 or float32")
+
+
+def widened(x: Value) -> Value:
+    return cast(x, FLOAT) if floats(x).dtype == HALF else x
 
 
 def _numbers(x: Value) -> Value:
@@ -198,10 +202,15 @@ def _reduce_sum(node: Node) -> Value:
     return values.reduce(kind, _numbers(node[0]), *_reduced_axes(node))
 
 
-@converts("ReduceSumSquare", "ReduceL2")
-def _reduce_squares(node: Node) -> Value:
-    total = values.reduce("sum", apply("square", _numbers(node[0])), *_reduced_axes(node))
-    return apply("sqrt", floats(total)) if node.op_type == "ReduceL2" else total
+@converts("ReduceSumSquare")
+def _reduce_sum_square(node: Node) -> Value:
+    return values.reduce("sum", apply("square", _numbers(node[0])), *_reduced_axes(node))
+
+
+@converts("ReduceL2")
+def _reduce_l2(node: Node) -> Value:
+    total = values.reduce("sum", apply("square", widened(node[0])), *_reduced_axes(node))
+    return cast(apply("sqrt", total), node[0].dtype)
 
 
 def _largest(x: Value, axes: tuple[int, ...], keepdims: bool) -> Value:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,10 @@ from tilesim import limits, ops
 from tilesim.dtypes import FLOAT, HALF
 from tilesim.errors import Error
 from tilesim.formats.onnx import values
-from tilesim.formats.onnx.from_arithmetic import floats
+from tilesim.formats.onnx.from_arithmetic import floats, widened
 from tilesim.formats.onnx.node import Node, converts
 from tilesim.formats.onnx.values import Constant, Value, apply, cast
+from tilesim.graph.graph import Tensor
 
 
 @converts("MatMul")
@@ -35,16 +38,16 @@ def _fitting(x: Value, role: str, shape: Sequence[int]) -> Value:
 
 @converts("Gemm")
 def _gemm(node: Node) -> Value:
-    operands = [node[0], node[1]]
-    if any(x.ndim != 2 for x in operands):
-        raise Error(f"A {node[0].shape} and B {node[1].shape} must both have rank 2")
-    if not all(isinstance(x, Constant) for x in operands):
+    a, b = node[0], node[1]
+    if b.ndim != 2 or not a.ndim or (a.ndim != 2 and node.opset < 29):
+        raise Error(f"A {a.shape} and B {b.shape} must be matrices")
+    if isinstance(a, Tensor) or isinstance(b, Tensor):
         # A weight then keeps its name and shape, and is transposed by a view.
-        operands = [values.tensor(x) for x in operands]
-    a, b = (
-        values.transpose(x, None) if node.flag(name) else x
-        for x, name in zip(operands, ("transA", "transB"))
-    )
+        a, b = values.tensor(a), values.tensor(b)
+    if node.flag("transA") and a.ndim > 1:
+        a = values.transpose(a, [*range(a.ndim - 2), a.ndim - 1, a.ndim - 2])
+    if node.flag("transB"):
+        b = values.transpose(b, None)
     y = _scaled(values.matmul(a, b), node.number("alpha", 1))
     c, beta = node.optional(2), node.number("beta", 1)
     return y if c is None or not beta else apply("add", y, _scaled(_fitting(c, "C", y.shape), beta))
@@ -53,8 +56,8 @@ def _gemm(node: Node) -> Value:
 def _window(node: Node, kernel: Sequence[int], pools: bool = False) -> dict[str, Any]:
     """The keywords that `ops.conv` and the pools share."""
     shape = node[0].shape
-    if (rank := len(shape) - 2) not in (1, 2):
-        raise Error(f"its input has shape {shape}; only 1-D and 2-D windows are supported")
+    if (rank := len(shape) - 2) < 1:
+        raise Error(f"its input has shape {shape}, with no spatial axis")
     strides, dilations = (
         limits.integers(node.ints(name, [1] * rank), name, 1) for name in ("strides", "dilations")
     )
@@ -89,19 +92,39 @@ def _conv(node: Node) -> Value:
     return ops.conv(x, weight, offsets, groups=node.integer("group", 1), **_window(node, kernel))
 
 
+def _pool(node: Node, pool: Callable[..., Tensor], x: Tensor) -> Tensor:
+    kernel = node.ints("kernel_shape")
+    window = {"kernel": kernel, **_window(node, kernel, pools=True)}
+    if x.ndim <= 4:
+        return pool(x, **window)
+    # A box's maximum or mean can be taken one axis at a time.
+    rounds_up = window.pop("ceil_mode")
+    for axis in range(2, x.ndim):
+        outer, inner = x.shape[:axis], x.shape[axis + 1 :]
+        lines = ops.reshape(x, (1, math.prod(outer), x.shape[axis], math.prod(inner)))
+        along = {key: [each[axis - 2], int(key != "padding")] for key, each in window.items()}
+        pooled = pool(lines, ceil_mode=rounds_up, **along)
+        x = ops.reshape(pooled, (*outer, pooled.shape[2], *inner))
+    return x
+
+
 @converts("MaxPool")
 def _max_pool(node: Node) -> Value:
-    x, kernel = node.tensor(0), node.ints("kernel_shape")
+    x = node.tensor(0)
     node.flag("storage_order")  # it orders only the indices, an output that is refused
     exact = ops.cast(x, HALF) if x.dtype.itemsize == 1 else x  # the pools take only floats
-    return ops.cast(ops.max_pool(exact, kernel, **_window(node, kernel, pools=True)), x.dtype)
+    return ops.cast(_pool(node, ops.max_pool, exact), x.dtype)
 
 
 @converts("AveragePool")
 def _average_pool(node: Node) -> Value:
-    kernel, counted = node.ints("kernel_shape"), node.flag("count_include_pad")
-    window = _window(node, kernel, pools=True)
-    return ops.average_pool(node.tensor(0), kernel, count_padding=counted, **window)
+    x, counted = node.tensor(0), node.flag("count_include_pad")
+    if x.ndim > 4 and counted and node.flag("ceil_mode"):
+        raise Error(
+            "ceil_mode with count_include_pad is not supported beyond 2-D,"
+            " where ONNX's test data and ONNX Runtime disagree on it"
+        )
+    return _pool(node, functools.partial(ops.average_pool, count_padding=counted), x)
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")
@@ -112,17 +135,18 @@ def _global_pool(node: Node) -> Value:
 
 @converts("Softmax", "LogSoftmax")
 def _softmax(node: Node) -> Value:
-    x = floats(node[0])
+    # The log of a sum near 1 would lose all its digits in float16.
+    x = floats(node[0]) if node.op_type == "Softmax" else widened(node[0])
     # Before opset 13, the axes from `axis` on count as one.
     axes = (node.axis(x.ndim, -1),) if node.opset >= 13 else (*range(node.axis(x.ndim, 1), x.ndim),)
     if not x.size:
-        return x
+        return node[0]
     shifted = apply("subtract", x, values.reduce("max", x, axes, True))
     powers = apply("exp", shifted)
     total = values.reduce("sum", powers, axes, True)
     if node.op_type == "Softmax":
         return apply("divide", powers, total)
-    return apply("subtract", shifted, apply("log", total))
+    return cast(apply("subtract", shifted, apply("log", total)), node[0].dtype)
 
 
 @converts("LayerNormalization")
@@ -153,8 +177,8 @@ def _batch_normalization(node: Node) -> Value:
         raise Error("training_mode, and the outputs that go with it, are not supported")
     node.number("momentum", 0)  # it bears only on training
     given = [node[position] for position in range(1, 5)]
-    statistics = values.foldable(given, node[1].size) or [values.tensor(x) for x in given]
-    scale, bias, mean, variance = statistics
+    known: list[Any] = values.foldable(given, node[1].size)
+    scale, bias, mean, variance = known or map(values.tensor, given)
     return ops.batch_norm(node.tensor(0), scale, bias, mean, variance, node.number("epsilon", 1e-5))
 
 

@@ -16,7 +16,7 @@ from tilesim.formats.onnx.values import Constant, Value
 from tilesim.ops.slicing import along
 from tilesim.ops.views import distinct_axes
 
-LONGEST_RANGE = 2**26
+LONGEST_RANGE = 2**24
 
 
 @converts("Constant")
@@ -189,6 +189,21 @@ def _gather(node: Node) -> Value:
     return ops.gather(node.tensor(0), node.tensor(1), axis)
 
 
+@converts("ScatterND")
+def _scatter_nd(node: Node) -> Value:
+    x, index, updates = node[0], node[1], node[2]
+    if node.attribute("reduction", "STRING", b"none") != b"add":
+        raise Error("attribute 'reduction' is supported only as 'add'")
+    if not x.ndim or index.shape[-1:] != (1,) or updates.shape != index.shape[:-1] + x.shape[1:]:
+        raise Error(
+            f"indices {index.shape} and updates {updates.shape} must name and fill"
+            f" whole rows of {x.shape}; other forms are not supported"
+        )
+    rows = values.tensor(values.reshape(updates, (index.size, *x.shape[1:])))
+    sums = ops.scatter_add(rows, values.tensor(values.reshape(index, (index.size,))), x.shape[0])
+    return values.apply("add", x, sums)
+
+
 @converts("Pad")
 def _pad(node: Node) -> Value:
     x, pads = node[0], node.known_ints(1, "pads", since=11)
@@ -201,10 +216,12 @@ def _pad(node: Node) -> Value:
         raise Error(f"pads {pads} needs two entries for each of {len(axes)} axes")
     kept, widths = [slice(None)] * x.ndim, [(0, 0)] * x.ndim
     for axis, before, after in zip(axes, pads, pads[len(axes) :]):
-        start, end = max(-before, 0), x.shape[axis] + min(after, 0)
-        if start > end:
+        size = x.shape[axis]
+        if (length := before + size + after) < 0:
             raise Error(f"pads {pads} cut more than axis {axis} of {x.shape} has")
-        kept[axis], widths[axis] = slice(start, end), (max(before, 0), max(after, 0))
+        kept[axis] = slice(max(-before, 0), max(size + after, 0))
+        head = min(max(before, 0), length)
+        widths[axis] = head, length - head - len(range(size)[kept[axis]])
     return _padded(values.index(x, tuple(kept)), widths, mode, fill)
 
 

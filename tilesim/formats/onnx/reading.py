@@ -26,7 +26,7 @@ def blaming(what: str) -> Iterator[None]:
         raise type(cause)(f"{what}: {cause}") from None
     except MemoryError:
         raise OutOfMemoryError(f"{what}: the host has too little memory for it") from None
-    except (ArithmeticError, LookupError, TypeError, ValueError) as cause:
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as cause:
         raise Error(f"{what} is malformed: {cause}") from cause
 
 

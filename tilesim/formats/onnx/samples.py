@@ -7,7 +7,7 @@ import numpy as np
 from tilesim.graph.graph import Graph, Node, Tensor
 from tilesim.graph.op import ViewOp
 from tilesim.ops.basis import SplineBasis
-from tilesim.ops.indexing import Gather
+from tilesim.ops.indexing import Gather, ScatterAdd
 from tilesim.ops.remapping import Remap
 from tilesim.ops.weighting import SplineWeighting
 
@@ -24,6 +24,8 @@ def bound_samples(graph: Graph) -> None:
     for node in reversed(graph.nodes):
         if isinstance(node.op, Gather):
             limit(node.inputs[1], node.inputs[0].shape[node.op.axis])
+        elif isinstance(node.op, ScatterAdd):
+            limit(node.inputs[1], node.op.size)
         elif isinstance(node.op, SplineWeighting):
             limit(node.inputs[3], node.inputs[1].shape[0])
         elif isinstance(node.op, SplineBasis):

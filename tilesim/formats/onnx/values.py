@@ -167,9 +167,9 @@ def reduce(kind: str, x: Value, axes: tuple[int, ...], keepdims: bool) -> Value:
         total = reduce("sum", cast(x, np.dtype(f"{x.dtype.kind}8")), axes, keepdims)
         return cast(apply("divide", total, count), x.dtype)
     if x.size and (arrays := foldable([x], x.size)):
-        return cast(
-            Constant(x.graph, getattr(np, kind)(arrays[0], axes, keepdims=keepdims)), x.dtype
-        )
+        wide = {"dtype": np.float64} if x.dtype.kind == "f" and kind != "max" else {}
+        result = getattr(np, kind)(arrays[0], axes, keepdims=keepdims, **wide)
+        return cast(Constant(x.graph, result), x.dtype)
     return cast(getattr(ops, kind)(tensor(x), axes, keepdims), x.dtype)
 
 

@@ -1,0 +1,59 @@
+"""Small ONNX models, and the two ways to run them."""
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+import tilesim as ts
+
+SMALL = ts.Target.named("mk2", tiles=8)
+
+
+def node(op_type, inputs, outputs="y", **attributes):
+    """Names are separated by spaces, and `_` leaves an optional one out."""
+    inputs, outputs = ([x.strip("_") for x in names.split()] for names in (inputs, outputs))
+    return helper.make_node(op_type, inputs, outputs, **attributes)
+
+
+def declared(name, like):
+    """`like` is an array, or (dtype, shape)."""
+    dtype, shape = like if isinstance(like, tuple) else (like.dtype, like.shape)
+    return helper.make_tensor_value_info(
+        name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape
+    )
+
+
+def model_of(nodes, inputs=None, constants=None, outputs="y", opset=20):
+    graph = helper.make_graph(
+        nodes,
+        "test",
+        [declared(name, like) for name, like in (inputs or {}).items()],
+        [onnx.ValueInfoProto(name=name) for name in outputs.split()],
+        [numpy_helper.from_array(np.asarray(x), name) for name, x in (constants or {}).items()],
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
+
+
+def floats(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def on_tiles(graph, feeds):
+    return list(ts.compile(graph, SMALL).run(feeds, allow_overflow=True).values())
+
+
+def on_runtime(model, feeds):
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 3, 1
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    feeds = {name: np.asarray(array) for name, array in feeds.items()}
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+
+
+def assert_same(results, expected, rtol=1e-4, atol=1e-5):
+    for result, wanted in zip(results, expected, strict=True):
+        if np.asarray(wanted).dtype.kind == "f":
+            np.testing.assert_allclose(result, wanted, rtol, atol, strict=True)
+        else:
+            np.testing.assert_array_equal(result, wanted, strict=True)

@@ -1,0 +1,95 @@
+"""The record in a saved model's metadata: what ONNX's nodes cannot say about the graph.
+
+Its format is described in docs/onnx.md. Every release must read all earlier formats.
+"""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+import warnings
+import zlib
+from typing import Any
+
+import numpy as np
+import onnx
+
+from tilesim import limits
+from tilesim.errors import Error
+from tilesim.formats.onnx.reading import blaming
+from tilesim.layouts import Layout
+from tilesim.layouts.mappers import checked_layout
+from tilesim.layouts.table import COUNT, HOME, SOURCE, START, STEP, STRIDE, TILE
+from tilesim.limits import Shape
+
+FORMAT = 1
+PRODUCER = "tilesim"
+FORMAT_KEY, GRAPH_KEY, DIGEST_KEY = "tilesim.format", "tilesim.graph", "tilesim.digest"
+_ENTRY = np.dtype("<i8")
+
+Record = dict[str, Any]
+
+
+def attach_record(model: onnx.ModelProto, record: Record) -> None:
+    text = json.dumps(record, separators=(",", ":"))
+    entries = {FORMAT_KEY: str(FORMAT), GRAPH_KEY: text, DIGEST_KEY: _digest(model.graph, text)}
+    onnx.helper.set_model_props(model, entries)
+
+
+def read_record(model: onnx.ModelProto) -> Record | None:
+    """The record, if the model has one that still describes its nodes."""
+    entries = {entry.key: entry.value for entry in model.metadata_props}
+    if FORMAT_KEY not in entries and model.producer_name != PRODUCER:
+        return None
+    if (version := entries.get(FORMAT_KEY, str(FORMAT))) != str(FORMAT):
+        raise Error(
+            f"the model was saved in tilesim's format {version}, and this release reads"
+            f" formats up to {FORMAT}; install a newer tilesim"
+        )
+    with blaming("the model's tilesim record"):
+        if entries.get(DIGEST_KEY) == _digest(model.graph, entries.get(GRAPH_KEY, "")):
+            return dict(json.loads(entries[GRAPH_KEY]))
+    warnings.warn(
+        "the model has changed since tilesim saved it, so it is read as plain ONNX:"
+        " its pinned layouts and sample ranges are lost, and its profile may differ",
+        stacklevel=3,
+    )
+    return None
+
+
+def _digest(graph: onnx.GraphProto, text: str) -> str:
+    """Of everything that the record relies on. The weights' values are free to change."""
+    digest = hashlib.sha256(bytes(text, "utf-8"))
+    for part in (*graph.input, *graph.node, *graph.output):
+        digest.update(part.SerializeToString(deterministic=True))
+    weights = [[each.name, each.data_type, *each.dims] for each in graph.initializer]
+    digest.update(json.dumps(weights).encode())
+    return digest.hexdigest()
+
+
+def encode_layout(layout: Layout) -> Record:
+    boxes = zlib.compress(layout.rows.astype(_ENTRY).tobytes())
+    return {"tiles": layout.tiles, "boxes": base64.b64encode(boxes).decode()}
+
+
+def decode_layout(entry: Record, shape: Shape) -> Layout:
+    """Checked in full, because the vertices trust a layout's addresses."""
+    most = limits.MAX_BOXES * (len(shape) + 1) * 4 * _ENTRY.itemsize
+    try:
+        data = zlib.decompressobj().decompress(base64.b64decode(entry["boxes"]), most)
+    except zlib.error as cause:
+        raise Error(f"a pinned layout is damaged: {cause}") from None
+    rows = np.frombuffer(data, _ENTRY).astype(np.int64).reshape(-1, len(shape) + 1, 4)
+    tiles, homes = limits.tile_count(entry["tiles"]), rows[:, HOME]
+    start, count, step, stride = (1.0 * rows[:, :HOME, at] for at in (START, COUNT, STEP, STRIDE))
+    inside = (start >= 0) & (count > 0) & (step > 0) & (start + (count - 1) * step < shape)
+    housed = (homes[:, TILE] >= 0) & (homes[:, TILE] < tiles) & (homes[:, SOURCE] == 0)
+    if not (inside.all() and housed.all() and (abs(stride) * count <= limits.MAX_ELEMENTS).all()):
+        raise Error(f"a pinned layout has boxes outside the shape {shape} or its {tiles} tiles")
+    loose = Layout(shape, rows, tiles)
+    checked_layout(loose, shape, "a pinned layout")
+    first, length = loose.extents
+    if first.any() or not np.array_equal(length, loose.tile_elements):
+        raise Error("a pinned layout leaves holes in a tile's buffer")
+    return Layout(shape, rows, tiles, dense=True)
