@@ -13,7 +13,8 @@ from tilesim.reports.charts import BYTES_AXIS, CYCLES_AXIS, Json, axis, figure, 
 from tilesim.reports.vocabulary import ALARM, KINDS, PHASES, counted
 
 LINE_COLOURS = ("#66758a", "#ee8a2b", "#3572c6", "#1f9488", "#8f62c9", "#c9518f", "#8a9a1f")
-LINE_DASHES = ("solid", "dash", "dot")
+# Strategies often tie, and a solid line would hide the one beneath it.
+LINE_DASHES = ("solid", "dash", "dot", "dashdot")
 
 
 class Measure(NamedTuple):
@@ -58,11 +59,9 @@ def compare_html(results: list[dict[str, Any]]) -> str:
         for study in studies.values()
         for group in _grouped(study, _contest_label).items()
     ]
+    priced = _grouped((c for c in cases if c["error"] is None), lambda case: case["study"])
     sweeps = {
-        label: priced
-        for label, study in studies.items()
-        for priced in [[case for case in study if case["error"] is None]]
-        if len({case["tiles"] for case in priced}) > 1
+        label: study for label, study in priced.items() if len({c["tiles"] for c in study}) > 1
     }
     strategies = list(dict.fromkeys(case["strategy"] for case in cases))
     figures = {}
@@ -139,17 +138,18 @@ def _across(cases: list[Json], field: str, strategies: list[str]) -> Json:
     measure, traces = MEASURES[field], []
     for strategy, own in _grouped(cases, lambda case: case["strategy"]).items():
         own.sort(key=lambda case: case["tiles"])
-        lap, colour = divmod(strategies.index(strategy), len(LINE_COLOURS))
+        place = strategies.index(strategy)
         traces.append(
             {
                 "type": "scatter",
                 "mode": "lines+markers",
+                "cliponaxis": False,
                 "name": literal(strategy),
                 "x": [case["tiles"] for case in own],
                 "y": [case[field] for case in own],
                 "line": {
-                    "color": LINE_COLOURS[colour],
-                    "dash": LINE_DASHES[lap % len(LINE_DASHES)],
+                    "color": LINE_COLOURS[place % len(LINE_COLOURS)],
+                    "dash": LINE_DASHES[place % len(LINE_DASHES)],
                 },
                 "marker": {"size": 9, "symbol": ["circle" if c["fits"] else "x" for c in own]},
                 "text": ["" if case["fits"] else ", does not fit" for case in own],

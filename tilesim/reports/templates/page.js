@@ -18,7 +18,7 @@ const THEME = {
   xaxis: AXIS,
   yaxis: AXIS,
 };
-// The buttons are listed, because Plotly's default set can include some that go online.
+// The buttons are listed, so that no release of Plotly can add one that goes online.
 const CONFIG = {
   responsive: true,
   displaylogo: false,

@@ -1,5 +1,6 @@
 // The picture of the chosen tensor, coloured by tile.
 const NO_TILE = -1;
+const MOST_TILES_TOLD_APART = 64; // beyond this, contrasting neighbours look like noise
 
 async function unpackTiles(picture) {
   const packed = Uint8Array.from(atob(picture.differences), (letter) => letter.charCodeAt(0));
@@ -67,6 +68,7 @@ async function showTensor() {
   byId("explanation").textContent = tensor.explanation;
 }
 
+byId("colouring").selectedIndex = DATA.palette.tiles > MOST_TILES_TOLD_APART ? 1 : 0;
 byId("tensor").addEventListener("change", showTensor);
 byId("colouring").addEventListener("change", showTensor);
 for (const link of document.querySelectorAll("[data-tensor]")) {

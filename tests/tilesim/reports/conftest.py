@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+
+import tilesim as ts
+
+AWKWARD = '</script><b>x</b>&amp;%{y}$a$"<!--'
+
+
+@pytest.fixture(scope="session")
+def awkward():
+    """A name that HTML, a script block and Plotly would each take for markup."""
+    return AWKWARD
+
+
+@pytest.fixture(scope="session")
+def graph():
+    """A matmul whose input is pinned on two tiles, so that it must be copied."""
+    g = ts.Graph()
+    x = g.input(AWKWARD, (24, 32), "float32", ts.layouts.blocked((24, 32), (1, 2)))
+    weight = g.constant("weight", np.ones((32, 40), np.float32))
+    g.output("y", ts.ops.relu(g.rename(x @ weight, AWKWARD + "2")))
+    return g
+
+
+@pytest.fixture(scope="session")
+def plan(graph):
+    return ts.compile(graph, ts.Target(name=AWKWARD, tiles=8))
+
+
+@pytest.fixture(scope="session")
+def misfit(graph):
+    return ts.compile(graph, ts.Target(tiles=8, bytes_per_tile=5000))
+
+
+@pytest.fixture(scope="session")
+def results():
+    def result(strategy, tiles, cycles, fits=True):
+        return {
+            "model": AWKWARD,
+            "dims": {"batch": 2},
+            "target": "mk2",
+            "tiles": tiles,
+            "strategy": strategy,
+            "cycles": cycles,
+            "compute_cycles": cycles - 30,
+            "exchange_cycles": 20,
+            "sync_cycles": 10,
+            "host_cycles": 5,
+            "exchange_bytes": 64,
+            "copy_bytes": 0,
+            "max_tile_bytes": 9000,
+            "total_bytes": 9000 * tiles,
+            "fits": fits,
+            "unknown key": object(),
+        }
+
+    case = {key: result("", 4, 0)[key] for key in ("model", "dims", "target", "tiles")}
+    return [
+        result("linear", 4, 300),
+        result(AWKWARD, 4, 200),
+        result("unwind", 4, 100, fits=False),
+        {**case, "strategy": "search", "error": AWKWARD},
+        result("linear", 16, 70),
+        result(AWKWARD, 16, 90),
+        result("unwind", 16, 70),
+        {**case, "tiles": None, "strategy": "search", "error": "no target", "cycles": None},
+    ]

@@ -1,0 +1,42 @@
+import itertools
+import json
+
+import pytest
+
+from tilesim.reports import chrome_trace
+
+
+@pytest.fixture
+def events(plan):
+    return json.loads(json.dumps(chrome_trace(plan), allow_nan=False))["traceEvents"]
+
+
+def test_each_track_adds_up_to_the_profile(plan, events):
+    tracks = {e["args"]["name"]: e["tid"] for e in events if e["name"] == "thread_name"}
+    cycles = {
+        name: sum(e["dur"] for e in events if e["ph"] == "X" and e["tid"] == thread)
+        * (1000 * plan.target.clock_ghz)
+        for name, thread in tracks.items()
+    }
+    profile = plan.profile
+    assert cycles == pytest.approx(
+        {
+            "Compute": profile.compute_cycles,
+            "Exchange": profile.exchange_cycles,
+            "Sync": profile.sync_cycles,
+            "Host streams": profile.host_cycles,
+        }
+    )
+
+
+def test_events_follow_one_another_in_whole_nanoseconds(events):
+    times = [(round(e["ts"] * 1000), round(e["dur"] * 1000)) for e in events if e["ph"] == "X"]
+    gaps = {after - start - length for (start, length), (after, _) in itertools.pairwise(times)}
+    assert gaps and gaps <= {0, 1}
+
+
+def test_the_counter_is_the_sum_of_the_live_variables(plan, events):
+    memory = plan.profile.memory
+    assert [sum(e["args"].values()) for e in events if e["ph"] == "C"] == [
+        sum(variable.bytes for variable in memory.live(step.index)) for step in plan.profile.steps
+    ]
