@@ -31,12 +31,12 @@ def axis(title: str, base: Json | None = None, **options: Any) -> Json:
     return {"title": {"text": title}, **(base or {}), **options}
 
 
-def named_rows(labels: Sequence[str]) -> Json:
+def named_rows(labels: Sequence[str], least: int = 1) -> Json:
     """A y axis with a label for each row. Plotly's own categories would merge equal labels."""
     return {
         "tickvals": list(range(len(labels))),
         "ticktext": list(labels),
-        "range": [max(len(labels), 1) - 0.5, -0.5],
+        "range": [max(len(labels), least) - 0.5, -0.5],
         "showgrid": False,
         "fixedrange": True,
     }

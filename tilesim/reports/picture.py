@@ -86,7 +86,8 @@ def _spread(length: int, count: int) -> Ints:
     Its place in the band varies, since a fixed stride could hit one tile of a cyclic layout only.
     """
     edges = np.arange(count + 1, dtype=np.int64) * length // count
-    return edges[:-1] + (np.arange(count) * GOLDEN % 1 * np.diff(edges)).astype(np.int64)
+    within: Ints = (np.arange(count) * GOLDEN % 1 * np.diff(edges)).astype(np.int64)
+    return edges[:-1] + within
 
 
 def _owners(layout: Layout, indices: tuple[Ints, ...]) -> Ints:

@@ -93,7 +93,7 @@ def cycles_by(profile: Profile, attribute: str) -> Json:
         barmode="stack",
         hovermode="y unified",
         xaxis=axis("Cycles", CYCLES_AXIS),
-        yaxis=charts.named_rows([literal(name) for name, _ in rows]),
+        yaxis=charts.named_rows([literal(name) for name, _ in rows], least=MOST_OPS // 2),
     )
 
 

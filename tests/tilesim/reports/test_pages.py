@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import tilesim as ts
+from tests.support.networks import resnet50
 from tilesim.reports import compare_html, profile_html, profile_page
 
 
@@ -50,6 +51,10 @@ def test_extreme_plans_give_small_reports(shape, tiles):
     page = profile_html(plan, "undecodable \udcff")
     assert [tensor["name"] for tensor in data_of(page)["tensors"]] == [t.name for t in plan.tensors]
     assert len(page.encode()) < 10e6 and len(plan._repr_html_()) < 20e3
+
+
+def test_the_report_of_resnet50_is_under_10_mb():
+    assert len(profile_html(ts.compile(ts.load(resnet50())), "ResNet-50").encode()) < 10e6
 
 
 def test_too_many_tensors_are_cut_to_those_that_are_copied(plan, awkward, monkeypatch):
