@@ -98,7 +98,8 @@ class Memory:
         builder = self.builder
 
         def repeated() -> Any:
-            return shuffle(builder, *[self.load(at, 1)] * 2, [0] * lanes)
+            one = self.load(at, 1)
+            return shuffle(builder, one, one, [0] * lanes)
 
         def one_by_one() -> Any:
             staged = cgutils.alloca_once_value(builder, ir.VectorType(self.element, lanes)(None))

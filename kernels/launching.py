@@ -105,7 +105,7 @@ def launch(tasks: Ints, arrays: Ints, faults: Ints) -> bool:
 
 @intrinsic
 def _call(typing: Any, task: Any, arrays: Any) -> Any:
-    """Call a compiled vertex. Arrays of every dtype are passed alike, so only their number matters."""
+    """Call a compiled vertex. All dtypes are passed alike, so only the number of arrays matters."""
     kind = types.Array(types.uint8, 1, "C")
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:

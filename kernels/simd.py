@@ -164,7 +164,7 @@ def write(typing: Any, array: Any, at: Any, value: Any) -> Any:
 
 @intrinsic
 def registers(typing: Any, count: Any, dtype: Any) -> Any:
-    """A small uninitialised array on the stack, for what a vertex holds between reads and writes."""
+    """A small uninitialised array on the stack, for what a vertex holds while it works."""
     array = types.Array(dtype.instance_type, 1, "C")
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:

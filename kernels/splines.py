@@ -143,7 +143,7 @@ def spline_basis(degree: int, indices: bool) -> Vertex:
             edges, first, splines, step, offset, edge_stride, spline_stride = boxes[box : box + 7]
             for edge in range(edges):
                 for spline in range(splines):
-                    digits, value, index, place = first + spline * step, 1.0, 0, 1
+                    digits, value, index, place = first + spline * step, 1.0, 0, np.int64(1)
                     for d in range(dims):
                         size, k = np.int64(kernel_size[d]), digits % (degree + 1)
                         v = read(pseudo, row + d) * np.float32(size - degree * np.int64(is_open[d]))

@@ -141,7 +141,7 @@ def convolve(x: Array, weight: Array, out: Array, sizes: Ints) -> None:
 
 @functools.cache
 def per_channel(kind: str) -> Vertex:
-    """A window within each channel of x [b, y, x, g]: "max", "sum", or "weighted" by [ky, kx, g]."""
+    """A window in each channel of x [b, y, x, g]: "max", "sum", or "weighted" by [ky, kx, g]."""
     is_max, is_weighted = kind == "max", kind == "weighted"
 
     def slide(x: Array, weight: Array, out: Array, sizes: Ints) -> None:

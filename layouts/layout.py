@@ -123,7 +123,7 @@ class Layout:
         return not self.dense and bool(((axes[..., STRIDE] == 0) & (axes[..., COUNT] > 1)).any())
 
     def intervals(self) -> list[list[tuple[int, int]]]:
-        """For each tile, the sorted and merged (begin, end) ranges of flat indices that it holds."""
+        """For each tile, the sorted and merged (begin, end) ranges of its flat indices."""
         result: list[list[tuple[int, int]]] = [[] for _ in range(self.tiles)]
         flat = self.rows.copy()
         flat[:, :HOME, STRIDE] = 0

@@ -127,7 +127,7 @@ def _fuse(loops: Ints, depth: int, out: Ints) -> int:
             last += width
             for column in range(width):
                 out[last + column] = loops[level, column]
-    return last // width + 1
+    return int(last // width + 1)
 
 
 @helper

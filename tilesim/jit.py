@@ -17,7 +17,7 @@ from tilesim import progress
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without Numba's runtime a function cannot allocate, but its slices cost nothing.
-LEAN = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+LEAN: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 @functools.cache

@@ -42,7 +42,8 @@ def _origin(placement: Placement, assembly: Assembly, tensor: Tensor) -> Iterato
     node, root = tensor.producer, tensor
     if followed := _followed(placement, tensor):
         assert node is not None
-        yield f"Its layout follows {', '.join(repr(x.name) for x in followed)} through {node.label}."
+        names = ", ".join(repr(x.name) for x in followed)
+        yield f"Its layout follows {names} through {node.label}."
         while followed:
             root, followed = followed[0], _followed(placement, followed[0])
     if root in placement.reasons:

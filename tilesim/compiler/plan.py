@@ -60,7 +60,7 @@ class Plan:
         return self._placement.made[self._placement.schedule.find(tensor)].layout
 
     def explain(self, tensor: Tensor | str | None = None) -> str:
-        """Who chose a tensor's layout and why, and what that costs. By default, for all free ones."""
+        """Who chose a tensor's layout, why, and at what cost. By default, for all free ones."""
         placement = self._placement
         if tensor is not None:
             return explain(placement, self._assembly, placement.schedule.find(tensor))
@@ -102,7 +102,7 @@ class Plan:
         return {
             name: np.require(
                 dtypes.converted(array, self.inputs[name].dtype, f"input {name!r}"),
-                requirements="CA",
+                requirements=["C", "A"],
             )
             for name, array in arrays.items()
         }

@@ -108,9 +108,9 @@ class Engine:
             argument, index = read_fault(code)
             operand = call.inputs[argument] if call and argument in call.rules else None
             if code == RAISED or call is None or not isinstance(operand, Value):
-                what = "raised an exception, such as an index out of bounds,"
+                what = "raised, as for an index out of bounds" if code == RAISED else "failed"
                 return Error(
-                    f"{step.label}: its vertex {what if code == RAISED else 'failed'} on tile {tile}"
+                    f"{step.label}: on tile {tile} its vertex {what}"
                 )
             offset = int(operand.layout.extents[0][tile]) + index
             start = self.memory.start(step.variables[operand.slots[0]])[tile]

@@ -71,7 +71,9 @@ class Memory:
     def live(self, step: int, tile: int | None = None) -> list[LiveVariable]:
         """The variables live at a step, on one tile or on all together, largest first."""
         program, found = self._program, []
-        for index in np.flatnonzero((program.first_use <= step) & (step <= program.last_use)):
+        for index in np.flatnonzero(
+            (program.first_use <= step) & (step <= program.last_use)
+        ).tolist():
             variable = program.variables[index]
             size = int(variable.bytes.sum() if tile is None else variable.bytes[tile])
             address = None if tile is None else int(program.addresses[index, tile])

@@ -120,7 +120,7 @@ def _build(op: Op, b: Builder, inputs: Sequence[Value]) -> Fragment:
     if not any(spec.size for spec in specs):
         return b.finish([b.allocate(b.site.linear(spec), spec.dtype) for spec in specs])
     result = op.lower(b, *inputs)
-    outputs = list(result) if isinstance(result, list | tuple) else [result]
+    outputs: list[Any] = list(result) if isinstance(result, list | tuple) else [result]
     found = [(out.shape, out.dtype) if isinstance(out, Value) else out for out in outputs]
     if found != list(specs):
         raise Error(f"`lower` gave {found}, but `infer` promised {[tuple(s) for s in specs]}")

@@ -47,7 +47,7 @@ def _faster(problem: Problem, site: Site, first: Partition) -> Iterator[Partitio
 
 def _smaller(problem: Problem, site: Site, first: Partition) -> Iterator[Partition]:
     for passes in (first.passes * factor for factor in MORE_PASSES):
-        found = []
+        found: list[tuple[float, int, Partition]] = []
         for axis in windowed.pass_axes(problem, site.target, passes):
             ways = windowed.ways(problem, site.target, axis, passes)
             scores = np.log(ways.estimates.cycles) + 4 * np.log(ways.estimates.memory)

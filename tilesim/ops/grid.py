@@ -45,7 +45,8 @@ class Axis:
         fewest = np.diff(ceil_div(self.grains, parts), prepend=0) != 0
         if even:
             fewest[1::2] |= fewest[:-1:2]
-        return parts[fewest]
+        chosen: Ints = parts[fewest]
+        return chosen
 
 
 def splits(axes: Sequence[Axis], tiles: int, even: Sequence[int] = ()) -> Ints:
@@ -93,7 +94,7 @@ def receive_cycles(target: Target, size: Any, sharers: Any) -> Any:
 
 
 class Grid:
-    """Tiles from 0, numbered in C order over named axes. Each axis is given by its blocks' edges."""
+    """Tiles from 0, numbered in C order over named axes. An axis is its blocks' edges."""
 
     def __init__(self, edges: Mapping[str, Ints], tiles: int) -> None:
         counts = [len(each) - 1 for each in edges.values()]

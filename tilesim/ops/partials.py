@@ -41,7 +41,7 @@ def estimate(target: Target, dtype: DType, elements: Any, partials: Any) -> tupl
 def summed(
     b: Builder, blocks: Layout, wide: DType, dtype: DType, work: Callable[[Value], None]
 ) -> Value:
-    """The sum of what `work` writes into each tile's block, divided among the tiles that share it."""
+    """The sum of what `work` writes into each tile's block, divided among the block's tiles."""
     out = b.allocate(stored_once(blocks, dtype.itemsize), dtype)
     sum_into(b, blocks, wide, out, work)
     return out

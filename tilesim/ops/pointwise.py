@@ -171,7 +171,7 @@ def _leaders(site: Site, layouts: Sequence[Layout]) -> list[int]:
 
     def rank(index: int) -> tuple[int, ...]:
         elements = layouts[index].tile_elements
-        return elements.max(), -np.count_nonzero(elements), _runs(layouts[index]), index
+        return elements.max(), -int(np.count_nonzero(elements)), _runs(layouts[index]), index
 
     return sorted(distinct.values(), key=rank if len(distinct) > 1 else None)
 

@@ -205,7 +205,7 @@ def ways(
     passes: int = 1,
     travel: tuple[Travel, Travel] = (Travel.ALL, Travel.ALL),
 ) -> Ways:
-    """By default, like PopLibs' planner, this expects all of both operands to arrive by exchange."""
+    """By default, like PopLibs' planner, this expects both operands to arrive by exchange."""
     axes, timed = problem.axes(target), AXES.index(pass_axis)
     whole = axes[timed]
     axes[timed] = replace(whole, size=min(whole.size, whole.grains // passes * whole.grain))

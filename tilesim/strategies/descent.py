@@ -55,6 +55,7 @@ class Descent:
         self._pending: dict[Point, None] = {}
         self._add(decision_points(self.editor))
         self.steps: list[Step] = []
+        self._state: State
         self.calibrate(real_bytes)
 
     def calibrate(self, real_bytes: int) -> None:

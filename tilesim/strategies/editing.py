@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -123,12 +123,9 @@ class Editor:
         placement = self.placement
         owners: list[Node | Tensor] = [*tensors] if node is None else [node, *tensors]
         before = [placement.placed[tensor] for tensor in tensors]
-        for table, keys in (
-            (placement.lowered, owners),
-            (placement.made, tensors),
-            (placement.placed, tensors),
-        ):
-            self._log += [(table, key, table.get(key, _ABSENT)) for key in keys]
+        self._remember(placement.lowered, owners)
+        self._remember(placement.made, tensors)
+        self._remember(placement.placed, tensors)
         self.cycles -= sum(map(self._cycles_of, owners))
         if node is None:
             placement.place(tensors[0])
@@ -155,8 +152,11 @@ class Editor:
             self._queued.add(node)
             heapq.heappush(self._queue, (node.order, node))
 
+    def _remember(self, table: dict[Any, Any], keys: Iterable[Any]) -> None:
+        self._log += [(table, key, table.get(key, _ABSENT)) for key in keys]
+
     def _set(self, table: dict[Any, Any], key: Any, value: Any) -> None:
-        self._log.append((table, key, table.get(key, _ABSENT)))
+        self._remember(table, [key])
         if value is _ABSENT:
             table.pop(key, None)
         else:

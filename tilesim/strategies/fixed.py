@@ -71,7 +71,7 @@ def place(
             continue
         if goal in claims:
             parts = [_share(placement, creators, goal, *share) for share in claims[goal].shares]
-            placement.layouts[goal] = stacked(parts + [rests[goal]] if goal in rests else parts)[0]
+            placement.layouts[goal] = stacked([*parts, rests[goal]] if goal in rests else parts)[0]
         if goal.producer is None:
             placement.place(goal)
     return placement
@@ -121,7 +121,8 @@ def _goals(schedule: Schedule, creators: Creators, claims: dict[Tensor, Claims])
                     yield other.producer if other.producer and other not in free else other
 
     free, done = set(schedule.free), set[Goal]()
-    for root in (*schedule.nodes, *schedule.free):
+    roots: list[Goal] = [*schedule.nodes, *schedule.free]
+    for root in roots:
         stack: dict[Goal, Iterator[Goal]] = {} if root in done else {root: needs(root)}
         while stack:
             goal = next(reversed(stack))

@@ -30,8 +30,9 @@ class Ledger:
         self._row: dict[Owner, int] = {}
         rows = 0
         for node in schedule.nodes:
-            for owner in (*node.inputs, node):
-                self._row.setdefault(owner, rows)
+            self._row[node] = rows
+            for tensor in node.inputs:
+                self._row.setdefault(tensor, rows)
             rows += not (planner.inplace and type(node.op).lower is ViewOp.lower)
         self._end = rows
         self.constant = np.full(planner.target.tiles, planner.target.reserved_bytes)

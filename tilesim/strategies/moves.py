@@ -161,5 +161,6 @@ def _shared_remaps(editor: Editor, tensor: Tensor) -> Iterator[Move]:
         wish = wish_of(placement, consumer)
         if wish is not None and wish.key not in seen:
             seen.add(wish.key)
-            text = f"{tensor.name!r} is remapped once for all its consumers, as {consumer.node.label} wants it"
+            text = f"{tensor.name!r} is remapped once for all its consumers"
+            text += f", as {consumer.node.label} wants it"
             yield Move((tensor,), text, remaps={tensor: wish})

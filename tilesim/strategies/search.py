@@ -58,7 +58,8 @@ def place(
         budget = min(LEAST_MOVES + round(MOVES_FOR_EACH_OP[search.objective] * working), MOST_MOVES)
         budget = MOVES_FOR_FEW_OPS if working <= FEW_OPS else budget
 
-    results, tried = [], set()
+    results: list[tuple[tuple[int, int], int, Placement]] = []
+    tried = set()
     for rule in sorted(starts, key=lambda rule: search.rank(profiles[rule])):
         placement, best = starts[rule], (search.rank(profiles[rule]), 0)
         layouts = tuple(placement.layouts[tensor].key for tensor in schedule.free)

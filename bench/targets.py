@@ -1,0 +1,74 @@
+"""Each figure that the benchmarks report: one measurement over another, with its goal."""
+
+from typing import NamedTuple
+
+
+class Ratio(NamedTuple):
+    label: str
+    over: str
+    under: str
+    at_least: float | None = None
+    at_most: float | None = None
+
+
+def _searches(network):
+    return [
+        Ratio(
+            f"{network}: {name} / unwind, compile time",
+            f"compile[{network}-{name}]",
+            f"compile[{network}-unwind]",
+            at_most=10,
+        )
+        for name in ("search", "search-memory")
+    ]
+
+
+RATIOS = [
+    Ratio("image-pipeline: NumPy / tilesim", "image_numpy", "image[unwind]", at_least=8),
+    Ratio("image-pipeline: torch / tilesim", "image_torch", "image[unwind]", at_least=1.3),
+    Ratio("image-pipeline: linear / unwind", "image[linear]", "image[unwind]", at_most=2),
+    Ratio("image-pipeline: tilesim / plain copy", "image[unwind]", "image_plain_copy", at_most=2),
+    Ratio("image-pipeline: one thread / two", "image_one_thread", "image[unwind]", at_least=1.7),
+    Ratio(
+        "spline-weighting: torch-spline-conv / tilesim", "weighting_peer", "weighting", at_least=100
+    ),
+    Ratio(
+        "spline-weighting: matmul-then-gather / tilesim",
+        "weighting_gather",
+        "weighting",
+        at_least=5,
+    ),
+    Ratio(
+        "spline-weighting: vertex / sgemm, FLOP/s",
+        "weighting_sgemm",
+        "weighting_vertex",
+        at_least=0.5,
+    ),
+    Ratio("spline-weighting: one thread / two", "weighting_one_thread", "weighting", at_least=1.7),
+    Ratio("spline-conv: torch-spline-conv / tilesim", "layer_peer", "layer", at_least=20),
+    Ratio("ResNet-50: run / ONNX Runtime", "resnet_run", "resnet_onnx_runtime", at_most=5),
+    Ratio("ResNet-50: run / sgemm of the same FLOPs", "resnet_run", "resnet_sgemm"),
+    Ratio("ResNet-50: one thread / two", "resnet_one_thread", "resnet_run", at_least=1.7),
+    Ratio(
+        "ResNet-50: compile / ONNX Runtime",
+        "compile[resnet50-unwind]",
+        "resnet_onnx_runtime",
+        at_most=30,
+    ),
+    Ratio(
+        "ResNet-50: compile batch 10 / batch 1",
+        "resnet_compile_batch_10",
+        "compile[resnet50-unwind]",
+        at_most=3,
+    ),
+    *_searches("resnet50"),
+    *_searches("shufflenet"),
+    *_searches("minilm"),
+    Ratio("compile: 100 times the pixels", "pixels[100]", "pixels[1]", at_most=3),
+    Ratio("compile: 5,000 views / 500", "chain[views-5000]", "chain[views-500]", at_most=15),
+    Ratio(
+        "compile: 1,000 diamonds / 100", "chain[diamonds-1000]", "chain[diamonds-100]", at_most=15
+    ),
+    Ratio("compare, warm / import numba", "compare_warm", "import_numba", at_most=5),
+    Ratio("compare, cold / import numba", "compare_cold", "import_numba", at_most=60),
+]

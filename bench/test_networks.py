@@ -1,0 +1,75 @@
+import functools
+import statistics
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import tilesim as ts
+from tests.support.networks import NETWORKS, resnet50
+
+pytestmark = pytest.mark.benchmark(group="networks")
+RESNET_MULTIPLICATIONS = 4.09e9
+
+
+@functools.cache
+def network(name):
+    model, dims, feeds = NETWORKS[name]()
+    return ts.load(model, dims), model, feeds
+
+
+@functools.cache
+def session():
+    return onnxruntime.InferenceSession(network("resnet50")[1].SerializeToString())
+
+
+def test_resnet_onnx_runtime(measure):
+    feeds = network("resnet50")[2]
+    assert measure(lambda: session().run(None, feeds), 30)[0].shape == (1, 1000)
+
+
+def test_resnet_run(measure):
+    graph, _, feeds = network("resnet50")
+    plan, (expected,) = ts.compile(graph), session().run(None, feeds)
+    (result,) = measure(lambda: plan.run(feeds), 9).values()
+    np.testing.assert_allclose(result, expected, atol=1e-3 * expected.max(), rtol=0)
+
+
+def test_resnet_one_thread(measure, one_thread):
+    test_resnet_run(measure)
+
+
+def test_resnet_sgemm(measure):
+    side = round(RESNET_MULTIPLICATIONS ** (1 / 3))
+    ones = np.ones((side, side), np.float32)
+    assert measure(lambda: ones @ ones)[0, 0] == side
+
+
+def test_resnet_compile_batch_10(measure):
+    graph = ts.load(resnet50(batch=10))
+    assert measure(lambda: ts.compile(graph).profile, 3).fits
+
+
+@pytest.mark.parametrize("strategy", ["unwind", "search", "search-memory"])
+@pytest.mark.parametrize("name", NETWORKS)
+def test_compile(measure, name, strategy):
+    graph = network(name)[0]
+    assert measure(lambda: ts.compile(graph, strategy=strategy).profile, 3).fits
+
+
+def test_search_gains(report):
+    exchange, memory = [], []
+    for name in NETWORKS:
+        base, fast, small = (
+            ts.compile(network(name)[0], strategy=strategy).profile
+            for strategy in ("unwind", "search", "search-memory")
+        )
+        assert fast.cycles < base.cycles
+        exchange.append(fast.exchange_cycles / base.exchange_cycles)
+        memory.append(small.max_tile_bytes / base.max_tile_bytes)
+    report(
+        "search / unwind, exchange cycles (geometric mean)",
+        statistics.geometric_mean(exchange),
+        0.75,
+    )
+    report("search-memory / unwind, fullest tile (the worst)", max(memory), 0.9)
