@@ -1,0 +1,1 @@
+"""Other people's file formats. Only this package knows ONNX and Pillow."""

@@ -1,0 +1,113 @@
+"""A case is one row of a comparison: a model at some dims, on a target, under a strategy."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import tilesim as ts
+from tilesim import progress, usercode
+from tilesim.compiler.plan import resolve_strategy
+from tilesim.device.target import BUILT_IN, resolve_target
+from tilesim.errors import Error, unknown
+from tilesim.lab.figures import Result, figures
+from tilesim.lab.models import is_onnx, resolve_model
+
+
+@dataclass(frozen=True)
+class Case:
+    """Plain values, so that a case can be written down and sent to another process."""
+
+    model: str
+    dims: dict[str, int]
+    target: str
+    tiles: int
+    strategy: str
+
+    def result(self, outcome: Result) -> Result:
+        return {**dataclasses.asdict(self), **outcome}
+
+    def files(self) -> dict[str, tuple[Path, str]]:
+        """For each field that refers to a file: its path, and the `:name` that follows it."""
+        found = {}
+        for field in ("model", "strategy"):
+            if reference := usercode.split_reference(getattr(self, field)):
+                found[field] = reference[0], f":{reference[1]}"
+        if is_onnx(self.model):
+            found["model"] = Path(self.model), ""
+        if self.target not in BUILT_IN:
+            found["target"] = Path(self.target), ""
+        return found
+
+    def moved(self, move: Callable[[Path], Path]) -> Case:
+        """The same case, with its files found elsewhere. Slashes suit every system."""
+        fields = {name: move(path).as_posix() + rest for name, (path, rest) in self.files().items()}
+        return Case(**{**vars(self), **fields})
+
+    def seen_from(self, folder: Path) -> Case:
+        """With its relative paths starting from `folder`, not from the working directory."""
+        return self.moved(
+            lambda path: path if path.is_absolute() else Path(os.path.relpath(path, folder))
+        )
+
+
+def expand(
+    models: Sequence[str],
+    dims: Mapping[str, Sequence[int]],
+    targets: Sequence[str],
+    tiles: Sequence[int],
+    strategies: Sequence[str],
+) -> list[Case]:
+    """Every combination, in the order given. What can be refused without compiling is refused here.
+
+    A dim applies to the models that have it. With no `tiles`, each target keeps its own.
+    """
+    for strategy in strategies:
+        resolve_strategy(strategy)
+    counts: Sequence[int | None] = tiles or [None]
+    chips = [(name, resolve_target(name, count).tiles) for name in targets for count in counts]
+    resolved = [resolve_model(text) for text in dict.fromkeys(models)]
+    known = dict.fromkeys(name for model in resolved for name in model.defaults)
+    for name in dims:
+        if name not in known:
+            raise unknown("dim", name, known)
+    cases = []
+    for model in resolved:
+        own = [name for name in dims if name in model.defaults]
+        for sizes in itertools.product(*(dims[name] for name in own)):
+            chosen = model.completed(dict(zip(own, sizes)))
+            cases += [
+                Case(model.name, chosen, *chip, strategy)
+                for chip, strategy in itertools.product(chips, strategies)
+            ]
+    return cases
+
+
+class Evaluator:
+    """Plans cases, and keeps the last graph, which the next case most often shares."""
+
+    def __init__(self) -> None:
+        self._last: tuple[str, dict[str, int], ts.Graph] | None = None
+
+    def __call__(self, case: Case) -> Result:
+        """The case's figures, or its `error`."""
+        try:
+            target = resolve_target(case.target, case.tiles)
+            return figures(ts.compile(self._graph(case), target, case.strategy))
+        except (Exception, SystemExit) as cause:  # one case must not end a sweep
+            return failure(cause)
+
+    def _graph(self, case: Case) -> ts.Graph:
+        if self._last is None or self._last[:2] != (case.model, case.dims):
+            self._last = None  # two large graphs may be one too many
+            progress.report(f"Building {case.model}")
+            self._last = case.model, case.dims, resolve_model(case.model).build(case.dims)
+        return self._last[2]
+
+
+def failure(cause: BaseException) -> Result:
+    return {"error": str(cause) if isinstance(cause, Error) else f"{type(cause).__name__}: {cause}"}

@@ -1,0 +1,46 @@
+"""What is recorded of a plan: its totals, and each op's share of the gated ones."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from typing import Any
+
+import tilesim as ts
+from tilesim.device.profile import SCALARS
+
+Result = dict[str, Any]
+
+GATED = ("cycles", "exchange_bytes", "total_bytes", "max_tile_bytes")
+# Memory that belongs to no op.
+OVERHEADS = {"code_and_stack": "code and stack", "gaps": "gaps"}
+
+
+def totals(plan: ts.Plan) -> Result:
+    return {name: getattr(plan.profile, name) for name in SCALARS}
+
+
+def figures(plan: ts.Plan) -> Result:
+    return {**totals(plan), "ops": _shares(plan)}
+
+
+def _shares(plan: ts.Plan) -> dict[str, dict[str, int]]:
+    """By op, in the order of the schedule and without zeros. The shares add up to the totals.
+
+    An op's memory is what it made and is still live when each tile is at its fullest.
+    """
+    program, memory = plan.profile._program, plan.profile.memory
+    shares: dict[str, Counter[str]] = defaultdict(Counter)
+    for step in program.steps:
+        cost = step.action.cost
+        shares[step.label].update(cycles=cost.cycles, exchange_bytes=cost.exchange_bytes)
+    held = [(label, memory.by_kind[kind]) for kind, label in OVERHEADS.items()]
+    for variable, first, last in zip(program.variables, program.first_use, program.last_use):
+        if variable.kind == "always_live":
+            held.append((f"constant {variable.name!r}", variable.bytes))
+        elif (live := (first <= memory.peak_steps) & (memory.peak_steps <= last)).any():
+            held.append((program.steps[first].label, variable.bytes * live))
+    for label, sizes in held:
+        shares[label].update(
+            total_bytes=int(sizes.sum()), max_tile_bytes=int(sizes[memory.fullest_tile])
+        )
+    return {label: dict(+share) for label, share in shares.items() if +share}

@@ -1,0 +1,118 @@
+"""A model's inputs from the files that `--input` names."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tilesim.dtypes import Array
+from tilesim.errors import Error, unknown
+from tilesim.formats.arrays import SUFFIXES, read_arrays
+from tilesim.lab.sizing import Template
+
+# The orders of axes that can hold pictures, the likeliest first.
+FORMS = ("NCHW", "NHWC", "HWC", "CHW", "NHW", "HW")
+# A size of 3 is the surest sign of a channel axis; None is a size that the model leaves open.
+CHANNELS = (3, 1, 4, None)
+
+
+class InputFiles:
+    """The arrays and the pictures that were given for each input."""
+
+    def __init__(self, options: Sequence[str], templates: Mapping[str, Template]) -> None:
+        self._templates = templates
+        self._arrays: dict[str, Array] = {}
+        self.pictures: dict[str, list[Path]] = {}
+        for option in options:
+            name, path = self._split(option)
+            if path.suffix.lower() in SUFFIXES:
+                self._add_arrays(name, path)
+            else:
+                name = name or self._only_input(path)
+                self.pictures.setdefault(name, []).append(path)
+        for name in self.pictures:
+            if name in self._arrays:
+                raise _given_twice(name)
+
+    def arrays(self, sixteen_bits: Sequence[str] = ()) -> dict[str, Array]:
+        """Pictures keep 16 bits for the inputs named in `sixteen_bits`."""
+        batches = {
+            name: _batch(name, paths, self._templates[name], name in sixteen_bits)
+            for name, paths in self.pictures.items()
+        }
+        return {**self._arrays, **batches}
+
+    def _split(self, option: str) -> tuple[str | None, Path]:
+        """Both a name and a path may hold an equals sign."""
+        for name in sorted(self._templates, key=len, reverse=True):
+            if option.startswith(f"{name}="):
+                return name, Path(os.path.expanduser(option[len(name) + 1 :]))
+        if "=" in option and not os.path.exists(option):
+            raise unknown("input", option.partition("=")[0], self._templates)
+        return None, Path(option)
+
+    def _only_input(self, path: Path) -> str:
+        if len(self._templates) != 1:
+            names = ", ".join(self._templates) or "none"
+            raise Error(f"say which input {path} is for, as in NAME={path}. Inputs: {names}")
+        return next(iter(self._templates))
+
+    def _add_arrays(self, name: str | None, path: Path) -> None:
+        found = read_arrays(path)
+        if not isinstance(found, dict):
+            found = {name or self._only_input(path): found}
+        elif not found:
+            raise Error(f"{path} holds no arrays")
+        elif name in found:
+            found = {name: found[name]}
+        elif name is not None:
+            if len(found) > 1:
+                raise unknown(f"array in {path}:", name, found)
+            found = {name: found.popitem()[1]}
+        for each, array in found.items():
+            if each not in self._templates:
+                raise Error(f"{path}: {unknown('input', each, self._templates)}")
+            if each in self._arrays:
+                raise _given_twice(each)
+            self._arrays[each] = array
+
+
+def _given_twice(name: str) -> Error:
+    return Error(f"input {name!r} is given twice; only pictures can be repeated, to make a batch")
+
+
+def _form(name: str, template: Template) -> tuple[str, int]:
+    """The order of an input's axes, and its number of channels."""
+    forms = [form for form in FORMS if len(form) == len(template)]
+    for channels in CHANNELS:
+        for form in forms:
+            if "C" in form and template[form.index("C")] == channels:
+                return form, channels or 3
+    if forms and "C" not in forms[-1]:
+        return forms[-1], 1
+    raise Error(
+        f"input {name!r} of shape {template} cannot take a picture; that needs one of"
+        f" {', '.join(FORMS)}, with 1, 3 or 4 channels"
+    )
+
+
+def _batch(name: str, paths: Sequence[Path], template: Template, sixteen_bits: bool) -> Array:
+    from tilesim.formats.pictures import read_picture
+
+    form, channels = _form(name, template)
+    if len(paths) > 1 and "N" not in form:
+        raise Error(f"input {name!r} is {form}, so it takes one picture; found {len(paths)}")
+    pictures = [read_picture(path, channels, sixteen_bits) for path in paths]
+    sizes = [f"{picture.shape[1]}x{picture.shape[0]}" for picture in pictures]
+    for path, size in zip(paths, sizes):
+        if size != sizes[0]:
+            raise Error(
+                f"input {name!r}: {paths[0]} is {sizes[0]} and {path} is {size};"
+                " the pictures of a batch must have one size"
+            )
+    kept = [axis for axis in "NHWC" if axis in form]
+    batch = np.stack(pictures)[tuple(slice(None) if axis in form else 0 for axis in "NHWC")]
+    return np.ascontiguousarray(batch.transpose([kept.index(axis) for axis in form]))

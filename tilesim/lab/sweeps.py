@@ -1,0 +1,57 @@
+"""Plan many cases: here, on local processes, or on a Dask cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+
+from tilesim.errors import Error
+from tilesim.lab.cases import Case, Evaluator
+from tilesim.lab.figures import Result
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The finished cases with their outcomes, in the order in which the cases were given."""
+
+    rows: list[tuple[Case, Result]]
+    interrupted: bool
+
+
+def sweep(
+    cases: Sequence[Case],
+    jobs: int = 1,
+    scheduler: str | None = None,
+    on_progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Sweep:
+    outcomes: dict[int, Result] = {}
+    interrupted = False
+    try:
+        on_progress(0, len(cases))
+        with closing(_outcomes(cases, jobs, scheduler)) as arriving:
+            for index, outcome in arriving:
+                outcomes[index] = outcome
+                on_progress(len(outcomes), len(cases))
+    except KeyboardInterrupt:
+        interrupted = True
+    return Sweep([(cases[index], outcomes[index]) for index in sorted(outcomes)], interrupted)
+
+
+def _outcomes(
+    cases: Sequence[Case], jobs: int, scheduler: str | None
+) -> Generator[tuple[int, Result], None, None]:
+    if scheduler is not None:
+        try:
+            from tilesim.lab.cluster import on_cluster
+        except ImportError as cause:
+            raise Error(
+                f"a scheduler needs Dask; install tilesim with its 'dask' extra ({cause})"
+            ) from None
+        yield from on_cluster(cases, scheduler)
+    elif jobs > 1:
+        from tilesim.lab.processes import on_processes
+
+        yield from on_processes(cases, jobs)
+    else:
+        yield from enumerate(map(Evaluator(), cases))
