@@ -1,0 +1,92 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tilesim as ts
+from tilesim.workloads import WORKLOADS
+
+SMALL = "image-pipeline --tiles 8 --dim batch=1 --dim height=16 --dim width=16"
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("profile image-pipelin", "did you mean 'image-pipeline'"),
+        ("profile image-pipeline --dim bach=1", "did you mean 'batch'"),
+        ("profile image-pipeline --dim batch=1,2", "only compare"),
+        ("profile m.py:quits", "sys.exit"),
+        ("profile m.py:double --dim rows=13", "ValueError: unlucky"),
+        ("explain m.py:double y --tiles 8", "unknown tensor"),
+        ("compare m.py:double --strategy linear,unwnd", "did you mean 'unwind'"),
+        ("compare m.py:double --target mk3", "unknown target"),
+        ("compare m.py:double image-pipeline --dim depth=1", "unknown dim"),
+        ("compare m.py:double --dim rows=100,000", "thousands"),
+        ("compare m.py:double absent.onnx", "cannot read"),
+        ("run m.py:double --output absent/o.npz", "cannot write"),
+        ("run m.py:double --input y=x.npy", "unknown input"),
+        ("run m.py:double --input x=pickled.npy", "pickle"),
+        ("run m.py:double --input x=x.npy --dim rows=5", "has shape (2, 3)"),
+        ("run m.py:pixels --input tiny.toml", "not a picture"),
+    ],
+)
+def test_bad_input_is_a_message_and_status_2(tilesim, line, message):
+    np.save("pickled.npy", np.array([{}]))
+    np.save("x.npy", np.ones((2, 3)))
+    refused = tilesim(line)
+    assert (refused.status, refused.out) == (2, "")
+    assert message in refused.err
+
+
+def test_profile_shows_the_figures_of_the_python_interface(tilesim):
+    plan = ts.compile(WORKLOADS["image-pipeline"](1, 16, 16), ts.Target.named("mk2", tiles=8))
+    assert json.loads(tilesim(f"profile {SMALL} --json").out) == {
+        "format": 1,
+        **plan.profile.to_dict(),
+    }
+    text = tilesim(f"profile {SMALL}").out
+    assert f"{plan.profile.cycles:,}" in text
+    assert f"{plan.profile.max_tile_bytes:,} B" in text
+    assert max(map(len, text.splitlines())) <= 80
+    assert tilesim(f"explain {SMALL} image").out == plan.explain("image") + "\n"
+
+
+def test_a_profile_that_does_not_fit_still_writes_everything(tilesim):
+    done = tilesim("profile m.py:double --target tiny.toml --json --html p.html --trace t.json")
+    assert (done.status, json.loads(done.out)["fits"]) == (1, False)
+    assert "<html" in Path("p.html").read_text(encoding="utf-8")
+    assert json.loads(Path("t.json").read_text())["traceEvents"]
+
+
+def test_list_names_everything(tilesim):
+    text = tilesim("list").out
+    assert all(name in text for name in (*WORKLOADS, "batch=8", "search-memory", "bow"))
+
+
+def test_help_and_the_plugin_import_nothing_heavy():
+    script = (
+        "import atexit, sys, tilesim.pytest_plugin, tilesim.cli;"
+        "atexit.register(lambda: print({'numpy', 'numba'} & set(sys.modules)));"
+        "tilesim.cli.main(['compare', '--help'])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script]).split()[-1] == b"set()"
+
+
+def test_an_ascii_terminal_gets_ascii():
+    command = [sys.executable, "-m", "tilesim", "profile", *SMALL.split()]
+    text = subprocess.check_output(command, env={**os.environ, "PYTHONIOENCODING": "ascii"})
+    assert b"###" in text
+    assert b"\\u" not in text
+
+
+def test_a_closed_pipe_is_no_error():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "tilesim", "list"]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (0, b"")

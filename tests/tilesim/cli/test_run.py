@@ -1,0 +1,90 @@
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+RGB = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
+GREY = RGB[..., [0, 0, 0]]
+
+
+def test_repeated_pictures_make_a_batch_that_matches_numpy(tilesim):
+    Image.fromarray(RGB).save("a.png")
+    Image.fromarray(255 - RGB).save("b.png")
+    line = "run image-pipeline --tiles 8 --input image=a.png --input image=b.png --output o.npz"
+    assert tilesim(line).status == 0
+    mirrored = np.stack([RGB, 255 - RGB])[:, :, ::-1]
+    expected = (mirrored / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    np.testing.assert_allclose(np.load("o.npz")["normalized"][..., :3], expected, atol=0.01)
+
+
+def palette():
+    picture = Image.fromarray(np.arange(35, dtype=np.uint8).reshape(5, 7))
+    picture.putpalette(RGB.tobytes())
+    return picture
+
+
+@pytest.mark.parametrize(
+    ("picture", "file", "expected"),
+    [
+        (Image.fromarray(RGB[..., 0]), "grey.png", GREY),
+        (palette(), "palette.png", RGB),
+        (Image.fromarray(np.dstack([RGB, RGB[..., 0]])), "alpha.png", RGB),
+        (Image.fromarray(RGB).convert("CMYK"), "cmyk.tif", RGB),
+        (Image.fromarray(RGB[..., 0].astype(np.uint16) * 257), "deep.png", GREY),
+    ],
+)
+def test_every_kind_of_picture_gives_its_colours(tilesim, picture, file, expected):
+    picture.save(file)
+    assert tilesim(f"run m.py:pixels --tiles 8 --input {file} --output o.npz").status == 0
+    np.testing.assert_array_equal(np.load("o.npz")["same"], expected)
+
+
+def test_a_picture_is_turned_upright(tilesim):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.fromarray(RGB).save("p.png", exif=exif)
+    tilesim("run m.py:pixels --tiles 8 --input p.png --output o.npz")
+    np.testing.assert_array_equal(np.load("o.npz")["same"], np.rot90(RGB, -1))
+
+
+def test_dims_come_from_the_file_and_odd_names_survive(tilesim):
+    x = np.arange(15.0).reshape(3, 5)
+    np.savez("in.npz", x=x)
+    done = tilesim("run m.py:double --tiles 8 --input in.npz --output o.npz")
+    assert "rows=3 columns=2" in done.out
+    assert "[red]:smile:\\x1b[2J" in done.out
+    assert {name: y.tolist() for name, y in np.load("o.npz").items()} == dict.fromkeys(
+        ("file", "a/b", "[red]:smile:\x1b[2J"), (2 * x).tolist()
+    )
+
+
+def test_an_onnx_model_takes_its_sizes_from_the_file(tilesim, onnx_model):
+    np.save("x.npy", np.ones((2, 3)))
+    assert tilesim("run net.onnx --tiles 8 --input x=x.npy --output o.npz").status == 0
+    assert np.load("o.npz")["y"].tolist() == [[1, 2, 3]] * 2
+
+
+def test_missing_inputs_are_seeded_and_announced(tilesim):
+    runs = [
+        tilesim(f"run m.py:double --tiles 8 --seed {seed} --output {name}.npz")
+        for name, seed in zip("abc", (1, 1, 2))
+    ]
+    a, b, c = (np.load(f"{name}.npz")["file"].tolist() for name in "abc")
+    assert a == b != c
+    assert "'x': filled with random data from seed 1" in runs[0].err
+
+
+def test_a_plan_that_does_not_fit_runs_only_when_allowed(tilesim):
+    refused = tilesim("run m.py:double --target tiny.toml --output o.npz")
+    assert (refused.status, Path("o.npz").exists()) == (1, False)
+    assert "does not fit" in refused.err
+    assert tilesim("run m.py:double --target tiny.toml --allow-overflow").status == 0
+
+
+def test_too_little_host_memory_is_bad_input(tilesim, monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=10))
+    refused = tilesim("run m.py:double --tiles 8")
+    assert refused.status == 2
+    assert "host memory" in refused.err

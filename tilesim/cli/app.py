@@ -1,0 +1,186 @@
+"""The commands and their options. Each imports its work late, so that `--help` starts at once."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tilesim import catalog
+from tilesim.cli import options, terminal
+from tilesim.lab import DEFAULT_TOLERANCE
+
+app = typer.Typer(
+    help="Simulate tensor layouts, tile memory and cycles on a Graphcore-style IPU.",
+    epilog="Exit status: 0 fine; 1 a drift, or a plan that does not fit; 2 bad input.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+COMPARED = (*catalog.RULES, "search")
+MODEL_HELP = "A built-in workload, file.py:function or a .onnx file."
+TARGET_HELP = "mk1, mk2, bow or a TOML file."
+STRATEGY_HELP = f"{', '.join(catalog.STRATEGIES)} or file.py:name."
+
+Model = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
+Target = Annotated[str, typer.Option(metavar="NAME", help=TARGET_HELP)]
+Tiles = Annotated[int | None, typer.Option(metavar="N", help="Replaces the target's tile count.")]
+Strategy = Annotated[str, typer.Option(metavar="NAME", help=STRATEGY_HELP)]
+Dims = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=SIZE", help="One of the model's sizes. Repeat it.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write an offline report.")]
+Jobs = Annotated[int, typer.Option(metavar="N", min=1, help="Plan on this many local processes.")]
+Texts = list[str] | None
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        import importlib.metadata
+
+        terminal.say(f"tilesim {importlib.metadata.version('tilesim')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def run(
+    model: Model,
+    inputs: Annotated[
+        Texts,
+        typer.Option(
+            "--input",
+            metavar="NAME=FILE",
+            help="A .npy, a .npz or a picture; repeat pictures to make a batch."
+            " A bare FILE.npz gives several inputs by name.",
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option(metavar="OUT.npz", help="Save the outputs by name.")
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", min=0, help="For inputs not given.")] = 0,
+    allow_overflow: Annotated[
+        bool, typer.Option("--allow-overflow", help="Let tiles grow to what the plan needs.")
+    ] = False,
+    target: Target = "mk2",
+    tiles: Tiles = None,
+    strategy: Strategy = "unwind",
+    dim: Dims = None,
+) -> None:
+    """Run a model on the simulated tiles."""
+    from tilesim.cli import planning, running
+
+    request = planning.Request(model, options.single_dims(dim), target, tiles, strategy)
+    raise typer.Exit(running.run(request, inputs or [], output, seed, allow_overflow))
+
+
+@app.command()
+def profile(
+    model: Model,
+    as_json: Json = False,
+    html: Html = None,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a Chrome trace, for Perfetto.")
+    ] = None,
+    target: Target = "mk2",
+    tiles: Tiles = None,
+    strategy: Strategy = "unwind",
+    dim: Dims = None,
+) -> None:
+    """Show where a plan's cycles and memory go. It needs no data."""
+    from tilesim.cli import planning, profiling
+
+    request = planning.Request(model, options.single_dims(dim), target, tiles, strategy)
+    raise typer.Exit(profiling.profile(request, as_json, html, trace))
+
+
+@app.command()
+def compare(
+    models: Annotated[list[str], typer.Argument(metavar="MODEL", help=MODEL_HELP)],
+    as_json: Json = False,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a row per case.")] = None,
+    html: Html = None,
+    jobs: Jobs = 1,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Plan on this Dask cluster.")
+    ] = None,
+    target: Annotated[
+        Texts, typer.Option(metavar="NAME,...", help=TARGET_HELP, show_default="mk2")
+    ] = None,
+    tiles: Annotated[
+        Texts, typer.Option(metavar="N,...", help="Replace the targets' tile counts.")
+    ] = None,
+    strategy: Annotated[
+        Texts,
+        typer.Option(metavar="NAME,...", help=STRATEGY_HELP, show_default=", ".join(COMPARED)),
+    ] = None,
+    dim: Annotated[
+        Texts, typer.Option(metavar="NAME=SIZE,...", help="Sizes, for the models with this dim.")
+    ] = None,
+) -> None:
+    """Compare strategies, over every combination of models, dims, targets and tiles."""
+    from tilesim.cli import comparing
+
+    grid = comparing.Grid(
+        models,
+        options.dim_lists(dim),
+        options.comma_list(target, "--target") or ["mk2"],
+        options.number_list(tiles, "--tiles"),
+        options.comma_list(strategy, "--strategy") or COMPARED,
+    )
+    raise typer.Exit(comparing.compare(grid, jobs, scheduler, as_json, csv, html))
+
+
+@app.command()
+def explain(
+    model: Model,
+    tensor: Annotated[
+        str | None,
+        typer.Argument(metavar="TENSOR", help="A tensor or an output; else every free tensor."),
+    ] = None,
+    target: Target = "mk2",
+    tiles: Tiles = None,
+    strategy: Strategy = "unwind",
+    dim: Dims = None,
+) -> None:
+    """Say who chose a tensor's layout, why, and which copies it causes."""
+    from tilesim.cli import planning
+
+    request = planning.Request(model, options.single_dims(dim), target, tiles, strategy)
+    planning.explain(request, tensor)
+
+
+@app.command()
+def check(
+    baseline: Annotated[
+        Path, typer.Argument(metavar="BASELINE.json", help="What compare --json printed.")
+    ],
+    update: Annotated[bool, typer.Option("--update", help="Accept the new figures.")] = False,
+    tolerance: Annotated[
+        float, typer.Option(metavar="PERCENT", help="The drift allowed, either way.")
+    ] = DEFAULT_TOLERANCE,
+    jobs: Jobs = 1,
+) -> None:
+    """Plan a baseline's cases again, and fail if their figures have drifted."""
+    from tilesim.cli import checking
+
+    raise typer.Exit(checking.check(baseline, update, tolerance, jobs))
+
+
+@app.command("list")
+def list_names() -> None:
+    """List the built-in workloads, strategies and targets."""
+    from tilesim.cli import listing
+
+    listing.show_all()

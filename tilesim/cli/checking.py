@@ -1,0 +1,59 @@
+"""`tilesim check`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from tilesim.cli import terminal
+from tilesim.cli.options import require_writable
+from tilesim.cli.planning import setting
+from tilesim.cli.status import Status
+from tilesim.cli.working import working
+from tilesim.errors import Error
+from tilesim.lab.baselines import locate, read_results, write_baseline
+from tilesim.lab.cases import Case
+from tilesim.lab.drift import checked_tolerance, drift, drift_rows
+from tilesim.lab.sweeps import sweep
+from tilesim.lab.text import counted
+
+
+def check(baseline: Path, update: bool, tolerance: float, jobs: int) -> Status:
+    tolerance = checked_tolerance(tolerance)
+    cases, olds = zip(*read_results(baseline))
+    require_writable(baseline if update else None)
+    located = [locate(case, baseline) for case in cases]
+    with working() as activity:
+        done = sweep(located, jobs, on_progress=activity.on_cases)
+    if done.interrupted:
+        return Status.INTERRUPTED
+    news = [outcome for _, outcome in done.rows]
+    failed = [f"{_title(case)}: {new['error']}" for case, new in zip(cases, news) if "error" in new]
+    if failed:
+        head = f"{counted(len(failed), 'case')} of {baseline} failed; the file is unchanged."
+        raise Error("\n".join([head, *failed]))
+    if update:
+        write_baseline(baseline, {"results": [case.result(new) for case, new in zip(cases, news)]})
+
+    drifted = 0
+    for case, old, new in zip(cases, olds, news):
+        if changes := drift(old, new, tolerance):
+            drifted += 1
+            terminal.heading(_title(case))
+            headers = ("figure, by op", "old", "new", "change", "%")
+            terminal.table(headers, drift_rows(changes), numbers=range(1, 5))
+            terminal.say()
+    total = counted(len(cases), "case")
+    if drifted:
+        terminal.say(f"{drifted:,} of {total} drifted by more than {tolerance:g}%.")
+    else:
+        terminal.say(f"{total} within {tolerance:g}% of {baseline}.")
+    if update:
+        terminal.say(f"Updated {baseline}")
+    elif drifted:
+        terminal.say(f"To accept this, run: tilesim check {baseline} --update")
+        return Status.NOT_MET
+    return Status.FINE
+
+
+def _title(case: Case) -> str:
+    return f"{setting(case.model, case.dims, case.target, case.tiles)}, {case.strategy}"

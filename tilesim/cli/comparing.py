@@ -1,0 +1,147 @@
+"""`tilesim compare`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from tilesim import progress
+from tilesim.cli import terminal
+from tilesim.cli.options import require_writable
+from tilesim.cli.planning import setting
+from tilesim.cli.status import Status
+from tilesim.cli.working import working
+from tilesim.errors import Error
+from tilesim.files import writing
+from tilesim.lab.cases import expand
+from tilesim.lab.figures import Result
+from tilesim.lab.results import contests, csv_text, json_text, winning_cycles
+from tilesim.lab.sweeps import Sweep, sweep
+from tilesim.lab.text import counted, visible
+
+COLUMNS = {
+    "cycles": "cycles",
+    "exchange_bytes": "exchanged B",
+    "max_tile_bytes": "fullest tile B",
+    "total_bytes": "total B",
+}
+STYLES = {"* winner": "bold green", "no fit": "yellow", "failed": "red"}
+
+
+class Grid(NamedTuple):
+    models: Sequence[str]
+    dims: Mapping[str, Sequence[int]]
+    targets: Sequence[str]
+    tiles: Sequence[int]
+    strategies: Sequence[str]
+
+
+def compare(
+    grid: Grid, jobs: int, scheduler: str | None, as_json: bool, csv: Path | None, html: Path | None
+) -> Status:
+    if jobs > 1 and scheduler is not None:
+        raise Error("--jobs is for local processes and --scheduler for a cluster; give one")
+    require_writable(csv, html)
+    with working() as activity:
+        cases = expand(*grid)
+        done = sweep(cases, jobs, scheduler, activity.on_cases)
+    results = [case.result(outcome) for case, outcome in done.rows]
+    try:
+        _write_files(results, csv, html)
+    finally:  # a full disk must not cost the results of a long sweep
+        if as_json:
+            _show_json(done)
+        else:
+            _show_tables(results)
+    if done.interrupted:
+        terminal.note(f"Interrupted after {len(results):,} of {counted(len(cases), 'case')}.")
+        return Status.INTERRUPTED
+    errors = [result["error"] for result in results if "error" in result]
+    if len(errors) == len(results):
+        raise Error(f"every case failed. The first: {errors[0]}")
+    if errors:
+        terminal.note(f"{len(errors):,} of {counted(len(results), 'case')} failed.")
+    return Status.FINE
+
+
+def _write_files(results: list[Result], csv: Path | None, html: Path | None) -> None:
+    if csv:
+        with writing(csv) as file:
+            file.write(csv_text(results).encode())
+        terminal.note(f"Wrote {csv}")
+    if html and results:
+        with working():
+            progress.report("Drawing the report")
+            from tilesim.reports import compare_html
+
+            page = compare_html(results)
+        with writing(html) as file:
+            file.write(page.encode(errors="backslashreplace"))
+        terminal.note(f"Wrote {html}")
+
+
+def _show_json(done: Sweep) -> None:
+    folder = _baseline_folder()
+    results = [
+        (case.seen_from(folder) if folder else case).result(outcome) for case, outcome in done.rows
+    ]
+    partial = {"interrupted": True} if done.interrupted else {}
+    terminal.write(json_text({**partial, "results": results}))
+
+
+def _baseline_folder() -> Path | None:
+    """Where standard output is a .json file, its folder, from which `check` will read paths."""
+    with suppress(OSError, psutil.Error):
+        stdout = os.fstat(sys.stdout.fileno())
+        for file in psutil.Process().open_files():
+            if file.path.lower().endswith(".json") and os.path.samestat(stdout, os.stat(file.path)):
+                return Path(file.path).parent
+    return None
+
+
+def _show_tables(results: Sequence[Result]) -> None:
+    for contest in contests(results):
+        first, best = contest[0], winning_cycles(contest)
+        verdicts = [_verdict(result, best) for result in contest]
+        rows = [
+            (
+                result["strategy"],
+                *(f"{result[name]:,}" if name in result else "" for name in COLUMNS),
+                verdict,
+            )
+            for result, verdict in zip(contest, verdicts)
+        ]
+        terminal.heading(setting(first["model"], first["dims"], first["target"], first["tiles"]))
+        styles = [STYLES.get(verdict, "") for verdict in verdicts]
+        terminal.table(("strategy", *COLUMNS.values(), "result"), rows, range(1, 6), styles)
+        _show_problems(contest)
+        terminal.say()
+    if any(result.get("fits") for result in results):
+        terminal.say("* fewest cycles among the plans that fit. Cycles are estimates.", "dim")
+
+
+def _verdict(result: Result, best: int | None) -> str:
+    if "error" in result:
+        return "failed"
+    if not result["fits"]:
+        return "no fit"
+    if result["cycles"] == best:
+        return "* winner"
+    return f"{result['cycles'] / best - 1:+,.1%}" if best else "slower"
+
+
+def _show_problems(contest: Sequence[Result]) -> None:
+    """Strategies with the same problem share a line."""
+    problems: dict[str, list[str]] = {}
+    for result in contest:
+        if not result.get("fits"):
+            problem = result.get("error", "the plan does not fit its fullest tile")
+            problems.setdefault(problem, []).append(visible(result["strategy"]))
+    for problem, strategies in problems.items():
+        terminal.say(f"{', '.join(strategies)}: {problem}")

@@ -1,0 +1,160 @@
+"""`tilesim profile`."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+import tilesim as ts
+from tilesim import progress
+from tilesim.cli import terminal
+from tilesim.cli.options import require_writable
+from tilesim.cli.planning import Request, duration
+from tilesim.cli.status import Status
+from tilesim.cli.working import working
+from tilesim.files import writing
+from tilesim.lab.results import json_text
+from tilesim.lab.text import counted
+
+MOST_STEPS = 8
+MOST_VARIABLES = 5
+CHART_COLUMNS, CHART_ROWS = 56, 4
+BLOCKS, ASCII_BLOCKS = " ▁▂▃▄▅▆▇█", " ....:::#"
+
+
+def profile(request: Request, as_json: bool, html: Path | None, trace: Path | None) -> Status:
+    require_writable(html, trace)
+    with working():
+        plan, title = request.planned()
+        documents = _documents(plan, title, html, trace)
+    for path, text in documents:
+        with writing(path) as file:
+            file.write(text.encode(errors="backslashreplace"))
+    if as_json:
+        terminal.write(json_text(plan.profile.to_dict(), levels=2))
+    else:
+        terminal.heading(title)
+        for show in (_show_phases, _show_steps, _show_memory, _show_fullest_tile):
+            terminal.say()
+            show(plan)
+    for path, _ in documents:
+        terminal.note(f"Wrote {path}")
+    if not plan.profile.fits:
+        terminal.note(plan.profile.memory.overflow())
+        return Status.NOT_MET
+    return Status.FINE
+
+
+def _documents(
+    plan: ts.Plan, title: str, html: Path | None, trace: Path | None
+) -> list[tuple[Path, str]]:
+    documents = []
+    if html:
+        from tilesim.reports import profile_html
+
+        progress.report("Drawing the report")
+        documents.append((html, profile_html(plan, title)))
+    if trace:
+        from tilesim.reports import chrome_trace
+
+        documents.append((trace, json.dumps(chrome_trace(plan))))
+    return documents
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part / whole:.1%}" if whole else ""
+
+
+def _show_phases(plan: ts.Plan) -> None:
+    profile, target = plan.profile, plan.target
+    phases = {
+        "compute": profile.compute_cycles,
+        "exchange": profile.exchange_cycles,
+        "sync": profile.sync_cycles,
+        "total": profile.cycles,
+    }
+    rows = [
+        (name, f"{cycles:,}", _share(cycles, profile.cycles), duration(cycles, target))
+        for name, cycles in phases.items()
+    ]
+    host = profile.host_cycles
+    rows.append(("host streams, besides", f"{host:,}", "", duration(host, target)))
+    terminal.heading(f"Cycles (estimates; times at {target.clock_ghz:g} GHz)")
+    terminal.table(
+        ("phase", "cycles", "share", "time"), rows, range(1, 4), ("", "", "", "bold", "dim")
+    )
+    terminal.say(
+        f"{profile.exchange_bytes:,} B cross tiles; {profile.copy_bytes:,} B are copied on a tile."
+    )
+
+
+def _show_steps(plan: ts.Plan) -> None:
+    steps = plan.profile.steps
+    costliest = sorted((step for step in steps if step.cycles), key=lambda step: -step.cycles)
+    if not costliest:
+        terminal.say("No step costs any cycles: the plan only streams.")
+        return
+    rows = [
+        (
+            str(step.index),
+            f"copy {step.tensors[0]!r} for {step.label}" if step.tensors else step.label,
+            f"{step.cycles:,}",
+            _share(step.cycles, plan.profile.cycles),
+            f"{step.bytes:,}" if step.bytes else "",
+        )
+        for step in costliest[:MOST_STEPS]
+    ]
+    terminal.heading(f"Costliest steps, of {len(steps):,}")
+    terminal.table(("step", "work", "cycles", "share", "bytes moved"), rows, numbers=(0, 2, 3, 4))
+
+
+def _show_memory(plan: ts.Plan) -> None:
+    profile = plan.profile
+    terminal.heading("Memory across tiles")
+    blocks = ASCII_BLOCKS if terminal.console().options.ascii_only else BLOCKS
+    for line in memory_chart(profile.tile_bytes, blocks):
+        terminal.say(line)
+    mean = round(profile.total_bytes / plan.target.tiles)
+    terminal.say(
+        f"Least {min(profile.tile_bytes):,} B, mean {mean:,} B, in all {profile.total_bytes:,} B."
+    )
+
+
+def memory_chart(tile_bytes: Sequence[int], blocks: str) -> list[str]:
+    """Columns from zero to the fullest tile. Each shows the fullest of a band of tiles."""
+    tiles, top, levels = len(tile_bytes), max(tile_bytes), len(blocks) - 1
+    bands = np.array_split(np.array(tile_bytes), min(tiles, CHART_COLUMNS))
+    heights = [math.ceil(int(band.max()) * CHART_ROWS * levels / (top or 1)) for band in bands]
+    thickness = CHART_COLUMNS // len(bands)
+    labels = [f"{top:,} B", *[""] * (CHART_ROWS - 2), "0 B"]
+    margin, lines = len(labels[0]), []
+    for label, row in zip(labels, reversed(range(CHART_ROWS))):
+        bars = (blocks[min(max(height - row * levels, 0), levels)] for height in heights)
+        lines.append(f"{label:>{margin}} |{''.join(bar * thickness for bar in bars)}")
+    last = f"tile {tiles - 1:,}".rjust(thickness * len(bands) - len("tile 0")) * (tiles > 1)
+    return [*lines, f"{'':{margin}}  tile 0{last}"]
+
+
+def _show_fullest_tile(plan: ts.Plan) -> None:
+    profile, memory, limit = plan.profile, plan.profile.memory, plan.target.bytes_per_tile
+    tile, used = memory.fullest_tile, profile.max_tile_bytes
+    step = profile.steps[int(memory.peak_steps[tile])]
+    live = memory.live(step.index, tile)
+    parts = []
+    for kind, size in memory.fullest_by_kind().items():
+        parts.append((kind.replace("_", " "), size))
+        variables = [variable for variable in live if variable.kind == kind]
+        parts += [(f"  {each.name!r}", each.bytes) for each in variables[:MOST_VARIABLES]]
+        if rest := variables[MOST_VARIABLES:]:
+            parts.append((f"  {counted(len(rest), 'other')}", sum(each.bytes for each in rest)))
+    verdict = "fits" if profile.fits else "does not fit"
+    terminal.heading(
+        f"Fullest tile: {tile}, with {used:,} B of {limit:,} B ({_share(used, limit)}): {verdict}"
+    )
+    terminal.say(f"At its peak, step {step.index} ({step.label}):")
+    rows = [(name, f"{size:,}", _share(size, used)) for name, size in parts if size]
+    terminal.table(("holds", "bytes", "share"), rows, numbers=(1, 2))

@@ -1,0 +1,95 @@
+"""All that the command prints goes through here, as text: never as markup or escape sequences."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from collections.abc import Collection, Iterable, Sequence
+from typing import TextIO
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from tilesim.errors import Error
+from tilesim.lab.text import visible, visible_lines
+
+COLUMN_GAP = 2
+NARROWEST_TEXT = 12
+
+
+def tolerate_any_encoding() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def console(stderr: bool = False, width: int | None = None) -> Console:
+    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+
+
+def write(text: str, stream: TextIO | None = None) -> None:
+    """A reader that has left, as `head` does, changes neither the work nor the exit status."""
+    stream = stream or sys.stdout
+    try:
+        print(text, end="", file=stream, flush=True)
+    except OSError as cause:
+        # Python flushes again at exit, and would fail again.
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+        if stream is sys.stdout and not isinstance(cause, BrokenPipeError):
+            raise Error(f"cannot write to standard output: {cause.strerror}") from None
+
+
+def note(text: str) -> None:
+    write(visible_lines(text) + "\n", sys.stderr)
+
+
+def say(text: str = "", style: str = "") -> None:
+    """Lines are left to the terminal to wrap, so that they can be searched and copied."""
+    _show(Text(visible_lines(text), style), console(), soft_wrap=True)
+
+
+def heading(text: str) -> None:
+    """Wrapped between words."""
+    lines = Text(visible(text), "bold").wrap(console(), console().width)
+    for line in lines:
+        say(line.plain.rstrip(), "bold")
+
+
+def table(
+    headers: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    numbers: Collection[int],
+    styles: Sequence[str] = (),
+) -> None:
+    """The columns in `numbers` are never cut or wrapped, however narrow the terminal is."""
+    cells = [[visible(cell) for cell in row] for row in rows]
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False)
+    needed = 0
+    for index, header in enumerate(headers):
+        widest = max(map(len, [header, *(row[index] for row in cells)]))
+        if index in numbers:
+            grid.add_column(header, justify="right", no_wrap=True)
+        else:
+            grid.add_column(header, overflow="fold")
+        needed += COLUMN_GAP + (widest if index in numbers else NARROWEST_TEXT)
+    for index, row in enumerate(cells):
+        grid.add_row(*map(_indented, row), style=styles[index] if styles else None)
+    _show(grid, console(width=max(console().width, needed)))
+
+
+def _indented(cell: str) -> RenderableType:
+    """A cell that folds keeps its indent on every line."""
+    text = cell.lstrip(" ")
+    return Text(cell) if text == cell else Padding.indent(Text(text), len(cell) - len(text))
+
+
+def _show(content: RenderableType, screen: Console, soft_wrap: bool = False) -> None:
+    # Rich would end the process on a closed pipe, so it only renders.
+    with screen.capture() as captured:
+        screen.print(content, soft_wrap=soft_wrap)
+    write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
