@@ -11,7 +11,7 @@ from tilesim.errors import Error
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    terminal.tolerate_any_encoding()
+    terminal.prepare_streams()
     try:
         app(arguments, prog_name="tilesim")
     except (Error, MemoryError) as refusal:

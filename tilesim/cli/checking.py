@@ -44,7 +44,7 @@ def check(baseline: Path, update: bool, tolerance: float, jobs: int) -> Status:
             terminal.say()
     total = counted(len(cases), "case")
     if drifted:
-        terminal.say(f"{drifted:,} of {total} drifted by more than {tolerance:g}%.")
+        terminal.say(f"Drift beyond {tolerance:g}% in {drifted:,} of {total}.")
     else:
         terminal.say(f"{total} within {tolerance:g}% of {baseline}.")
     if update:

@@ -21,7 +21,11 @@ COLUMN_GAP = 2
 NARROWEST_TEXT = 12
 
 
-def tolerate_any_encoding() -> None:
+def prepare_streams() -> None:
+    """Neither a closed stream nor a narrow encoding may stop a command."""
+    # Each takes the lowest free descriptor, which is the one that was closed.
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -14,6 +14,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import TYPE_CHECKING
 
+from tilesim import progress
+
 if TYPE_CHECKING:
     from tilesim.lab.cases import Case
     from tilesim.lab.figures import Result
@@ -51,6 +53,7 @@ class _Worker:
 
 def on_processes(cases: Sequence[Case], jobs: int) -> Iterator[tuple[int, Result]]:
     """Each case's index and outcome, as they finish."""
+    progress.report("Waiting for the workers")
     waiting = deque(enumerate(cases))
     workers: list[_Worker] = []
     busy: dict[_Worker, int] = {}
