@@ -17,13 +17,14 @@ from tilesim.jit import helper
 from tilesim.kernels import lanes
 from tilesim.kernels.lanes import I8, I64, Memory
 from tilesim.kernels.launching import built_in
-from tilesim.kernels.simd import INDEX, intrinsic
+from tilesim.kernels.simd import INDEX, intrinsic, prefetch
 
 KEEP = -1
 WIDE = 16
 SQUARE = 8
 CHANNELS = 3
 INLINE_BYTES = 1024
+LOOKAHEAD_WORDS = 100
 
 
 @intrinsic
@@ -177,8 +178,15 @@ def strided_copy(source: Array, bases: Ints, records: Ints, to: Array) -> None:
     each of those starts in `source`, tile by tile.
     """
     own = bases[0] != 0
-    position = 0
+    position = ahead = 0
     while position < len(records):
+        # Most blocks are small, and each is on another tile, far from the host's cache.
+        while ahead < min(len(records), position + LOOKAHEAD_WORDS):
+            record = records[ahead:]
+            start = bases[2 + record[4] * bases[1] + record[6]] + record[5]
+            prefetch(source, start)
+            prefetch(source, start + (record[7] - 1) * record[9])
+            ahead += 7 + 3 * record[0]
         record = records[position:]
         depth, at, loops = record[0], record[2], record[7:]
         start = bases[2 + record[4] * bases[1] + record[6]] + record[5]

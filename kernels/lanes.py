@@ -25,6 +25,12 @@ def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
+def prefetch(builder: Any, address: Any) -> None:
+    """Ask for a line of the host's cache. It changes no value, and any address is allowed."""
+    pointer = builder.inttoptr(address, I8.as_pointer())
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
+
+
 def shuffle(builder: Any, first: Any, second: Any, order: Sequence[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(I32, len(order))(list(order)))
 

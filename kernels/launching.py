@@ -16,7 +16,7 @@ from tilesim import jit
 from tilesim.dtypes import HALF, DType, Ints
 from tilesim.errors import Error
 from tilesim.kernels.half import half
-from tilesim.kernels.lanes import I8, I64
+from tilesim.kernels.lanes import I8, I64, prefetch
 from tilesim.kernels.simd import INDEX, intrinsic, make_array
 
 MAX_ARRAYS = 8
@@ -24,6 +24,8 @@ IDLE = -1
 RAISED = -1
 ADDRESS, FIRST_ARRAY, ARRAYS, ITEMSIZES = range(4)
 POSITION_BITS = 48
+WARMED_BYTES = 1024
+SHARED_ARRAY_BYTES = 1 << 20
 
 # Numba's workqueue threading layer aborts the process if two threads enter it at once.
 _launching = threading.Lock()
@@ -92,15 +94,16 @@ def read_fault(code: int) -> tuple[int, int]:
     return divmod(code - 1, 1 << POSITION_BITS)
 
 
-def launch(tasks: Ints, arrays: Ints, faults: Ints) -> bool:
+def launch(tasks: Ints, arrays: Ints, faults: Ints, parallel: bool = True) -> bool:
     """Run each tile's tasks in order, and say whether any faulted.
 
     A task is ADDRESS, FIRST_ARRAY, ARRAYS and the ITEMSIZES. `arrays[tile, i]` is an address and a
     length; a task's first length is IDLE where it does not run. A tile stops at its first fault,
     and `faults[tile]` gets the task and the code.
     """
+    threads = numba.get_num_threads() if parallel else 1
     with _launching:
-        return bool(_launch(tasks, arrays, faults, np.zeros(16, np.int64), numba.get_num_threads()))
+        return bool(_launch(tasks, arrays, faults, np.zeros(16, np.int64), threads))
 
 
 @intrinsic
@@ -148,12 +151,28 @@ def _claim(typing: Any, counter: Any, count: Any) -> Any:
     return INDEX(counter, INDEX), emit
 
 
+@intrinsic
+def _prefetch(typing: Any, address: Any) -> Any:
+    return types.none(INDEX), lambda context, builder, signature, args: prefetch(builder, args[0])
+
+
+@jit.helper
+def _warm(task: Ints, arrays: Ints) -> None:
+    """A tile's arrays are often too short for the CPU's own prefetcher to notice."""
+    for i in range(0 if arrays[0, 1] == IDLE else task[ARRAYS]):
+        size = arrays[i, 1] * task[ITEMSIZES + i]
+        for offset in range(0, min(size, WARMED_BYTES) if size < SHARED_ARRAY_BYTES else 0, 64):
+            _prefetch(arrays[i, 0] + offset)
+
+
 @jit.helper
 def _work(tasks: Ints, arrays: Ints, faults: Ints, shared: Ints, batch: int) -> None:
     first = _claim(shared, batch)
     while first < len(arrays):
         for tile in range(first, min(first + batch, len(arrays))):
             for task in range(len(tasks)):
+                if tile + 1 < len(arrays):
+                    _warm(tasks[task], arrays[tile + 1, tasks[task, FIRST_ARRAY] :])
                 own = arrays[tile, tasks[task, FIRST_ARRAY] :]
                 code = 0 if own[0, 1] == IDLE else _call(tasks[task], own)
                 if code:
@@ -166,8 +185,11 @@ def _work(tasks: Ints, arrays: Ints, faults: Ints, shared: Ints, batch: int) -> 
 def _run_tiles(tasks: Ints, arrays: Ints, faults: Ints, shared: Ints, threads: int) -> int:
     # Threads claim tiles as they go, because the busy tiles are often all at one end.
     batch = max(1, len(arrays) // (64 * threads))
-    for _ in numba.prange(threads):
+    if threads == 1:
         _work(tasks, arrays, faults, shared, batch)
+    else:
+        for _ in numba.prange(threads):
+            _work(tasks, arrays, faults, shared, batch)
     return int(shared[-1])
 
 

@@ -5,16 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from tilesim.dtypes import Array
+from tilesim.jit import helper
 from tilesim.kernels import lanes
-from tilesim.kernels.lanes import Memory
+from tilesim.kernels.lanes import I64, Memory
 from tilesim.kernels.launching import built_in
 from tilesim.kernels.simd import (
     INDEX,
     Vector,
     intrinsic,
     load,
+    make_array,
     read,
     registers,
     rounded,
@@ -26,6 +29,8 @@ from tilesim.kernels.simd import (
 PIXELS = 4
 WIDTH = 4 * PIXELS
 BOTH = 2 * WIDTH
+ENTRIES = 3 * 256
+LOOKUP_FROM_PIXELS = 768
 
 
 @intrinsic
@@ -41,8 +46,24 @@ def _load_pixels(typing: Any, image: Any, at: Any, count: Any) -> Any:
     return Vector(WIDTH)(image, INDEX, INDEX), emit
 
 
-@built_in
-def normalize(image: Array, offsets: Array, scales: Array, out: Array, scale: Array) -> None:
+@intrinsic
+def _as_pixels(typing: Any, halves: Any) -> Any:
+    """Four halves as one word."""
+    words = types.Array(types.uint64, 1, "C")
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array = context.make_array(halves)(context, builder, args[0])
+        data, length = (
+            builder.bitcast(array.data, I64.as_pointer()),
+            builder.lshr(array.nitems, I64(2)),
+        )
+        return make_array(context, builder, words, data, length, I64(8))
+
+    return words(halves), emit
+
+
+@helper
+def _normalize(image: Array, offsets: Array, scales: Array, out: Array, scale: Array) -> None:
     """out = (image * scale - offsets) * scales, rounded to the output's type at each step."""
     repeated = registers(BOTH, np.float32)
     for lane in range(WIDTH):
@@ -57,3 +78,32 @@ def normalize(image: Array, offsets: Array, scales: Array, out: Array, scale: Ar
         values = _load_pixels(image, 3 * pixel, len(image) - 3 * pixel)
         values = rounded(rounded(values * first_factor, out) - offset, out)
         store(out, 4 * pixel, len(out) - 4 * pixel, values * factor)
+
+
+@built_in
+def normalize(image: Array, offsets: Array, scales: Array, out: Array, scale: Array) -> None:
+    _normalize(image, offsets, scales, out, scale)
+
+
+@built_in
+def normalize_bytes(image: Array, offsets: Array, scales: Array, out: Array, scale: Array) -> None:
+    """For uint8. With many pixels it pays to work out the 256 greys, and look each channel up."""
+    if len(image) < 3 * LOOKUP_FROM_PIXELS:
+        _normalize(image, offsets, scales, out, scale)
+        return
+    greys, table, pixels = (
+        registers(ENTRIES, np.uint8),
+        registers(ENTRIES, np.uint64),
+        _as_pixels(out),
+    )
+    for grey in range(256):
+        greys[3 * grey] = greys[3 * grey + 1] = greys[3 * grey + 2] = grey
+    _normalize(greys, offsets, scales, out[: 4 * 256], scale)
+    for channel in range(3):
+        for grey in range(256):
+            table[256 * channel + grey] = pixels[grey] & np.uint64(0xFFFF << 16 * channel)
+    red, green, blue = table[:256], table[256:512], table[512:]
+    for i in range(len(pixels)):
+        pixels[i] = (
+            red[read(image, 3 * i)] | green[read(image, 3 * i + 1)] | blue[read(image, 3 * i + 2)]
+        )

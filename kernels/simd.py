@@ -163,6 +163,17 @@ def write(typing: Any, array: Any, at: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(typing: Any, array: Any, at: Any) -> Any:
+    """Hint that `array[at]` is needed soon. `at` may lie beyond the array."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(array)(context, builder, args[0]).data
+        lanes.prefetch(builder, builder.ptrtoint(builder.gep(data, [args[1]]), I64))
+
+    return types.none(array, INDEX), emit
+
+
+@intrinsic
 def registers(typing: Any, count: Any, dtype: Any) -> Any:
     """A small uninitialised array on the stack, for what a vertex holds while it works."""
     array = types.Array(dtype.instance_type, 1, "C")

@@ -10,7 +10,7 @@ import numpy as np
 from tilesim.dtypes import Array, Ints
 from tilesim.jit import helper
 from tilesim.kernels.launching import Vertex, built_in, fault
-from tilesim.kernels.simd import fma, load, read, registers, store, width_of, write, zeros
+from tilesim.kernels.simd import fma, load, prefetch, read, registers, store, width_of, write, zeros
 
 COLUMNS = 32
 EDGES = 128
@@ -42,6 +42,8 @@ def _weigh(like: Any, columns: int, arrays: Any, lists: Any, shape: Any, sums: A
             sum_a = sum_b = like
             for i in range(inputs):
                 line = load(like, weight, at + i * outputs, columns)
+                for part in range(0, width_of(like), 16):  # the next kernel, while this one works
+                    prefetch(weight, at + (inputs + i) * outputs + part)
                 sum_a = fma(line, read(x, row_a + i), sum_a)
                 sum_b = fma(line, read(x, row_b + i), sum_b)
             _add_term(sums, edges[a], read(basis, a), sum_a)

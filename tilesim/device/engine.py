@@ -93,7 +93,7 @@ class Engine:
         self, phase: Phase, inputs: Mapping[str, Array], outputs: Mapping[str, Array]
     ) -> None:
         phase.connect(inputs, outputs)
-        if launch(phase.table, phase.arrays, self._faults):
+        if launch(phase.table, phase.arrays, self._faults, phase.parallel):
             faults, self._faults = self._faults, np.zeros_like(self._faults)
             raise self._refusal(phase, faults)
 
@@ -109,9 +109,7 @@ class Engine:
             operand = call.inputs[argument] if call and argument in call.rules else None
             if code == RAISED or call is None or not isinstance(operand, Value):
                 what = "raised, as for an index out of bounds" if code == RAISED else "failed"
-                return Error(
-                    f"{step.label}: on tile {tile} its vertex {what}"
-                )
+                return Error(f"{step.label}: on tile {tile} its vertex {what}")
             offset = int(operand.layout.extents[0][tile]) + index
             start = self.memory.start(step.variables[operand.slots[0]])[tile]
             value = self.memory.bytes[start:].view(operand.dtype)[offset]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilesim.device.program import Program
+from tilesim.device.program import Program, Variable
 from tilesim.dtypes import Ints
 
 NAMED_IN_OVERFLOW = 3
@@ -38,10 +38,10 @@ class Memory:
             for kind in ("temporary", "exchange_buffer")
         }
         constant = np.zeros(tiles, np.int64)
-        for variable, first, last in zip(program.variables, program.first_use, program.last_use):
+        for variable, first, last in self.lifetimes():
             if variable.kind == "always_live":
                 constant += variable.bytes
-            elif last >= 0:
+            else:
                 changes[variable.kind][first] += variable.bytes
                 changes[variable.kind][last + 1] -= variable.bytes
         live = {
@@ -80,6 +80,12 @@ class Memory:
             if size:
                 found.append(LiveVariable(variable.name, variable.kind, size, address))
         return sorted(found, key=lambda variable: -variable.bytes)
+
+    def lifetimes(self) -> list[tuple[Variable, int, int]]:
+        """Each variable that is ever live, with its first and its last step."""
+        program = self._program
+        spans = zip(program.variables, program.first_use.tolist(), program.last_use.tolist())
+        return [span for span in spans if span[2] >= 0]
 
     def overflow(self) -> str:
         """Why the plan does not fit."""

@@ -9,12 +9,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from tilesim.device.program import Program, Stream
+from tilesim.device.program import Compute, Program, Stream
 from tilesim.device.tasks import Task
 from tilesim.dtypes import Array
 from tilesim.kernels.launching import IDLE, ITEMSIZES, MAX_ARRAYS
 
 MOST_TASKS = 24
+# Less work than this is done sooner than a second thread wakes up.
+PARALLEL_FROM_CYCLES = 50_000
 
 
 class Phase:
@@ -25,6 +27,7 @@ class Phase:
         arrays = np.empty((sum(len(task.spans) for task in tasks), 2, tiles), np.int64)
         self._streams: list[tuple[int, Stream]] = []
         self.calls = [(task.step, task.call) for task in tasks]
+        self.parallel = sum(map(_work, tasks)) >= PARALLEL_FROM_CYCLES
         first = 0
         for row, task in zip(self.table, tasks):
             sizes = [dtype.itemsize for dtype, _, _ in task.spans]
@@ -42,6 +45,14 @@ class Phase:
         for position, stream in self._streams:
             host = inputs if stream.kind == "stream_in" else outputs
             self.arrays[:, position, 0] = host[stream.name].ctypes.data
+
+
+def _work(task: Task) -> float:
+    """Roughly, the cycles of all tiles together."""
+    action = task.step.action
+    if isinstance(action, Compute):
+        return float(action.tile_cycles.sum())
+    return (action.cost.exchange_bytes + action.cost.copy_bytes + action.cost.host_bytes) / 4
 
 
 def phases(program: Program, tasks: Iterable[Task]) -> Iterator[Phase]:

@@ -17,7 +17,7 @@ from tilesim.graph.builder import Builder
 from tilesim.graph.graph import Spec, Tensor
 from tilesim.graph.op import Op, Role, graph_of
 from tilesim.graph.site import Site
-from tilesim.kernels.normalizing import normalize
+from tilesim.kernels.normalizing import normalize, normalize_bytes
 from tilesim.layouts import Layout, linear
 from tilesim.layouts.table import COUNT, HOME, OFFSET, STRIDE
 from tilesim.ops.operands import as_tensor, tensor
@@ -66,7 +66,8 @@ class NormalizeImage(Op):
         out = b.allocate(_widened(wanted.packed()), dtype, follows=image if as_it_lies else None)
         inputs = [pixels, b.everywhere(offsets, out), b.everywhere(scales, out)]
         cycles = vertex_costs.normalize(b.target, image.dtype, wanted.tile_elements // 3)
-        b.compute(normalize, inputs, [out], cycles, np.array([self.scale], dtype).astype(FLOAT))
+        vertex = normalize_bytes if image.dtype == UINT8 else normalize
+        b.compute(vertex, inputs, [out], cycles, np.array([self.scale], dtype).astype(FLOAT))
         return out
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Hashable, Mapping, Sequence
 
 from tilesim.device.program import Value
@@ -49,9 +50,11 @@ class SlidingOp(Op):
 
     def lower(self, b: Builder, *inputs: Value) -> Value:
         site, spec = b.site, b.site.outputs[0]
-        if not all(value.layout.elements for value in inputs):
-            return b.filled(site.linear(spec), spec.dtype, 0)
         problem, arrangements = self.form(site)
+        if not all(value.layout.elements for value in inputs):
+            return b.filled(
+                site.linear(spec), spec.dtype, -math.inf if problem.kind == "max" else 0
+            )
         partition = _partition(problem, site)
         b.note(f"It uses {partition}.")
         operands = [

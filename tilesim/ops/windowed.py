@@ -256,6 +256,7 @@ def pass_axes(problem: Problem, target: Target, passes: int) -> list[str]:
 def plan(problem: Problem, target: Target) -> Partition:
     """The fastest split, in as many passes as its temporaries need."""
     stored = problem.total_bytes / target.tiles
+    hopeless = stored + target.reserved_bytes > target.bytes_per_tile
     tried: list[tuple[float, float, int, Partition]] = []
     for passes in (1, *PASS_COUNTS):
         unhindered = False
@@ -263,8 +264,10 @@ def plan(problem: Problem, target: Target) -> Partition:
             each = ways(problem, target, axis, passes)
             cycles, memory = each.estimates.cycles, each.estimates.memory
             way, limit = each.estimates.best(), each.estimates.room
-            # Sizes within a tenth of each other count as equally far from fitting.
-            excess = np.ceil(10 * np.log(max((stored + memory[way]) / (stored + limit), 1)))
+            # Sizes within a tenth count as equally far from fitting. If the operands alone do not
+            # fit, passes cannot save the plan, and must at least halve its memory.
+            over = max((stored + memory[way]) / (stored + limit), 1)
+            excess = np.floor(np.log2(over)) if hopeless else np.ceil(10 * np.log(over))
             tried.append((excess, cycles[way], len(tried), each.partition(way)))
             unhindered |= bool(memory[way] <= limit and cycles[way] <= 1.02 * cycles.min())
         if unhindered:

@@ -72,15 +72,14 @@ def profile_html(plan: Plan, title: str) -> str:
 
 def _variables(profile: Profile, scopes: list[slice]) -> list[Json]:
     """Lifetimes, from which the page lists what is live at any step."""
-    program = profile._program
     return [
         {
             "name": variable.name,
             "kind": variable.kind,
-            "steps": [int(first), int(last)],
+            "steps": [first, last],
             "bytes": [int(variable.bytes[tiles].sum()) for tiles in scopes],
         }
-        for variable, first, last in zip(program.variables, program.first_use, program.last_use)
+        for variable, first, last in profile.memory.lifetimes()
     ]
 
 

@@ -83,3 +83,12 @@ def test_refusals(shape, dtype, changes, message):
     arguments = {"offsets": OFFSETS, "scales": SCALES} | changes
     with pytest.raises(ts.Error, match=f"normalize_image: .*{message}"):
         ops.normalize_image(ts.Graph().input("x", shape, dtype), **arguments)
+
+
+@pytest.mark.parametrize("pixels", [767, 768, 2051])
+def test_many_bytes_on_one_tile_give_the_same_bits(pixels):
+    """From 768 pixels the vertex looks its results up."""
+    image = np.random.default_rng(pixels).integers(0, 256, (pixels, 3), np.uint8)
+    arguments = [0.4, -0.5, 0.6], [4.3, 4.4, -4.5], -1 / 255
+    result = evaluate(lambda x: ops.normalize_image(x, *arguments), image, tiles=1)
+    assert result.tobytes() == references.normalize_image(image, *arguments).tobytes()

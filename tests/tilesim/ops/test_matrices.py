@@ -52,12 +52,13 @@ def test_a_long_summed_axis_is_reduced_in_stages(tiles, stages, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
-@pytest.mark.parametrize(("left", "right"), [((130, 96), (96, 150)), ((500, 40), (40, 30))])
+@pytest.mark.parametrize(("left", "right"), [((260, 192), (192, 300)), ((600, 160), (160, 200))])
 def test_work_that_would_not_fit_is_done_in_passes(left, right, dtype):
     arrays, expected = operands(left, right, dtype)
-    plan = planned(arrays, tiles=8, bytes_per_tile=12_000)
+    in_one_pass = planned(arrays, tiles=16).profile.max_tile_bytes
+    plan = planned(arrays, tiles=16, bytes_per_tile=in_one_pass * 7 // 10)
     assert re.search(r"in \d+ passes", plan.explain("y"))
-    assert plan.profile.max_tile_bytes < planned(arrays, tiles=8).profile.max_tile_bytes
+    assert plan.profile.fits
     np.testing.assert_array_equal(run_on_garbage(plan, arrays)["y"], expected, strict=True)
 
 
@@ -85,3 +86,10 @@ def test_half_is_summed_in_float():
 def test_refusals(left, right, dtype, message):
     with pytest.raises(ts.Error, match=f"matmul: .*{message}"):
         planned({"a": np.zeros(left, dtype), "b": np.zeros(right, dtype)})
+
+
+def test_passes_are_not_spent_on_operands_that_cannot_fit():
+    arrays, _ = operands((500, 40), (40, 30), "float32")
+    roomy, cramped = (planned(arrays, tiles=8, bytes_per_tile=n).profile for n in (600_000, 12_000))
+    assert cramped.cycles < 1.5 * roomy.cycles
+    assert cramped.max_tile_bytes < 1.05 * roomy.max_tile_bytes

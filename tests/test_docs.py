@@ -1,0 +1,56 @@
+"""The manual's examples run, and print what it says that they print.
+
+A page's `python` blocks run in turn, and a `text` block straight after one is its output.
+A `console` block is a `$ tilesim ...` command and its output.
+"""
+
+import os
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PYTHON = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.S | re.M)
+CONSOLE = re.compile(r"^```console\n\$ tilesim (.*?)\n(.*?)^```", re.S | re.M)
+
+
+def pages_with(pattern):
+    found = [page for page in PAGES if pattern.search(page.read_text(encoding="utf-8"))]
+    return pytest.mark.parametrize("page", found, ids=lambda page: page.name)
+
+
+def lines(text):
+    return [line.rstrip() for line in text.strip().splitlines()]
+
+
+@pages_with(PYTHON)
+def test_python_examples(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for number, match in enumerate(PYTHON.finditer(page.read_text(encoding="utf-8"))):
+        (script := tmp_path / f"block{number}.py").write_text(match[1], encoding="utf-8")
+        names = runpy.run_path(str(script), names)
+        printed = capsys.readouterr().out
+        assert match[2] is None or lines(printed) == lines(match[2])
+
+
+@pages_with(CONSOLE)
+def test_commands(page):
+    environment = {**os.environ, "COLUMNS": "100", "PYTHONUTF8": "1"}
+    for arguments, shown in CONSOLE.findall(page.read_text(encoding="utf-8")):
+        command = [sys.executable, "-m", "tilesim", *shlex.split(arguments)]
+        done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, check=True)
+        assert lines(done.stdout.decode()) == lines(shown)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
