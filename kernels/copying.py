@@ -15,6 +15,7 @@ from numba.core import cgutils
 from tilesim.dtypes import Array, Ints
 from tilesim.jit import helper
 from tilesim.kernels import lanes
+from tilesim.kernels.half import I32
 from tilesim.kernels.lanes import I8, I64, Memory
 from tilesim.kernels.launching import built_in
 from tilesim.kernels.simd import INDEX, intrinsic, prefetch
@@ -23,13 +24,13 @@ KEEP = -1
 WIDE = 16
 SQUARE = 8
 CHANNELS = 3
-INLINE_BYTES = 1024
+PAST_CACHE_FROM_BYTES = 2048
 LOOKAHEAD_WORDS = 100
 
 
 @intrinsic
 def copy_run(typing: Any, to: Any, at: Any, source: Any, start: Any, count: Any) -> Any:
-    """Copy `count` adjacent elements. Most runs are too short to be worth a call of memcpy."""
+    """Copy `count` adjacent elements. Not by memcpy: most runs are short, and long ones should stay cached."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         memory = Memory(context, builder, to, args[0])
@@ -62,11 +63,35 @@ def copy_run(typing: Any, to: Any, at: Any, source: Any, start: Any, count: Any)
             lanes.either(builder, fits, lambda: in_pieces(width), lambda: from_width(width // 2))
             return None
 
-        def by_memcpy() -> None:
-            cgutils.raw_memcpy(builder, target, origin, size, 1)
+        from_width(32)
 
-        short = builder.icmp_signed("<=", size, I64(INLINE_BYTES))
-        lanes.either(builder, short, lambda: from_width(32), by_memcpy)
+    return types.none(to, INDEX, source, INDEX, INDEX), emit
+
+
+@intrinsic
+def _copy_past_cache(typing: Any, to: Any, at: Any, source: Any, start: Any, count: Any) -> Any:
+    """A long run that no tile reads again. Its whole cache lines are written without being read."""
+    line = ir.VectorType(I64, 8)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        memory = Memory(context, builder, to, args[0])
+        target = memory.pointer(args[1], args[4], I8)
+        origin = Memory(context, builder, source, args[2]).pointer(args[3], args[4], I8)
+        last = builder.sub(builder.mul(args[4], I64(memory.itemsize)), I64(64))
+
+        def move(offset: Any, align: int) -> Any:
+            ends = [
+                builder.bitcast(builder.gep(p, [offset]), line.as_pointer())
+                for p in (origin, target)
+            ]
+            return builder.store(builder.load(ends[0], align=1, typ=line), ends[1], align=align)
+
+        move(I64(0), 1)
+        first = builder.sub(I64(64), builder.and_(builder.ptrtoint(target, I64), I64(63)))
+        with cgutils.for_range_slice(builder, first, last, I64(64)) as (offset, _):
+            move(offset, 64).set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+        move(last, 1)
+        builder.fence("seq_cst")
 
     return types.none(to, INDEX, source, INDEX, INDEX), emit
 
@@ -147,7 +172,10 @@ def _plane(
     """The two innermost loops. `own` says that no other thread writes to `to`."""
     count, gap, step = loops[0], loops[1], loops[2]
     pitch, stride = (loops[4], loops[5]) if lines > 1 else (0, 0)
-    if gap == 1 and step == 1:
+    if gap == 1 and step == 1 and not own and count * to.itemsize >= PAST_CACHE_FROM_BYTES:
+        for line in range(lines):
+            _copy_past_cache(to, at + line * pitch, source, start + line * stride, count)
+    elif gap == 1 and step == 1:
         for line in range(lines):
             copy_run(to, at + line * pitch, source, start + line * stride, count)
     elif gap == 1 and count == CHANNELS == pitch and abs(stride) == 1 and lines >= WIDE:

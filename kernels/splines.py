@@ -17,6 +17,9 @@ EDGES = 128
 TERMS = 2048
 BUCKETS = 256
 SUMS = EDGES * COLUMNS
+# Elements of later kernels fetched for each input channel. An even pace lets memory and
+# arithmetic overlap, where a burst would stall.
+PREFETCH_PACE = 8
 LARGEST_INDEX = 2**31 - 1
 
 
@@ -32,6 +35,7 @@ def _weigh(like: Any, columns: int, arrays: Any, lists: Any, shape: Any, sums: A
     x, weight, basis, index = arrays
     heads, links, edges = lists
     inputs, outputs, first_kernel = shape
+    ahead = 0
     for bucket in range(len(heads)):
         a = heads[bucket]
         while a >= 0:
@@ -40,12 +44,13 @@ def _weigh(like: Any, columns: int, arrays: Any, lists: Any, shape: Any, sums: A
             at = (kernel - first_kernel) * inputs * outputs
             row_a, row_b = edges[a] * inputs, edges[b] * inputs
             sum_a = sum_b = like
+            ahead = max(ahead, at + inputs * outputs)
             for i in range(inputs):
                 line = load(like, weight, at + i * outputs, columns)
-                for part in range(0, width_of(like), 16):  # the next kernel, while this one works
-                    prefetch(weight, at + (inputs + i) * outputs + part)
+                prefetch(weight, ahead + i * PREFETCH_PACE)
                 sum_a = fma(line, read(x, row_a + i), sum_a)
                 sum_b = fma(line, read(x, row_b + i), sum_b)
+            ahead += inputs * PREFETCH_PACE
             _add_term(sums, edges[a], read(basis, a), sum_a)
             if b != a:
                 _add_term(sums, edges[b], read(basis, b), sum_b)

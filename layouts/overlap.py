@@ -18,6 +18,7 @@ from tilesim.layouts.table import (
     narrow,
     set_axis,
 )
+from tilesim.limits import MAX_BOXES
 
 LEAF_ROWS = 4
 FIRST, END, CHILD = range(3)
@@ -157,6 +158,8 @@ def _search(
                     found += 1
         if found <= len(out):
             _sort_matches(out, begin, found)
+        elif found > MAX_BOXES:
+            break
     return found
 
 

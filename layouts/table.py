@@ -77,7 +77,7 @@ def filled(write: Callable[[Ints], int], guess: int, row_shape: tuple[int, ...])
             return out[:needed] if 2 * needed > room else out[:needed].copy()
         if needed > MAX_BOXES:
             raise Error(
-                f"a layout or copy falls apart into {needed:,} boxes; the limit is {MAX_BOXES:,}."
+                f"a layout or copy falls apart into more boxes than the limit of {MAX_BOXES:,}."
                 " Remap the tensor to a layout with longer runs first"
             )
         room = needed

@@ -56,7 +56,7 @@ def blaming(path: Path) -> Iterator[None]:
     """Turn an exception in a user's file into an `Error` that names the line."""
     try:
         yield
-    except Exception as cause:
+    except (Exception, SystemExit) as cause:
         frames = traceback.extract_tb(cause.__traceback__)
         lines = [frame.lineno for frame in frames if Path(frame.filename) == path.resolve()]
         where = f"{path}, line {lines[-1]}" if lines else str(path)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tilesim.compiler.overwriting import overwrite_dead_inputs
 from tilesim.device.allocator import allocate
@@ -40,8 +40,10 @@ def assemble(placement: Placement) -> Assembly:
         fragment, homes = placement.lowered[owner]
         for home, variable in zip(homes[fragment.borrowed :], fragment.variables):
             number[home] = len(variables)
-            variables.append(replace(variable, name=_name(fragment, home[1], name, inputs)))
-        bound = [number.get(home, -1) for home in homes]
+            variables.append(
+                Variable(_name(fragment, home[1], name, inputs), variable.bytes, variable.kind)
+            )
+        bound = [number.get(home, -1) for home in homes]  # -1: an input that is not read
         names, shapes = tuple(x.name for x in inputs), tuple(x.shape for x in inputs)
         steps_of[owner] = range(len(steps), len(steps) + len(fragment.actions))
         steps.extend(Step(action, bound, op, name, names, shapes) for action in fragment.actions)
@@ -76,7 +78,7 @@ def assemble(placement: Placement) -> Assembly:
         emit_remaps((tensor,) * (tensor not in steps_of))
         steps.append(stream(tensor, placement.placed[tensor], "output", name))
 
-    steps, notes = overwrite_dead_inputs(variables, steps, may_overwrite, placement.planner.inplace)
+    notes = overwrite_dead_inputs(variables, steps, may_overwrite, placement.planner.inplace)
     return Assembly(allocate(target, variables, steps, constants, preloads), steps_of, notes)
 
 

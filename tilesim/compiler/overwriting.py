@@ -6,7 +6,6 @@ Views alias their variables, so a read through any view counts as a read of the 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -19,13 +18,13 @@ Owner = TypeVar("Owner")
 
 def overwrite_dead_inputs(
     variables: Sequence[Variable],
-    steps: list[Step],
+    steps: Sequence[Step],
     may_overwrite: Mapping[Owner, tuple[int, Fragment]],
     allowed: bool,
-) -> tuple[list[Step], dict[Owner, str]]:
-    """The steps with such outputs merged into their inputs, and a sentence on each op."""
+) -> dict[Owner, str]:
+    """Bind such outputs to their inputs' variables, and give a sentence on each op."""
     if not allowed:
-        return steps, dict.fromkeys(may_overwrite, "It is out of place, because inplace=False.")
+        return dict.fromkeys(may_overwrite, "It is out of place, because inplace=False.")
     last_read = {step.variables[slot]: step for step in steps for slot in step.action.reads}
     merged, notes = list(range(len(variables))), {}
     for owner, (index, fragment) in may_overwrite.items():
@@ -45,7 +44,9 @@ def overwrite_dead_inputs(
             obstacles.append(f"{name!r} {obstacle}")
         else:
             notes[owner] = f"It stays out of place: {'; '.join(dict.fromkeys(obstacles))}."
-    return [replace(step, variables=[merged[v] for v in step.variables]) for step in steps], notes
+    for variables_of_op in {id(step.variables): step.variables for step in steps}.values():
+        variables_of_op[:] = [merged[variable] for variable in variables_of_op]
+    return notes
 
 
 def _obstacle(

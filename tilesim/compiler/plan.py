@@ -56,6 +56,12 @@ class Plan:
         """The inputs, and every tensor that an output needs, in the order of the schedule."""
         return list(self._placement.schedule.tensors)
 
+    @property
+    def host_bytes(self) -> int:
+        """The host memory that a run takes for the tiles and the outputs."""
+        outputs = sum(tensor.size * tensor.dtype.itemsize for tensor in self.outputs.values())
+        return self.profile.total_bytes + outputs
+
     def layout(self, tensor: Tensor | str) -> Layout:
         return self._placement.made[self._placement.schedule.find(tensor)].layout
 
@@ -98,7 +104,7 @@ class Plan:
                     f"{what} has shape {arrays[name].shape}; it must have shape {tensor.shape}"
                 )
         if self._engine is None:  # before any input is expanded
-            require_host_memory(self._assembly.program)
+            require_host_memory(self.host_bytes)
         return {
             name: np.require(
                 dtypes.converted(array, self.inputs[name].dtype, f"input {name!r}"),

@@ -20,15 +20,8 @@ from tilesim.kernels.launching import RAISED, launch, read_fault
 CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-def output_streams(program: Program) -> list[Stream]:
-    actions = (step.action for step in program.steps)
-    return [each for each in actions if isinstance(each, Stream) and each.kind == "stream_out"]
-
-
-def require_host_memory(program: Program, extra_bytes: int = 0) -> None:
-    """Refuse a run whose tiles and outputs, with `extra_bytes` more, the host cannot hold."""
-    outputs = sum(stream.cost.host_bytes for stream in output_streams(program))
-    needed = int(program.tile_bytes.sum()) + outputs + extra_bytes
+def require_host_memory(needed: int) -> None:
+    """Refuse a run that needs more bytes than the host has free."""
     free = psutil.virtual_memory().available
     for path in map(Path, CGROUP_LIMITS):
         if path.exists() and (limit := path.read_text().strip()).isdigit():
@@ -44,10 +37,10 @@ class Engine:
     """Holds the tiles' memory with the constants loaded. One run uses it at a time."""
 
     def __init__(self, program: Program) -> None:
-        require_host_memory(program)
         self.program = program
         self.memory = TileMemory(program)
-        self._outputs = output_streams(program)
+        streams = (step.action for step in program.steps if isinstance(step.action, Stream))
+        self._outputs = [stream for stream in streams if stream.kind == "stream_out"]
         self._lock = threading.Lock()
         self._faults = np.zeros((program.target.tiles, 2), np.int64)
         for done, (step, values) in enumerate(program.constants):

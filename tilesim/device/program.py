@@ -232,7 +232,7 @@ Action = Stream | Copy | Compute
 @dataclass(frozen=True, eq=False)
 class Step:
     action: Action
-    variables: Sequence[int]  # the variable at each slot
+    variables: list[int]  # the variable at each slot; an op's steps share the list
     op: str  # the op's type
     name: str  # the tensor that the op makes
     inputs: tuple[str, ...] = ()  # the tensors that it takes

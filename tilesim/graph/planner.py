@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tilesim.device.program import Value
@@ -41,9 +41,12 @@ class Planner:
         self._memory: dict[Hashable, Any] = {}
         self._roles: dict[Node, list[Role]] = {}
 
-    def forget(self) -> None:
-        """Free the remembered work, once a plan is made."""
-        self._memory.clear()
+    def forget(self, keep: Iterable[Fragment] = (), beyond: int = 0) -> None:
+        """Free the remembered work, if there are more than `beyond` pieces of it."""
+        if len(self._memory) > beyond:
+            kept = {id(fragment) for fragment in keep}
+            for key in [key for key, value in self._memory.items() if id(value) not in kept]:
+                del self._memory[key]
 
     def site(self, node: Node, option: Hashable = None) -> Site:
         inputs, outputs = (tuple(t.spec for t in side) for side in (node.inputs, node.outputs))

@@ -28,17 +28,16 @@ def _shares(plan: ts.Plan) -> dict[str, dict[str, int]]:
 
     An op's memory is what it made and is still live when each tile is at its fullest.
     """
-    program, memory = plan.profile._program, plan.profile.memory
+    steps, memory = plan.profile.steps, plan.profile.memory
     shares: dict[str, Counter[str]] = defaultdict(Counter)
-    for step in program.steps:
-        cost = step.action.cost
-        shares[step.label].update(cycles=cost.cycles, exchange_bytes=cost.exchange_bytes)
+    for step in steps:
+        shares[step.label].update(cycles=step.cycles, exchange_bytes=step.exchange_bytes)
     held = [(label, memory.by_kind[kind]) for kind, label in OVERHEADS.items()]
-    for variable, first, last in zip(program.variables, program.first_use, program.last_use):
+    for variable, first, last in memory.lifetimes():
         if variable.kind == "always_live":
             held.append((f"constant {variable.name!r}", variable.bytes))
         elif (live := (first <= memory.peak_steps) & (memory.peak_steps <= last)).any():
-            held.append((program.steps[first].label, variable.bytes * live))
+            held.append((steps[first].label, variable.bytes * live))
     for label, sizes in held:
         shares[label].update(
             total_bytes=int(sizes.sum()), max_tile_bytes=int(sizes[memory.fullest_tile])

@@ -79,28 +79,10 @@ def _inner_path(path: Path) -> Path:
 
 def _companions(path: Path) -> Iterable[Path]:
     if path.suffix.lower() == ".onnx":
-        return _external_data(path)
+        from tilesim.formats.onnx import external_files
+
+        return external_files(path)
     return _imported_neighbours(path.resolve().parent) if path.suffix == ".py" else ()
-
-
-def _external_data(path: Path) -> Iterator[Path]:
-    """A file that is missing or outside the model's folder stays behind, for `load` to refuse."""
-    from tilesim.formats.onnx.reading import read_model
-
-    for location in sorted(set(_locations(read_model(path)[0]))):
-        file = path.parent / location
-        if file.is_file() and file.resolve().is_relative_to(path.parent.resolve()):
-            yield file
-
-
-def _locations(message: Any) -> Iterator[str]:
-    """Tensors can be anywhere in a model: in initializers, attributes, subgraphs or functions."""
-    for field, value in message.ListFields():
-        if field.name == "external_data":
-            yield from (entry.value for entry in value if entry.key == "location")
-        elif field.message_type is not None:
-            for child in [value] if hasattr(value, "ListFields") else value:
-                yield from _locations(child)
 
 
 def _imported_neighbours(folder: Path) -> Iterator[Path]:

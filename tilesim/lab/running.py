@@ -53,6 +53,6 @@ def fit(model: Model, given: Dims, options: Sequence[str]) -> Fitted:
 def made_up_inputs(plan: ts.Plan, given: Mapping[str, Array], seed: int) -> dict[str, Array]:
     """Data for the inputs that are not given, once it is clear that the host can hold the run."""
     missing = [tensor for name, tensor in plan.inputs.items() if name not in given]
-    require_host_memory(plan.profile._program, sum(map(sample_bytes, missing)))
+    require_host_memory(plan.host_bytes + sum(map(sample_bytes, missing)))
     progress.report("Making up inputs")
     return {tensor.name: sample(tensor, seed) for tensor in missing}

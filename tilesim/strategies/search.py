@@ -19,8 +19,10 @@ OBJECTIVES = ("cycles", "memory")
 FEW_OPS = 12
 MOVES_FOR_FEW_OPS = 200
 LEAST_MOVES = 40
-MOVES_FOR_EACH_OP = {"cycles": 0.5, "memory": 0.2}
+MOVES_FOR_EACH_OP = {"cycles": 0.5, "memory": 0.125}
 MOST_MOVES = 5000
+# Pieces of planning, which take about 100 kB each on 1,472 tiles.
+MOST_REMEMBERED = 5000
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,8 @@ def place(
             profile = measure(placement)
             best = min(best, (search.rank(profile), len(descent.steps)))
             descent.calibrate(profile.max_tile_bytes)
+            in_use = (each.fragment for start in starts.values() for each in start.lowered.values())
+            planner.forget(in_use, beyond=MOST_REMEMBERED)
         descent.undo_to(best[1])
         _record(placement, descent, rule)
         results.append((best[0], len(results), placement))

@@ -141,6 +141,8 @@ def _softmax(node: Node) -> Value:
     axes = (node.axis(x.ndim, -1),) if node.opset >= 13 else (*range(node.axis(x.ndim, 1), x.ndim),)
     if not x.size:
         return node[0]
+    if node.op_type == "Softmax" and isinstance(x, Tensor):
+        return ops.softmax(x, axes)
     shifted = apply("subtract", x, values.reduce("max", x, axes, True))
     powers = apply("exp", shifted)
     total = values.reduce("sum", powers, axes, True)

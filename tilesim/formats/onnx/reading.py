@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import numpy as np
 import onnx
@@ -100,3 +101,21 @@ def _external_data(tensor: onnx.TensorProto, folder: Path | None) -> bytes:
             return file.read(length)
     except OSError as cause:
         raise Error(f"cannot read {what}: {cause.strerror}") from None
+
+
+def external_files(path: Path) -> Iterator[Path]:
+    """A model's data files, but for those that `load` refuses: missing, or outside its folder."""
+    for location in sorted(set(_locations(read_model(path)[0]))):
+        file = path.parent / location
+        if file.is_file() and file.resolve().is_relative_to(path.parent.resolve()):
+            yield file
+
+
+def _locations(message: Any) -> Iterator[str]:
+    """Tensors can be anywhere in a model: in initializers, attributes, subgraphs or functions."""
+    for field, value in message.ListFields():
+        if field.name == "external_data":
+            yield from (entry.value for entry in value if entry.key == "location")
+        elif field.message_type is not None:
+            for child in [value] if hasattr(value, "ListFields") else value:
+                yield from _locations(child)
