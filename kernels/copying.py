@@ -30,7 +30,7 @@ LOOKAHEAD_WORDS = 100
 
 @intrinsic
 def copy_run(typing: Any, to: Any, at: Any, source: Any, start: Any, count: Any) -> Any:
-    """Copy `count` adjacent elements. Not by memcpy: most runs are short, and long ones should stay cached."""
+    """Adjacent elements. Not by memcpy: most runs are short, and long ones should stay cached."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         memory = Memory(context, builder, to, args[0])

@@ -61,4 +61,5 @@ def blaming(path: Path) -> Iterator[None]:
         lines = [frame.lineno for frame in frames if Path(frame.filename) == path.resolve()]
         where = f"{path}, line {lines[-1]}" if lines else str(path)
         kind = "" if isinstance(cause, Error) else f"{type(cause).__name__}: "
+        kind = "it called sys.exit with " if isinstance(cause, SystemExit) else kind
         raise Error(f"{where}: {kind}{cause}") from cause

@@ -25,7 +25,8 @@ def test_timed(benchmark, tilesim_attach):
 
 
 @pytest.fixture
-def run(pytester):
+def run(pytester, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # it turns benchmarks off
     # pytester forgets the modules that a run imports, and Numba can be imported only once.
     import tilesim.compiler.plan
     import tilesim.lab.gates  # noqa: F401

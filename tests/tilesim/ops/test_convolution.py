@@ -45,10 +45,12 @@ def test_work_that_would_not_fit_is_done_in_passes(name):
     x, weight = whole_numbers("float32", image, kernels)
     g = ts.Graph()
     g.output("y", ops.conv(g.input("x", image, "float32"), weight, None, *settings))
-    plan = ts.compile(g, ts.Target.named("mk2", tiles=4, bytes_per_tile=5000))
+    expected = references.conv(x, weight, *settings)
+    # Room for the operands and the result, and for little else.
+    room = (x.nbytes + weight.nbytes + expected.nbytes) // 3
+    plan = ts.compile(g, ts.Target.named("mk2", tiles=4, bytes_per_tile=4400 + room))
     assert re.search(r"in \d+ passes", plan.explain("y"))
     assert "created by conv" in plan.explain("x")
-    expected = references.conv(x, weight, *settings)
     np.testing.assert_array_equal(run_on_garbage(plan, {"x": x})["y"], expected, strict=True)
 
 
