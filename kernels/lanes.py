@@ -84,7 +84,10 @@ class Memory:
         vector = ir.VectorType(self.element, lanes)
 
         def masked() -> Any:
-            name, pointer = f"llvm.masked.load.{spelling(vector)}.p0", self.pointer(at, count, I8)
+            name, pointer = (
+                f"llvm.masked.load.{spelling(vector)}.p0",
+                self.pointer(at, count, vector),
+            )
             mask = self._mask(count, lanes)
             return call(self.builder, name, vector, pointer, I32(1), mask, vector(None))
 
@@ -95,7 +98,7 @@ class Memory:
 
         def masked() -> None:
             name = f"llvm.masked.store.{spelling(value.type)}.p0"
-            pointer, mask = self.pointer(at, count, I8), self._mask(count, lanes)
+            pointer, mask = self.pointer(at, count, value.type), self._mask(count, lanes)
             call(self.builder, name, ir.VoidType(), value, pointer, I32(1), mask)
 
         either(self.builder, self._fills(count, lanes), lambda: self.store(at, value), masked)

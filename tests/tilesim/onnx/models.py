@@ -2,7 +2,7 @@
 
 import numpy as np
 import onnx
-import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
 
 import tilesim as ts
@@ -44,6 +44,7 @@ def on_tiles(graph, feeds):
 
 
 def on_runtime(model, feeds):
+    onnxruntime = pytest.importorskip("onnxruntime")  # it has no build for the newest Python
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 3, 1
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
