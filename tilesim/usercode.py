@@ -9,9 +9,12 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from tilesim.errors import Error, unknown
+
+_neighbours: dict[Path, dict[str, ModuleType]] = {}
 
 
 def split_reference(text: str) -> tuple[Path, str] | None:
@@ -23,7 +26,7 @@ def split_reference(text: str) -> tuple[Path, str] | None:
 
 
 def load(path: Path, name: str) -> Any:
-    """Run the file, with its folder on the import path as for a script, and give `name` from it."""
+    """Run the file, and give `name` from it."""
     try:
         source = path.read_bytes()
     except OSError as cause:
@@ -34,15 +37,12 @@ def load(path: Path, name: str) -> Any:
         spec = importlib.util.spec_from_file_location(key, resolved)
         assert spec is not None
         sys.modules[key] = module = importlib.util.module_from_spec(spec)
-        sys.path.insert(0, str(resolved.parent))
         try:
-            with blaming(path):
+            with running(path):
                 exec(compile(source, resolved, "exec", dont_inherit=True), vars(module))
         except BaseException:
             del sys.modules[key]
             raise
-        finally:
-            sys.path.remove(str(resolved.parent))
     names = vars(sys.modules[key])
     if name not in names:
         raise unknown(
@@ -52,8 +52,16 @@ def load(path: Path, name: str) -> Any:
 
 
 @contextmanager
-def blaming(path: Path) -> Iterator[None]:
-    """Turn an exception in a user's file into an `Error` that names the line."""
+def running(path: Path) -> Iterator[None]:
+    """For code of a user's file: it can import its neighbours, and an exception names its line."""
+    folder = path.resolve().parent
+    for modules in _neighbours.values():  # another folder's `config` must not pass for this one's
+        for name, module in modules.items():
+            if sys.modules.get(name) is module:
+                del sys.modules[name]
+    sys.modules.update(own := _neighbours.setdefault(folder, {}))
+    before = set(sys.modules)
+    sys.path.insert(0, str(folder))
     try:
         yield
     except (Exception, SystemExit) as cause:
@@ -63,3 +71,22 @@ def blaming(path: Path) -> Iterator[None]:
         kind = "" if isinstance(cause, Error) else f"{type(cause).__name__}: "
         kind = "it called sys.exit with " if isinstance(cause, SystemExit) else kind
         raise Error(f"{where}: {kind}{cause}") from cause
+    finally:
+        sys.path.remove(str(folder))
+        for name in set(sys.modules) - before:
+            if _is_beside(folder, name):
+                own[name] = sys.modules[name]
+
+
+def neighbours(path: Path) -> list[Path]:
+    """The files that user code has imported from the folder of `path`."""
+    modules = _neighbours.get(path.resolve().parent, {}).values()
+    return [Path(file) for module in modules if (file := vars(module).get("__file__"))]
+
+
+def _is_beside(folder: Path, name: str) -> bool:
+    # Through `__dict__`, because a lazy module would load itself to answer `getattr`.
+    spec = getattr(sys.modules[name], "__dict__", {}).get("__spec__")
+    stem = folder.joinpath(*name.split("."))
+    places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
+    return name.partition(".")[0] != "tilesim" and not {str(stem), f"{stem}.py"}.isdisjoint(places)

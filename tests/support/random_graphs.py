@@ -144,7 +144,7 @@ def remap(g, x, v):
 
 def unary(g, x, v):
     if g.rng.random() < 0.25:
-        return ops.cast(ops.cast(x, "int16"), x.dtype), v
+        return ops.cast(ops.cast(x, "int16"), x.dtype), v.astype(np.int16).astype(v.dtype)
     return (ops.relu(x), np.maximum(v, 0)) if g.rng.random() < 0.6 else (-x, -v)
 
 

@@ -1,7 +1,7 @@
 """The search, against the rules and against trying every choice."""
 
 import itertools
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -11,6 +11,7 @@ from tests.support.random_graphs import RandomGraph
 from tests.support.running import run_on_garbage
 from tilesim import layouts, ops
 from tilesim.compiler.assembly import assemble
+from tilesim.extend import Op, vertex
 from tilesim.graph.planner import Planner
 from tilesim.graph.schedule import Schedule
 from tilesim.strategies import fixed
@@ -182,3 +183,82 @@ def test_the_budget_is_counted_in_moves():
 def test_a_bad_search_is_refused(options, words):
     with pytest.raises(ts.Error, match=words):
         ts.Search(**options)
+
+
+SQUARE = (64, 64)
+BY_HAND = [layouts.blocked(SQUARE, splits) for splits in ((16, 1), (1, 16), (4, 4))]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a: ops.sum(a, 0),
+        lambda a: a - ops.mean(a, 0, True),
+        lambda a: a + ops.reverse(a, [0]),
+        lambda a: ops.softmax(a, 0),
+    ],
+)
+def test_search_matches_layouts_that_are_pinned_or_remapped_by_hand(function):
+    def profile(strategy, pinned=None, remap=None):
+        g = ts.Graph()
+        a = g.input("a", SQUARE, "float32", pinned)
+        g.output("y", function(a if remap is None else ops.remap(a, remap)))
+        return ts.compile(g, chip(), strategy).profile
+
+    pinned = [profile("unwind", layout) for layout in BY_HAND]
+    assert profile("search").cycles <= 1.02 * min(each.cycles for each in pinned)
+    assert profile("search-memory").max_tile_bytes <= 1.02 * min(p.max_tile_bytes for p in pinned)
+    remapped = [profile("unwind", BY_HAND[2], layout).cycles for layout in (None, *BY_HAND)]
+    assert profile("search", BY_HAND[2]).cycles <= 1.02 * min(remapped)
+
+
+def test_search_fits_wherever_search_memory_does():
+    graph = WORKLOADS["attention"](sequence=16, heads=2, head_size=16)
+    least = ts.compile(graph, chip(64), "search-memory").profile.max_tile_bytes
+    assert ts.compile(graph, chip(64, bytes_per_tile=least), "search").profile.fits
+
+
+@vertex
+def accumulate(x, total):
+    for i in range(len(x)):
+        total[i] += x[i]
+
+
+@dataclass(frozen=True)
+class ByColumns(Op):
+    """Its input in column blocks, plus a second if there is one. It offers too many blocks too."""
+
+    def infer(self, w, *x):
+        return w.spec
+
+    def options(self, site, layouts):
+        return [4, 64]
+
+    def lower(self, b, w, *x):
+        columns = layouts.blocked(w.shape, (1, b.site.option or 8))
+        out = b.fetch(w, columns)
+        for each in x:
+            b.compute(accumulate, [b.fetch(each, columns)], [out], 100)
+        return out
+
+
+@pytest.mark.parametrize("accumulates", [False, True])
+def test_search_keeps_a_users_op_right(accumulates):
+    g, values = ts.Graph(), np.arange(64 * 64, dtype=np.float32).reshape(SQUARE)
+    x, w = g.input("x", SQUARE, "float32"), g.constant("w", values, layouts.blocked(SQUARE, (8, 1)))
+    g.output("y", ByColumns()(w, x) if accumulates else ops.relu(x) + ByColumns()(w))
+    plan = ts.compile(g, chip(8), "search")
+    for _ in range(2):
+        assert np.array_equal(plan.run({"x": np.ones(SQUARE)})["y"], values + 1)
+
+
+def test_an_exception_in_a_users_op_names_the_op_and_the_line():
+    @dataclass(frozen=True)
+    class Broken(ByColumns):
+        def options(self, site, layouts):
+            return [1 / 0]
+
+    g = ts.Graph()
+    g.output("y", Broken()(g.input("x", SQUARE, "float32")))
+    with pytest.raises(ts.Error, match=r"op broken \(.*test_search.py, line \d+\): ZeroDivision"):
+        ts.compile(g, chip(8), "search")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tilesim.compiler.overwriting import overwrite_dead_inputs
 from tilesim.device.allocator import allocate
-from tilesim.device.program import Preload, Program, Step, Stream, Value, Variable, aligned
+from tilesim.device.program import Copy, Preload, Program, Step, Stream, Value, Variable, aligned
 from tilesim.dtypes import Array
 from tilesim.graph.builder import Fragment
 from tilesim.graph.graph import Node, Tensor
@@ -47,7 +47,8 @@ def assemble(placement: Placement) -> Assembly:
         names, shapes = tuple(x.name for x in inputs), tuple(x.shape for x in inputs)
         steps_of[owner] = range(len(steps), len(steps) + len(fragment.actions))
         steps.extend(Step(action, bound, op, name, names, shapes) for action in fragment.actions)
-        preloads.extend((preload, steps[-1]) for preload in fragment.preloads)
+        loading = Step(Copy((), None, target), bound.copy(), op, name)
+        preloads.extend((preload, loading) for preload in fragment.preloads)
         if fragment.overwritable:
             may_overwrite[owner] = len(steps) - 1, fragment
 

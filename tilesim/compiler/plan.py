@@ -20,7 +20,7 @@ from tilesim.device.target import Target, resolve_target
 from tilesim.dtypes import Array
 from tilesim.errors import Error, OutOfMemoryError, unknown
 from tilesim.graph.graph import Graph, Tensor
-from tilesim.graph.planner import Planner
+from tilesim.graph.planner import Planner, blaming_own_ops
 from tilesim.graph.schedule import Schedule
 from tilesim.layouts import Layout
 from tilesim.strategies import custom, fixed, search
@@ -125,12 +125,13 @@ def compile(
         raise Error(f"compile: expected a Graph, found {type(graph).__name__}")
     chosen = resolve_strategy(strategy)
     planner = Planner(resolve_target(target), bool(inplace))
-    schedule = Schedule(graph, planner)
-    if isinstance(chosen, str):
-        return Plan(fixed.place(schedule, planner, chosen), chosen)
-    if isinstance(chosen, Search):
-        return Plan(search.place(schedule, planner, chosen, _measure), chosen.name)
-    return Plan(custom.place(schedule, planner, chosen), custom.name_of(chosen))
+    with blaming_own_ops():
+        schedule = Schedule(graph, planner)
+        if isinstance(chosen, str):
+            return Plan(fixed.place(schedule, planner, chosen), chosen)
+        if isinstance(chosen, Search):
+            return Plan(search.place(schedule, planner, chosen, _measure), chosen.name)
+        return Plan(custom.place(schedule, planner, chosen), custom.name_of(chosen))
 
 
 def _measure(placement: Placement) -> Profile:
@@ -148,7 +149,7 @@ def resolve_strategy(strategy: Any) -> Strategy | Search | str:
             raise unknown("strategy", strategy, catalog.STRATEGIES)
         strategy = usercode.load(*reference)
         if isinstance(strategy, type):
-            with usercode.blaming(reference[0]):
+            with usercode.running(reference[0]):
                 strategy = strategy()
     if not (callable(strategy) or isinstance(strategy, Search)):
         raise Error(

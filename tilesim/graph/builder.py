@@ -166,7 +166,10 @@ class Builder:
         for operand in (*inputs, *outputs):
             if isinstance(operand, Value) and not _is_one_run(operand):
                 raise Error("compute: an operand is not one run on each tile; fetch it first")
-        if any(slot < self._fragment.borrowed for value in outputs for slot in value.slots):
+        kept = [preload.destination.slots[0] for preload in self._fragment.preloads]
+        if any(
+            slot < self._fragment.borrowed or slot in kept for out in outputs for slot in out.slots
+        ):
             raise Error("compute: an output must be allocated by this op, not be one of its inputs")
         active = functools.reduce(np.logical_or, [out.layout.tile_elements > 0 for out in outputs])
         call = Call(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+import traceback
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from tilesim.device.program import Value
@@ -131,6 +133,24 @@ def _build(op: Op, b: Builder, inputs: Sequence[Value]) -> Fragment:
         for out in outputs:
             checked_layout(out.layout, out.shape, "the output of `lower`")
     return b.finish(outputs)
+
+
+@contextmanager
+def blaming_own_ops() -> Iterator[None]:
+    """Turn an exception in any method of a user's op into an `Error` that names the line."""
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as cause:
+        for frame, line in traceback.walk_tb(cause.__traceback__):
+            first = frame.f_locals.get(next(iter(frame.f_code.co_varnames), ""))
+            if isinstance(first, Op) and not frame.f_globals["__name__"].startswith("tilesim."):
+                where = f"{frame.f_code.co_filename}, line {line}"
+                raise Error(
+                    f"op {first.name} ({where}): {type(cause).__name__}: {cause}"
+                ) from cause
+        raise
 
 
 def _has_empty(node: Node) -> bool:

@@ -87,7 +87,7 @@ def _case(result: Result) -> Case:
     dims = _field(result, "dims", dict)
     return Case(
         _field(result, "model", str),
-        {name: _count(dims, name) for name in dims},
+        {name: _count(dims, name, least=None) for name in dims},
         _field(result, "target", str),
         limits.tile_count(_count(result, "tiles")),
         _field(result, "strategy", str),
@@ -108,11 +108,11 @@ def _figures(result: Result) -> Result:
     return figures
 
 
-def _count(fields: Result, name: str) -> int:
+def _count(fields: Result, name: str, least: int | None = 0) -> int:
     value = _field(fields, name, object)
     if isinstance(value, float) and value.is_integer():  # some JSON tools know only floats
         value = int(value)
-    return limits.integer(value, repr(name), least=0)
+    return limits.integer(value, repr(name), least)
 
 
 def _field(fields: Result, name: str, kind: type) -> Any:

@@ -63,7 +63,7 @@ class FunctionModel(Model):
 
     def build(self, dims: Dims) -> ts.Graph:
         sizes = self.completed(dims)
-        with usercode.blaming(self._file) if self._file else nullcontext():
+        with usercode.running(self._file) if self._file else nullcontext():
             graph = self._function(**sizes)
         if not isinstance(graph, ts.Graph):
             raise Error(f"{self.name} must return a tilesim.Graph, found {type(graph).__name__}")

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import sys
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from tilesim import usercode
 from tilesim.errors import Error
 from tilesim.lab.cases import Case, Evaluator
 from tilesim.lab.figures import Result
@@ -34,10 +34,6 @@ class Parcel:
         with _EVALUATING:
             folder = self._unpacked()
             outcome = self._evaluate(case.moved(folder.joinpath))
-            # A worker outlives a sweep, and the next may bring other modules of the same names.
-            for name, file in _loaded_modules():
-                if file.is_relative_to(folder):
-                    del sys.modules[name]
         if "error" in outcome:
             return {"error": outcome["error"].replace(str(folder), "")}
         return outcome
@@ -82,20 +78,4 @@ def _companions(path: Path) -> Iterable[Path]:
         from tilesim.formats.onnx import external_files
 
         return external_files(path)
-    return _imported_neighbours(path.resolve().parent) if path.suffix == ".py" else ()
-
-
-def _imported_neighbours(folder: Path) -> Iterator[Path]:
-    """The modules that were found through `folder` being on the import path."""
-    for name, file in _loaded_modules():
-        stem = folder.joinpath(*name.split("."))
-        if file in (stem.with_name(f"{stem.name}.py"), stem / "__init__.py"):
-            yield file
-
-
-def _loaded_modules() -> Iterator[tuple[str, Path]]:
-    for name, module in list(sys.modules.items()):
-        # Through `__dict__`, because a lazy module would load itself to answer `getattr`.
-        file = getattr(module, "__dict__", {}).get("__file__")
-        if isinstance(file, str) and name.partition(".")[0] != "tilesim":
-            yield name, Path(file)
+    return usercode.neighbours(path) if path.suffix == ".py" else ()

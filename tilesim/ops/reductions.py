@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ from tilesim.errors import Error
 from tilesim.graph.builder import Builder
 from tilesim.graph.graph import Node, Spec, Tensor
 from tilesim.graph.op import Op
+from tilesim.graph.site import Site
 from tilesim.kernels.reducing import reduce_lines
 from tilesim.layouts import Layout, linear, packing, sharing, table
 from tilesim.layouts.loops import Loops, nest, walk
@@ -51,6 +52,13 @@ class Reduce(Op):
         if self.kind == "max" or x.dtype.kind == "f":
             return Spec(tuple(shape), x.dtype)
         return Spec(tuple(shape), np.dtype(np.uint64) if x.dtype.kind == "u" else INT64)
+
+    def wish(self, index: int, site: Site, known: Mapping[int, Layout]) -> Layout:
+        """All the terms of a result on one tile. It is a dead end, so only a search asks."""
+        shape = site.inputs[0].shape
+        order = [*(axis for axis in range(len(shape)) if axis not in self.axes), *self.axes]
+        layout = linear([shape[axis] for axis in order], site.target.tiles, self._count(shape))
+        return layout.transpose(np.argsort(order).tolist())
 
     def lower(self, b: Builder, x: Value) -> Value:
         spec = b.site.outputs[0]

@@ -9,6 +9,7 @@ import numpy as np
 
 from tilesim import progress
 from tilesim.dtypes import Ints
+from tilesim.errors import Error
 from tilesim.graph.graph import Node, Tensor
 from tilesim.strategies.editing import Editor, Move
 from tilesim.strategies.ledger import Ledger
@@ -157,7 +158,12 @@ class Descent:
     def _make(self, move: Move) -> list[Node | Tensor]:
         self.budget -= 1
         progress.report("Searching", self._total - self.budget, self._total)
-        changed = self.editor.apply(move)
+        mark = self.editor.mark()
+        try:
+            changed = self.editor.apply(move)
+        except Error:  # an op refuses it, so it changes nothing
+            self.editor.undo(mark)
+            return []
         self._unseen += changed
         return changed
 

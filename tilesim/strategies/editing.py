@@ -35,7 +35,6 @@ class Editor:
         self.cycles = sum(map(self._cycles_of, placement.lowered))
         free = (t for t in schedule.free if t.size and t not in schedule.graph.pinned)
         self.consumers = {tensor: consumers_of(placement, tensor) for tensor in free}
-        self.first_layouts = {tensor: placement.layouts[tensor] for tensor in self.consumers}
         self.feeders: dict[Node, list[Tensor]] = defaultdict(list)
         # A free tensor that only one op takes, and can create, follows that op's changes of mind.
         self.followers: dict[Node, list[Consumer]] = defaultdict(list)
@@ -62,6 +61,12 @@ class Editor:
         moves = (move for action in actions if isinstance(action, Copy) for move in action.moves)
         return any(move.source.origin == consumer.index for move in moves)
 
+    def moves_data(self, consumer: Consumer) -> bool:
+        """Whether the consumer copies the tensor or, if it takes no other, anything at all."""
+        actions = self.placement.lowered[consumer.node].fragment.actions
+        alone = len(consumer.node.inputs) == 1
+        return self.is_copied(consumer) or (alone and any(isinstance(a, Copy) for a in actions))
+
     def mark(self) -> tuple[int, int]:
         return len(self._log), self.cycles
 
@@ -80,7 +85,8 @@ class Editor:
 
     def apply(self, move: Move) -> list[Node | Tensor]:
         """Make a move, and say which nodes and tensors that changes."""
-        placement, self.touched = self.placement, []
+        placement = self.placement
+        self.touched, self._queue, self._queued = [], [], set()
         for node, option in move.options.items():
             self._set(placement.options, node, option)
             self._push(node)

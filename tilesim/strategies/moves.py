@@ -11,12 +11,14 @@ import numpy as np
 from tilesim.dtypes import Ints
 from tilesim.graph.graph import Node, Tensor
 from tilesim.graph.op import ViewOp
-from tilesim.layouts import Layout
+from tilesim.layouts import Layout, blocked
 from tilesim.strategies.editing import Editor, Move
 from tilesim.strategies.wishes import consumers_of, wish_of
 
 # A tensor on at most this share of the tiles may start on another tile.
 MOVABLE_SHARE = 0.9
+# A split along one axis is tried if it uses this share of the tiles.
+LEAST_SPLIT_SHARE = 0.125
 KEEPS = "keeps its copies of constants on the tiles between runs"
 
 Twins = tuple[Node, ...]
@@ -103,10 +105,11 @@ def _other_options(editor: Editor, nodes: Twins, tight: bool) -> Iterator[Move]:
 
 def _other_layouts(editor: Editor, tensor: Tensor, tile_loads: Ints | None) -> Iterator[Move]:
     placement = editor.placement
+    is_constant = tensor in placement.schedule.graph.constants
     if (
-        tile_loads is None
-        and tensor.producer is None
-        and not any(map(editor.is_copied, editor.consumers[tensor]))
+        is_constant
+        and tile_loads is None
+        and not any(map(editor.moves_data, editor.consumers[tensor]))
     ):
         return
     seen = {placement.layouts[tensor].key}
@@ -134,6 +137,13 @@ def _other_layouts(editor: Editor, tensor: Tensor, tile_loads: Ints | None) -> I
         start = int((sums[width:] - sums[:-width]).argmin())
         yield from move(layout.rotated(start - used[0]), f"starts on tile {start}")
     yield from move(placement.planner.site_for().linear(tensor.spec), "is mapped linearly")
+    for axis in range(0 if is_constant or tensor.ndim < 2 else tensor.ndim):
+        parts = min(tensor.shape[axis], layout.tiles)
+        if parts >= LEAST_SPLIT_SHARE * layout.tiles:
+            splits = [parts if each == axis else 1 for each in range(tensor.ndim)]
+            yield from move(
+                blocked(tensor.shape, splits).on(layout.tiles), f"is split along axis {axis}"
+            )
 
 
 def _busy_tiles(editor: Editor, tensor: Tensor) -> Ints:
@@ -144,7 +154,7 @@ def _busy_tiles(editor: Editor, tensor: Tensor) -> Ints:
 
 
 def _shared_remaps(editor: Editor, tensor: Tensor) -> Iterator[Move]:
-    """Worth trying only where several consumers each copy the tensor."""
+    """Worth trying unless it would only replace the one copy that a consumer makes anyway."""
     placement = editor.placement
     present = placement.remaps.get(tensor)
     if present is not None:
@@ -152,9 +162,9 @@ def _shared_remaps(editor: Editor, tensor: Tensor) -> Iterator[Move]:
     copying = [
         consumer
         for consumer in consumers_of(placement, tensor)
-        if consumer.is_direct and editor.is_copied(consumer)
+        if consumer.is_direct and editor.moves_data(consumer)
     ]
-    if len(copying) < 2:
+    if len(copying) < 2 and all(map(editor.is_copied, copying)):
         return
     seen = {placement.placed[tensor].layout.key}
     for consumer in copying:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from tilesim import catalog, limits
 from tilesim.device.profile import Profile
 from tilesim.errors import unknown
+from tilesim.graph.graph import Tensor
 from tilesim.graph.planner import Planner
 from tilesim.graph.schedule import Schedule
+from tilesim.layouts import Layout
 from tilesim.strategies import fixed
 from tilesim.strategies.descent import Descent
 from tilesim.strategies.placement import Placement
@@ -21,6 +24,8 @@ MOVES_FOR_FEW_OPS = 200
 LEAST_MOVES = 40
 MOVES_FOR_EACH_OP = {"cycles": 0.5, "memory": 0.125}
 MOST_MOVES = 5000
+# A plan that needs over this many times a tile's memory is past saving.
+WITHIN_REACH = 2
 # Pieces of planning, which take about 100 kB each on 1,472 tiles.
 MOST_REMEMBERED = 5000
 
@@ -52,46 +57,92 @@ def place(
     schedule: Schedule, planner: Planner, search: Search, measure: Callable[[Placement], Profile]
 ) -> Placement:
     """`measure` assembles a whole program. It judges the starts and a few rounds, never a move."""
-    starts = {rule: fixed.place(schedule, planner, rule) for rule in reversed(catalog.RULES)}
-    profiles = {rule: measure(placement) for rule, placement in starts.items()}
-    budget = search.moves
-    if budget is None:
-        working = sum(bool(each.fragment.actions) for each in starts["unwind"].lowered.values())
-        budget = min(LEAST_MOVES + round(MOVES_FOR_EACH_OP[search.objective] * working), MOST_MOVES)
-        budget = MOVES_FOR_FEW_OPS if working <= FEW_OPS else budget
+    best = _from_rules(schedule, planner, search, measure)
+    if search.objective == "cycles":
+        limit = planner.target.bytes_per_tile
+        detour = limit < best.profile.max_tile_bytes < WITHIN_REACH * limit
+    else:
+        detour = _working_ops(best.placement) <= FEW_OPS
+    if detour and search.moves != 0:
+        # The other objective may lead out of a corner that this one is stuck in.
+        other = replace(search, objective=OBJECTIVES[search.objective == "cycles"])
+        start = _from_rules(schedule, planner, other, measure)
+        second, _ = _descend(start, search, _budget(search, start.placement), measure, [best])
+        best = min(best, second, key=lambda each: search.rank(each.profile))
+    _record(best)
+    return best.placement
 
-    results: list[tuple[tuple[int, int], int, Placement]] = []
-    tried = set()
-    for rule in sorted(starts, key=lambda rule: search.rank(profiles[rule])):
-        placement, best = starts[rule], (search.rank(profiles[rule]), 0)
-        layouts = tuple(placement.layouts[tensor].key for tensor in schedule.free)
-        if results and (budget <= 0 or layouts in tried):
-            continue
-        tried.add(layouts)
-        descent = Descent(
-            placement, search.objective == "memory", budget, profiles[rule].max_tile_bytes
+
+class _Outcome(NamedTuple):
+    placement: Placement
+    profile: Profile
+    rule: str
+    first_layouts: dict[Tensor, Layout]
+
+
+def _from_rules(
+    schedule: Schedule, planner: Planner, search: Search, measure: Callable[[Placement], Profile]
+) -> _Outcome:
+    """Descend from the best rule, and from the others while the budget lasts."""
+    starts: dict[Hashable, _Outcome] = {}
+    for rule in reversed(catalog.RULES):
+        placement = fixed.place(schedule, planner, rule)
+        key = tuple(placement.layouts[tensor].key for tensor in schedule.free)
+        if key not in starts:
+            starts[key] = _Outcome(placement, measure(placement), rule, dict(placement.layouts))
+    outcomes = sorted(starts.values(), key=lambda each: search.rank(each.profile))
+    budget = _budget(search, outcomes[0].placement)
+    for position, start in enumerate(outcomes):
+        if budget > 0:
+            outcomes[position], budget = _descend(start, search, budget, measure, outcomes)
+    return min(outcomes, key=lambda each: search.rank(each.profile))
+
+
+def _descend(
+    start: _Outcome,
+    search: Search,
+    budget: int,
+    measure: Callable[[Placement], Profile],
+    others: list[_Outcome],
+) -> tuple[_Outcome, int]:
+    """The best state that was judged, and the budget that is left."""
+    placement, best, taken = start.placement, start.profile, 0
+    descent = Descent(placement, search.objective == "memory", budget, best.max_tile_bytes)
+    for _ in descent.rounds():
+        profile = measure(placement)
+        if search.rank(profile) < search.rank(best):
+            best, taken = profile, len(descent.steps)
+        descent.calibrate(profile.max_tile_bytes)
+        lowered = (
+            each for outcome in (start, *others) for each in outcome.placement.lowered.values()
         )
-        for _ in descent.rounds():
-            profile = measure(placement)
-            best = min(best, (search.rank(profile), len(descent.steps)))
-            descent.calibrate(profile.max_tile_bytes)
-            in_use = (each.fragment for start in starts.values() for each in start.lowered.values())
-            planner.forget(in_use, beyond=MOST_REMEMBERED)
-        descent.undo_to(best[1])
-        _record(placement, descent, rule)
-        results.append((best[0], len(results), placement))
-        budget = descent.budget
-    return min(results)[-1]
-
-
-def _record(placement: Placement, descent: Descent, rule: str) -> None:
-    placement.moves = [
+        placement.planner.forget((each.fragment for each in lowered), beyond=MOST_REMEMBERED)
+    descent.undo_to(taken)
+    placement.moves += [
         (step.move.subjects, f"Search: {step.move.text}, which {step.saving}.")
         for step in descent.steps
     ]
-    for tensor, layout in descent.editor.first_layouts.items():
-        changed = placement.layouts[tensor].key != layout.key
-        placement.reasons[tensor] = _prefaced(placement.reasons[tensor], rule, changed)
+    return start._replace(profile=best), descent.budget
+
+
+def _budget(search: Search, placement: Placement) -> int:
+    if search.moves is not None:
+        return search.moves
+    if (working := _working_ops(placement)) <= FEW_OPS:
+        return MOVES_FOR_FEW_OPS
+    return min(LEAST_MOVES + round(MOVES_FOR_EACH_OP[search.objective] * working), MOST_MOVES)
+
+
+def _working_ops(placement: Placement) -> int:
+    return sum(bool(each.fragment.actions) for each in placement.lowered.values())
+
+
+def _record(outcome: _Outcome) -> None:
+    placement = outcome.placement
+    for tensor, layout in outcome.first_layouts.items():
+        if tensor not in placement.schedule.graph.pinned:
+            changed = placement.layouts[tensor].key != layout.key
+            placement.reasons[tensor] = _prefaced(placement.reasons[tensor], outcome.rule, changed)
 
 
 def _prefaced(

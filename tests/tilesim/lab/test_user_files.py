@@ -1,0 +1,40 @@
+"""Users' files with the modules beside them, and baselines that must not lose anything."""
+
+import json
+
+import tilesim as ts
+from tilesim.lab.baselines import read_plans
+from tilesim.lab.gates import Gate
+from tilesim.lab.models import resolve_model
+
+MODEL = """
+import tilesim as ts
+from settings import ROWS
+
+def model():
+    from late import COLUMNS
+    g = ts.Graph()
+    g.output("y", g.input("x", (ROWS, COLUMNS), "float32"))
+    return g
+"""
+
+
+def test_each_folder_keeps_its_own_modules(tmp_path):
+    for size in (3, 5):
+        (folder := tmp_path / f"of{size}").mkdir()
+        (folder / "net.py").write_text(MODEL)
+        (folder / "settings.py").write_text(f"ROWS = {size}")
+        (folder / "late.py").write_text(f"COLUMNS = {2 * size}")
+    models = [resolve_model(f"{tmp_path}/of{size}/net.py:model") for size in (3, 5)]
+    assert [each.build({}).inputs["x"].shape for each in models * 2] == [(3, 6), (5, 10)] * 2
+
+
+def test_an_update_keeps_the_plans_that_a_test_did_not_reach(tmp_path):
+    g, path = ts.Graph(), tmp_path / "baseline.json"
+    g.output("y", g.input("x", (4,), "float32"))
+    plan = ts.compile(g, ts.Target.named("mk2", tiles=2))
+    for names in ("ab", "a"):
+        gate = Gate(path, update=True)
+        assert [gate.complaint(plan, name, 1) for name in names] == [None] * len(names)
+    assert list(read_plans(path)) == ["a", "b"]
+    assert json.loads(path.read_text())["format"] == 1
