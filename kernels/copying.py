@@ -155,7 +155,8 @@ def _line(
             done += WIDE
     elif gap == CHANNELS and abs(step) == 1 and own:
         # The blend rewrites the elements between its own, so it must not reach past the last.
-        while done + WIDE < count:
+        while done + 1 < count and count > WIDE:
+            done = min(done, count - WIDE - 1)
             if step == 1:
                 _spread_up(to, at + done * gap, 0, source, start + done, 0)
             else:
@@ -195,6 +196,9 @@ def _plane(
         if count < min(lines, SQUARE):
             count, gap, step, lines, pitch, stride = lines, pitch, stride, count, gap, step
         for line in range(lines):
+            if step == -1:  # the CPU does not foresee lines that go forward but are read backward
+                for i in range(0, count, 64 // to.itemsize):
+                    prefetch(source, start + (line + 2) * stride - i)
             _line(to, at + line * pitch, gap, source, start + line * stride, step, count, own)
 
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -125,13 +127,25 @@ def compile(
         raise Error(f"compile: expected a Graph, found {type(graph).__name__}")
     chosen = resolve_strategy(strategy)
     planner = Planner(resolve_target(target), bool(inplace))
-    with blaming_own_ops():
+    with blaming_own_ops(), _collector_paused():
         schedule = Schedule(graph, planner)
         if isinstance(chosen, str):
             return Plan(fixed.place(schedule, planner, chosen), chosen)
         if isinstance(chosen, Search):
             return Plan(search.place(schedule, planner, chosen, _measure), chosen.name)
         return Plan(custom.place(schedule, planner, chosen), custom.name_of(chosen))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Planning makes many objects that all stay alive, so collecting would only scan them."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _measure(placement: Placement) -> Profile:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tilesim import catalog, limits
 from tilesim.device.profile import Profile
 from tilesim.errors import unknown
-from tilesim.graph.graph import Tensor
+from tilesim.graph.graph import Node, Tensor
 from tilesim.graph.planner import Planner
 from tilesim.graph.schedule import Schedule
 from tilesim.layouts import Layout
@@ -18,11 +18,12 @@ from tilesim.strategies.descent import Descent
 from tilesim.strategies.placement import Placement
 
 OBJECTIVES = ("cycles", "memory")
-# A graph of a few ops gets enough moves to try pairs of them; a larger one a number for each op.
+# A graph of a few ops gets enough moves to try pairs of them; a larger one gets a number for each
+# kind of op, as twins move together.
 FEW_OPS = 12
 MOVES_FOR_FEW_OPS = 200
-LEAST_MOVES = 40
-MOVES_FOR_EACH_OP = {"cycles": 0.5, "memory": 0.125}
+LEAST_MOVES = 25
+MOVES_FOR_EACH_KIND = {"cycles": 2.0, "memory": 0.6}
 MOST_MOVES = 5000
 # A plan that needs over this many times a tile's memory is past saving.
 WITHIN_REACH = 2
@@ -128,9 +129,16 @@ def _descend(
 def _budget(search: Search, placement: Placement) -> int:
     if search.moves is not None:
         return search.moves
-    if (working := _working_ops(placement)) <= FEW_OPS:
+    if _working_ops(placement) <= FEW_OPS:
         return MOVES_FOR_FEW_OPS
-    return min(LEAST_MOVES + round(MOVES_FOR_EACH_OP[search.objective] * working), MOST_MOVES)
+    kinds = len(
+        {
+            (n.op, *(t.spec for t in n.inputs))
+            for n, each in placement.lowered.items()
+            if isinstance(n, Node) and each.fragment.actions
+        }
+    )
+    return min(LEAST_MOVES + round(MOVES_FOR_EACH_KIND[search.objective] * kinds), MOST_MOVES)
 
 
 def _working_ops(placement: Placement) -> int:
