@@ -57,6 +57,15 @@ def test_compile(measure, name, strategy):
     assert measure(lambda: ts.compile(graph, strategy=strategy).profile, 3).fits
 
 
+@pytest.mark.parametrize("strategy", ["search", "search-memory"])
+@pytest.mark.parametrize("name", NETWORKS)
+def test_searched_plans_equal_onnx_runtime(name, strategy):
+    graph, model, feeds = network(name)
+    (expected,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    (result,) = ts.compile(graph, strategy=strategy).run(feeds).values()
+    np.testing.assert_allclose(result, expected, atol=1e-3 * np.abs(expected).max(), rtol=0)
+
+
 def test_search_gains(report):
     exchange, memory = [], []
     for name in NETWORKS:
