@@ -19,6 +19,7 @@ import tilesim as ts
 from tilesim import ops
 from tilesim.files import read_text
 
+COLUMNS = "op", "arch", "dtype", "groups", "cycles", "total_memory_bytes"
 DTYPES = {"half": "float16", "float": "float32"}
 
 
@@ -85,6 +86,10 @@ def main():
 
     ratios = defaultdict(list)
     rows = csv.DictReader(io.StringIO(read_text(args.table, "table")))
+    if missing := [column for column in COLUMNS if column not in (rows.fieldnames or ())]:
+        raise ts.Error(
+            f"{args.table}: its first line must name these columns, with commas: {missing}"
+        )
     if not args.summary:
         print(f"{'':52}{'cycles':>10}{'Poplar':>10} ratio{'bytes':>13}{'Poplar':>13} ratio")
     for row in rows:
