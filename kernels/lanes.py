@@ -12,7 +12,7 @@ from numba.core import cgutils
 from tilesim.kernels import half
 from tilesim.kernels.half import F32, I32
 
-I1, I8, I64 = ir.IntType(1), ir.IntType(8), ir.IntType(64)
+I8, I64 = ir.IntType(8), ir.IntType(64)
 
 
 def spelling(vector: Any) -> str:
