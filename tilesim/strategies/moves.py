@@ -25,6 +25,11 @@ Twins = tuple[Node, ...]
 Point = Twins | Tensor
 
 
+def kind_of(node: Node) -> Hashable:
+    """What twins have in common."""
+    return node.op, tuple(tensor.spec for tensor in node.inputs)
+
+
 def decision_points(editor: Editor) -> list[Point]:
     """Ops, free tensors and shared tensors, in the order of the schedule.
 
@@ -35,7 +40,7 @@ def decision_points(editor: Editor) -> list[Point]:
     points: dict[Hashable, None] = {}
     for node in schedule.nodes:
         if not isinstance(node.op, ViewOp) and all(t.size for t in (*node.inputs, *node.outputs)):
-            key = node.op, tuple(tensor.spec for tensor in node.inputs)
+            key = kind_of(node)
             twins.setdefault(key, []).append(node)
             points.setdefault(key)
         for tensor in node.inputs:

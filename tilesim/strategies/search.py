@@ -15,6 +15,7 @@ from tilesim.graph.schedule import Schedule
 from tilesim.layouts import Layout
 from tilesim.strategies import fixed
 from tilesim.strategies.descent import Descent
+from tilesim.strategies.moves import kind_of
 from tilesim.strategies.placement import Placement
 
 OBJECTIVES = ("cycles", "memory")
@@ -63,7 +64,7 @@ def place(
         limit = planner.target.bytes_per_tile
         detour = limit < best.profile.max_tile_bytes < WITHIN_REACH * limit
     else:
-        detour = _working_ops(best.placement) <= FEW_OPS
+        detour = len(_working_ops(best.placement)) <= FEW_OPS
     if detour and search.moves != 0:
         # The other objective may lead out of a corner that this one is stuck in.
         other = replace(search, objective=OBJECTIVES[search.objective == "cycles"])
@@ -129,20 +130,15 @@ def _descend(
 def _budget(search: Search, placement: Placement) -> int:
     if search.moves is not None:
         return search.moves
-    if _working_ops(placement) <= FEW_OPS:
+    working = _working_ops(placement)
+    if len(working) <= FEW_OPS:
         return MOVES_FOR_FEW_OPS
-    kinds = len(
-        {
-            (n.op, *(t.spec for t in n.inputs))
-            for n, each in placement.lowered.items()
-            if isinstance(n, Node) and each.fragment.actions
-        }
-    )
+    kinds = len({kind_of(owner) for owner in working if isinstance(owner, Node)})
     return min(LEAST_MOVES + round(MOVES_FOR_EACH_KIND[search.objective] * kinds), MOST_MOVES)
 
 
-def _working_ops(placement: Placement) -> int:
-    return sum(bool(each.fragment.actions) for each in placement.lowered.values())
+def _working_ops(placement: Placement) -> list[Node | Tensor]:
+    return [owner for owner, each in placement.lowered.items() if each.fragment.actions]
 
 
 def _record(outcome: _Outcome) -> None:
