@@ -14,7 +14,7 @@ from tilesim.lab.baselines import locate, read_results, write_baseline
 from tilesim.lab.cases import Case
 from tilesim.lab.drift import checked_tolerance, drift, drift_rows
 from tilesim.lab.sweeps import sweep
-from tilesim.lab.text import counted
+from tilesim.text import counted
 
 
 def check(baseline: Path, update: bool, tolerance: float, jobs: int) -> Status:

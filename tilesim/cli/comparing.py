@@ -23,7 +23,7 @@ from tilesim.lab.cases import expand
 from tilesim.lab.figures import Result
 from tilesim.lab.results import contests, csv_text, json_text, winning_cycles
 from tilesim.lab.sweeps import Sweep, sweep
-from tilesim.lab.text import counted, visible
+from tilesim.text import counted, visible
 
 COLUMNS = {
     "cycles": "cycles",

@@ -8,7 +8,7 @@ from tilesim import catalog
 from tilesim.cli import terminal
 from tilesim.device.target import BUILT_IN, Target
 from tilesim.lab.models import resolve_model
-from tilesim.lab.text import dims_text
+from tilesim.text import dims_text
 from tilesim.workloads import WORKLOADS
 
 

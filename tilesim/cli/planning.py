@@ -12,7 +12,7 @@ from tilesim.cli.working import working
 from tilesim.device.target import resolve_target
 from tilesim.lab.models import resolve_model
 from tilesim.lab.sizing import Dims
-from tilesim.lab.text import counted, dims_text
+from tilesim.text import counted, dims_text
 
 
 @dataclass(frozen=True)

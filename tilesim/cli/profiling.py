@@ -18,7 +18,7 @@ from tilesim.cli.status import Status
 from tilesim.cli.working import working
 from tilesim.files import writing
 from tilesim.lab.results import json_text
-from tilesim.lab.text import counted
+from tilesim.text import counted
 
 MOST_STEPS = 8
 MOST_VARIABLES = 5

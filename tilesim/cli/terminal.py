@@ -15,7 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tilesim.errors import Error
-from tilesim.lab.text import visible, visible_lines
+from tilesim.text import visible, visible_lines
 
 COLUMN_GAP = 2
 NARROWEST_TEXT = 12

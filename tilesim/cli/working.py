@@ -11,7 +11,7 @@ from contextlib import contextmanager, redirect_stdout
 from tilesim import progress
 from tilesim.cli import terminal
 from tilesim.errors import Error
-from tilesim.lab.text import visible
+from tilesim.text import visible
 
 STDOUT, STDERR = 1, 2
 # Seconds between the lines of a log. Quick work prints none, and no work prints more than these.

@@ -10,7 +10,7 @@ from fractions import Fraction
 
 from tilesim.errors import Error
 from tilesim.lab.figures import GATED, Result
-from tilesim.lab.text import counted
+from tilesim.text import counted
 
 MOST_OPS = 5
 

@@ -12,7 +12,7 @@ from tilesim.errors import Error
 from tilesim.lab.baselines import read_plans, write_baseline
 from tilesim.lab.drift import checked_tolerance, drift, drift_rows
 from tilesim.lab.figures import Result, figures, totals
-from tilesim.lab.text import visible
+from tilesim.text import visible
 
 FOLDER = "tilesim_baselines"
 LONGEST_NAME = 80

@@ -10,7 +10,7 @@ from typing import Any
 
 from tilesim.device.profile import SCALARS
 from tilesim.lab.figures import Result
-from tilesim.lab.text import dims_text, visible
+from tilesim.text import dims_text, visible
 
 FORMAT = 1
 FORMULA_STARTS = ("=", "+", "-", "@")

@@ -16,7 +16,7 @@ from tilesim.lab.inputs import InputFiles
 from tilesim.lab.models import Model
 from tilesim.lab.samples import sample, sample_bytes
 from tilesim.lab.sizing import Dims
-from tilesim.lab.text import dims_text
+from tilesim.text import dims_text
 
 
 @dataclass(frozen=True)

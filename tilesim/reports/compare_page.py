@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from tilesim.device.profile import SCALARS
 from tilesim.reports import charts, rendering
 from tilesim.reports.charts import BYTES_AXIS, CYCLES_AXIS, Json, axis, figure, literal
-from tilesim.reports.vocabulary import ALARM, KINDS, PHASES, counted
+from tilesim.reports.vocabulary import ALARM, KINDS, PHASES
+from tilesim.text import counted
 
 LINE_COLOURS = ("#66758a", "#ee8a2b", "#3572c6", "#1f9488", "#8f62c9", "#c9518f", "#8a9a1f")
 # Strategies often tie, and a solid line would hide the one beneath it.

@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 
 from tilesim.reports import vocabulary
+from tilesim.text import counted
 
 
 @functools.cache
@@ -22,7 +23,7 @@ def _environment() -> jinja2.Environment:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.globals.update(PHASES=vocabulary.PHASES, KINDS=vocabulary.KINDS)
     environment.filters.update(
-        counted=vocabulary.counted,
+        counted=counted,
         duration=vocabulary.duration,
         grouped=vocabulary.grouped,
         percent=vocabulary.percent,

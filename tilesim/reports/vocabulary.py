@@ -30,10 +30,6 @@ def grouped(number: int) -> str:
     return f"{number:,}"
 
 
-def counted(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
 def percent(part: float, whole: float) -> str:
     return f"{100 * part / whole if whole else 0:,.1f}%"
 

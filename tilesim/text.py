@@ -1,4 +1,4 @@
-"""Names from models and files, made safe to show."""
+"""Text for people: names made safe to show, dims, and counts."""
 
 from __future__ import annotations
 
@@ -18,5 +18,5 @@ def dims_text(dims: Mapping[str, object]) -> str:
     return " ".join(f"{name}={size}" for name, size in dims.items())
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
