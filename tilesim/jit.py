@@ -2,29 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 import types
-import zlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
 
 from tilesim import progress
+from tilesim.jit_cache import UserCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Without Numba's runtime a function cannot allocate, but its slices cost nothing.
 LEAN: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-
-
-@functools.cache
-def _stamp(folder: Path) -> str:
-    """Numba's cache misses changes to a callee in another file, and to bounds checking."""
-    sources = b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))
-    return f"{zlib.crc32(sources):08x}{'_checked' if numba.config.BOUNDSCHECK else ''}"
 
 
 def cached(function: Callable[..., Any], variant: str = "", **options: Any) -> Any:
@@ -34,11 +25,10 @@ def cached(function: Callable[..., Any], variant: str = "", **options: Any) -> A
     """
     code = function.__code__
     clone = types.FunctionType(code, function.__globals__, None, None, function.__closure__)
-    clone.__qualname__ = f"{function.__name__}_{variant}_{_stamp(Path(code.co_filename).parent)}"
-    try:
-        return numba.njit(cache=True, **options)(clone)
-    except RuntimeError:  # no folder can be written, so compile in each process
-        return numba.njit(**options)(clone)
+    clone.__qualname__ = f"{function.__name__}_{variant}"
+    dispatcher = numba.njit(**options)(clone)
+    dispatcher._cache = UserCache(clone)
+    return dispatcher
 
 
 def jit(function: Function) -> Function:

@@ -1,0 +1,56 @@
+"""Compiled code is kept in the user's cache folder, and a bad cache costs only time."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tilesim
+from tilesim.jit_cache import source_stamp
+
+COUNT_ELEMENTS = "from tilesim.layouts import blocked; print(blocked((6,), (2,)).elements)"
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME is for Linux")
+
+
+def count_elements(cache_home):
+    environment = {**os.environ, "XDG_CACHE_HOME": str(cache_home)}
+    environment.pop("NUMBA_CACHE_DIR", None)
+    command = [sys.executable, "-c", COUNT_ELEMENTS]
+    return int(subprocess.run(command, env=environment, capture_output=True, check=True).stdout)
+
+
+@on_linux
+def test_the_cache_is_in_the_users_folder_and_mends_itself(tmp_path):
+    beside_the_package = set(Path(tilesim.layouts.__file__).parent.rglob("*.nb?"))
+    assert count_elements(tmp_path) == 6
+    assert set(Path(tilesim.layouts.__file__).parent.rglob("*.nb?")) == beside_the_package
+    files = list((tmp_path / "tilesim").rglob("*.nb?"))
+    assert files
+    for file in files:
+        file.write_bytes(file.read_bytes()[:20])
+    assert count_elements(tmp_path) == 6
+    assert all(file.stat().st_size > 20 for file in files)
+
+
+@on_linux
+def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):
+    (tmp_path / "file").touch()
+    assert count_elements(tmp_path / "file") == 6
+
+
+def test_a_change_to_a_callee_makes_code_stale(tmp_path):
+    def stamp(folder, **changed):
+        sources = {
+            "caller": "from tilesim.kernels import (\n    middle,\n)",
+            "middle": "from tilesim.kernels.callee import SIZE",
+            "callee": "SIZE = 1",
+            "other": "",
+        }
+        (tmp_path / folder).mkdir()
+        for name, text in (sources | changed).items():
+            (tmp_path / folder / f"{name}.py").write_text(text)
+        return source_stamp(tmp_path / folder / "caller.py")
+
+    assert stamp("a") == stamp("b", other="x = 1") != stamp("c", callee="SIZE = 2")
