@@ -3,7 +3,7 @@ import pytest
 
 import tilesim as ts
 from tests.support import references
-from tilesim.device.phases import phases
+from tilesim.engine.phases import phases
 from tilesim.kernels.launching import launch
 from tilesim.workloads import splines
 

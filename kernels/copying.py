@@ -14,11 +14,11 @@ from numba.core import cgutils
 
 from tilesim.dtypes import Array, Ints
 from tilesim.jit import helper
-from tilesim.kernels import lanes
+from tilesim.kernels import codegen
+from tilesim.kernels.codegen import I8, I64, VectorAccess
 from tilesim.kernels.half import I32
-from tilesim.kernels.lanes import I8, I64, Memory
+from tilesim.kernels.intrinsics import INDEX, intrinsic, prefetch
 from tilesim.kernels.launching import built_in
-from tilesim.kernels.simd import INDEX, intrinsic, prefetch
 
 KEEP = -1
 WIDE = 16
@@ -33,9 +33,9 @@ def copy_run(typing: Any, to: Any, at: Any, source: Any, start: Any, count: Any)
     """Adjacent elements. Not by memcpy: most runs are short, and long ones should stay cached."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        memory = Memory(context, builder, to, args[0])
+        memory = VectorAccess(context, builder, to, args[0])
         target = memory.pointer(args[1], args[4], I8)
-        origin = Memory(context, builder, source, args[2]).pointer(args[3], args[4], I8)
+        origin = VectorAccess(context, builder, source, args[2]).pointer(args[3], args[4], I8)
         size = builder.mul(args[4], I64(memory.itemsize))
 
         def move(offset: Any, width: int) -> None:
@@ -60,7 +60,7 @@ def copy_run(typing: Any, to: Any, at: Any, source: Any, start: Any, count: Any)
             if width == memory.itemsize:
                 return in_pieces(width)
             fits = builder.icmp_signed(">=", size, I64(width))
-            lanes.either(builder, fits, lambda: in_pieces(width), lambda: from_width(width // 2))
+            codegen.either(builder, fits, lambda: in_pieces(width), lambda: from_width(width // 2))
             return None
 
         from_width(32)
@@ -74,9 +74,9 @@ def _copy_past_cache(typing: Any, to: Any, at: Any, source: Any, start: Any, cou
     line = ir.VectorType(I64, 8)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        memory = Memory(context, builder, to, args[0])
+        memory = VectorAccess(context, builder, to, args[0])
         target = memory.pointer(args[1], args[4], I8)
-        origin = Memory(context, builder, source, args[2]).pointer(args[3], args[4], I8)
+        origin = VectorAccess(context, builder, source, args[2]).pointer(args[3], args[4], I8)
         last = builder.sub(builder.mul(args[4], I64(memory.itemsize)), I64(64))
 
         def move(offset: Any, align: int) -> Any:
@@ -106,8 +106,8 @@ def _shuffler(lines_in: int, width: int, lines_out: Sequence[Sequence[int]]) -> 
     @intrinsic
     def move(typing: Any, to: Any, at: Any, pitch: Any, source: Any, start: Any, step: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-            target = Memory(context, builder, to, args[0])
-            origin = Memory(context, builder, source, args[3])
+            target = VectorAccess(context, builder, to, args[0])
+            origin = VectorAccess(context, builder, source, args[3])
             parts = [
                 origin.load(builder.add(args[4], builder.mul(args[5], I64(line))), width)
                 for line in range(lines_in)
@@ -116,14 +116,14 @@ def _shuffler(lines_in: int, width: int, lines_out: Sequence[Sequence[int]]) -> 
                 parts += parts[-1:] * (len(parts) % 2)
                 both = range(2 * parts[0].type.count)
                 parts = [
-                    lanes.shuffle(builder, *pair, both) for pair in zip(parts[::2], parts[1::2])
+                    codegen.shuffle(builder, *pair, both) for pair in zip(parts[::2], parts[1::2])
                 ]
             for line, order in enumerate(lines_out):
                 place = builder.add(args[1], builder.mul(args[2], I64(line)))
-                value = lanes.shuffle(builder, parts[0], parts[0], [max(i, 0) for i in order])
+                value = codegen.shuffle(builder, parts[0], parts[0], [max(i, 0) for i in order])
                 if KEEP in order:
                     blend = [lane + len(order) * (i == KEEP) for lane, i in enumerate(order)]
-                    value = lanes.shuffle(builder, value, target.load(place, len(order)), blend)
+                    value = codegen.shuffle(builder, value, target.load(place, len(order)), blend)
                 target.store(place, value)
 
         return types.none(to, INDEX, INDEX, source, INDEX, INDEX), emit

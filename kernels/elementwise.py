@@ -9,11 +9,11 @@ from numba import types
 from numba.core import cgutils
 
 from tilesim.dtypes import Array, Ints
-from tilesim.kernels.formulas import FORMULAS, Lanes
-from tilesim.kernels.lanes import I64, Memory, either
+from tilesim.kernels.codegen import I64, VectorAccess, either
+from tilesim.kernels.intrinsics import intrinsic
+from tilesim.kernels.lanes import FORMULAS, Lanes
 from tilesim.kernels.launching import Vertex, built_in
 from tilesim.kernels.records import line_count, line_offset, record_length
-from tilesim.kernels.simd import intrinsic
 
 WIDTH = 8
 
@@ -28,7 +28,7 @@ def _apply(typing: Any, name: Any, arrays: Any, offsets: Any, strides: Any, coun
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         values, starts, steps = (cgutils.unpack_tuple(builder, part) for part in args[1:4])
-        memories = [Memory(context, builder, arrays[k], values[k]) for k in used]
+        memories = [VectorAccess(context, builder, arrays[k], values[k]) for k in used]
 
         def vector(done: Any, length: Any) -> None:
             at = [builder.add(starts[k], builder.mul(done, steps[k])) for k in used]

@@ -9,8 +9,8 @@ import numpy as np
 
 from tilesim.dtypes import Array, Ints
 from tilesim.kernels.copying import copy_run
+from tilesim.kernels.intrinsics import read
 from tilesim.kernels.launching import built_in, fault
-from tilesim.kernels.simd import read
 
 
 @built_in

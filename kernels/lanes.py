@@ -1,158 +1,193 @@
-"""LLVM IR for moving vectors in and out of one-dimensional arrays."""
+"""The elementwise formulas, written once over LLVM vectors for every dtype."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from tilesim.kernels import half
-from tilesim.kernels.half import F32, I32
-
-I8, I64 = ir.IntType(8), ir.IntType(64)
-
-
-def spelling(vector: Any) -> str:
-    """How an LLVM intrinsic's name spells a vector type."""
-    return f"v{vector.count}{'f32' if vector.element == F32 else vector.element}"
+from tilesim.kernels import codegen
+from tilesim.kernels.codegen import I64, VectorAccess
+from tilesim.kernels.half import F32, I32, half
 
 
-def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+class Lanes:
+    """A vector with NumPy's operators. `kind` is NumPy's too: f, i, u or b."""
 
+    def __init__(self, builder: Any, value: Any, kind: str) -> None:
+        self.builder, self.value, self.kind = builder, value, kind
 
-def prefetch(builder: Any, address: Any) -> None:
-    """Ask for a line of the host's cache. It changes no value, and any address is allowed."""
-    pointer = builder.inttoptr(address, I8.as_pointer())
-    call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(3), I32(1))
+    @classmethod
+    def loaded(cls, memory: VectorAccess, raw: Any) -> Lanes:
+        kind = _kind(memory.dtype)
+        return cls(memory.builder, memory.as_floats(raw) if kind == "f" else raw, kind)
 
+    def stored(self, memory: VectorAccess) -> Any:
+        """The bits that an array of another dtype holds for these values."""
+        builder, kind, value = self.builder, _kind(memory.dtype), self.value
+        wanted = ir.VectorType(memory.element, value.type.count)
+        if kind == "b":
+            return builder.zext(self.compare("!=", 0).value, wanted)
+        if kind == "f":
+            if self.kind != "f":
+                convert = builder.sitofp if self.kind == "i" else builder.uitofp
+                value = convert(value, ir.VectorType(F32, wanted.count))
+            return memory.from_floats(value)
+        if self.kind == "f":  # saturating, because a plain cast out of range is undefined
+            wide = ir.VectorType(I64, wanted.count)
+            name = "llvm.fptoui.sat" if memory.dtype == types.uint64 else "llvm.fptosi.sat"
+            name += f".{codegen.spelling(wide)}.{codegen.spelling(value.type)}"
+            value = codegen.call(builder, name, wide, value)
+        if value.type.element.width >= wanted.element.width:
+            return builder.trunc(value, wanted)
+        return (builder.sext if self.kind == "i" else builder.zext)(value, wanted)
 
-def shuffle(builder: Any, first: Any, second: Any, order: Sequence[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.VectorType(I32, len(order))(list(order)))
+    def _like(self, other: Lanes | float) -> Any:
+        if isinstance(other, Lanes):
+            return other.value
+        return self.value.type(
+            [(float if self.kind == "f" else int)(other)] * self.value.type.count
+        )
 
+    def _new(self, value: Any) -> Lanes:
+        return Lanes(self.builder, value, self.kind)
 
-def splat(builder: Any, scalar: Any, lanes: int) -> Any:
-    one = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, I32(0))
-    return shuffle(builder, one, one, [0] * lanes)
+    def _apply(self, name: str, other: Lanes | float) -> Lanes:
+        emit = getattr(self.builder, ("f" if self.kind == "f" else "") + name)
+        return self._new(emit(self.value, self._like(other)))
 
+    def constant(self, number: float) -> Lanes:
+        return self._new(self._like(number))
 
-def either(builder: Any, test: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
-    """Branch, and give the value of the side that ran."""
-    results = []
-    with builder.if_else(test, likely=True) as sides:
-        for side, emit in zip(sides, (then, otherwise)):
-            with side:
-                results.append((emit(), builder.block))
-    if results[0][0] is None:
-        return None
-    merged = builder.phi(results[0][0].type)
-    for value, block in results:
-        merged.add_incoming(value, block)
-    return merged
+    def __add__(self, other: Lanes | float) -> Lanes:
+        return self._apply("add", other)
 
+    def __sub__(self, other: Lanes | float) -> Lanes:
+        return self._apply("sub", other)
 
-class Memory:
-    """Vector access to an array, with bounds checks when Numba's are on."""
+    def __mul__(self, other: Lanes | float) -> Lanes:
+        return self._apply("mul", other)
 
-    def __init__(self, context: Any, builder: Any, array_type: Any, array: Any) -> None:
-        self.context, self.builder, self.dtype = context, builder, array_type.dtype
-        self.element = context.get_data_type(self.dtype)
-        self.itemsize = context.get_abi_sizeof(self.element)
-        self._array = context.make_array(array_type)(context, builder, array)
-
-    def pointer(self, at: Any, count: Any, kind: Any) -> Any:
-        """A pointer of `kind` to `count` elements from `at`."""
-        builder = self.builder
-        if self.context.enable_boundscheck:
-            for index in (at, builder.add(at, builder.sub(count, I64(1)))):
-                cgutils.do_boundscheck(self.context, builder, index, self._array.nitems)
-        return builder.bitcast(builder.gep(self._array.data, [at]), kind.as_pointer())
-
-    def load(self, at: Any, lanes: int) -> Any:
-        vector = ir.VectorType(self.element, lanes)
-        return self.builder.load(self.pointer(at, I64(lanes), vector), align=1, typ=vector)
-
-    def store(self, at: Any, value: Any) -> None:
-        self.builder.store(value, self.pointer(at, I64(value.type.count), value.type), align=1)
-
-    def load_some(self, at: Any, count: Any, lanes: int) -> Any:
-        """Up to `count` elements; the other lanes are zero."""
-        vector = ir.VectorType(self.element, lanes)
-
-        def masked() -> Any:
-            name, pointer = (
-                f"llvm.masked.load.{spelling(vector)}.p0",
-                self.pointer(at, count, vector),
+    def __truediv__(self, other: Lanes | float) -> Lanes:
+        """Integers are cut toward zero, and give 0 when divided by 0."""
+        if self.kind == "f":
+            return self._apply("div", other)
+        divisor = self._new(self._like(other))
+        by_zero = divisor.compare("==", 0)
+        if self.kind != "i":
+            return by_zero.pick(
+                self.constant(0), self._apply("udiv", by_zero.pick(divisor + 1, divisor))
             )
-            mask = self._mask(count, lanes)
-            return call(self.builder, name, vector, pointer, I32(1), mask, vector(None))
+        negates = divisor.compare("==", -1)  # the lowest integer over -1 would trap
+        safe = by_zero.pick(self.constant(1), negates.pick(self.constant(1), divisor))
+        return by_zero.pick(self.constant(0), negates.pick(-self, self._apply("sdiv", safe)))
 
-        return either(self.builder, self._fills(count, lanes), lambda: self.load(at, lanes), masked)
+    def __neg__(self) -> Lanes:
+        return (
+            self._new(self.builder.fneg(self.value))
+            if self.kind == "f"
+            else self.constant(0) - self
+        )
 
-    def store_some(self, at: Any, count: Any, value: Any) -> None:
-        lanes = value.type.count
-
-        def masked() -> None:
-            name = f"llvm.masked.store.{spelling(value.type)}.p0"
-            pointer, mask = self.pointer(at, count, value.type), self._mask(count, lanes)
-            call(self.builder, name, ir.VoidType(), value, pointer, I32(1), mask)
-
-        either(self.builder, self._fills(count, lanes), lambda: self.store(at, value), masked)
-
-    def gather(self, at: Any, stride: Any, count: Any, lanes: int) -> Any:
+    def compare(self, relation: str, other: Lanes | float) -> Lanes:
         builder = self.builder
+        if self.kind == "f":
+            emit = builder.fcmp_unordered if relation == "!=" else builder.fcmp_ordered
+        else:
+            emit = builder.icmp_signed if self.kind == "i" else builder.icmp_unsigned
+        return Lanes(builder, emit(relation, self.value, self._like(other)), "b")
 
-        def repeated() -> Any:
-            one = self.load(at, 1)
-            return shuffle(builder, one, one, [0] * lanes)
+    def pick(self, then: Lanes, otherwise: Lanes) -> Lanes:
+        test = self.compare("!=", 0).value
+        return then._new(self.builder.select(test, then.value, otherwise.value))
 
-        def one_by_one() -> Any:
-            staged = cgutils.alloca_once_value(builder, ir.VectorType(self.element, lanes)(None))
-            with cgutils.for_range(builder, count) as loop:
-                value = self.load(builder.add(at, builder.mul(loop.index, stride)), 1)
-                value = builder.extract_element(value, I32(0))
-                builder.store(
-                    builder.insert_element(builder.load(staged), value, loop.index), staged
-                )
-            return builder.load(staged)
+    def extreme(self, relation: str, other: Lanes) -> Lanes:
+        """The larger or the smaller, where a NaN wins."""
+        return self.compare("!=", self).pick(self, self.compare(relation, other).pick(self, other))
 
-        def scattered() -> Any:
-            return either(builder, builder.icmp_signed("==", stride, I64(0)), repeated, one_by_one)
+    def llvm(self, name: str) -> Lanes:
+        kind = self.value.type
+        return self._new(
+            codegen.call(self.builder, f"llvm.{name}.{codegen.spelling(kind)}", kind, self.value)
+        )
 
-        contiguous = builder.icmp_signed("==", stride, I64(1))
-        return either(builder, contiguous, lambda: self.load_some(at, count, lanes), scattered)
+    def libm(self, name: str, *others: Lanes) -> Lanes:
+        builder, result = self.builder, self.value
+        for lane in map(I32, range(result.type.count)):
+            arguments = [builder.extract_element(each.value, lane) for each in (self, *others)]
+            result = builder.insert_element(
+                result, codegen.call(builder, name, F32, *arguments), lane
+            )
+        return self._new(result)
 
-    def scatter(self, at: Any, stride: Any, count: Any, value: Any) -> None:
-        builder = self.builder
 
-        def one_by_one() -> None:
-            with cgutils.for_range(builder, count) as loop:
-                lane = splat(builder, builder.extract_element(value, loop.index), 1)
-                self.store(builder.add(at, builder.mul(loop.index, stride)), lane)
+def _kind(dtype: Any) -> str:
+    if dtype in (half, types.float32):
+        return "f"
+    return "b" if dtype == types.boolean else "i" if dtype.signed else "u"
 
-        contiguous = builder.icmp_signed("==", stride, I64(1))
-        either(builder, contiguous, lambda: self.store_some(at, count, value), one_by_one)
 
-    def as_floats(self, raw: Any) -> Any:
-        if self.dtype == half.half:
-            return half.to_float(self.context, self.builder, raw)
-        if self.dtype == types.float32:
-            return raw
-        convert = self.builder.sitofp if getattr(self.dtype, "signed", 0) else self.builder.uitofp
-        return convert(raw, ir.VectorType(F32, raw.type.count))
+def _power(base: Lanes, exponent: Lanes) -> Lanes:
+    if base.kind == "f":
+        return base.libm("powf", exponent)
+    builder = base.builder
+    cells = [
+        cgutils.alloca_once_value(builder, x.value) for x in (base.constant(1), base, exponent)
+    ]
+    with cgutils.for_range(builder, I64(base.value.type.element.width)):
+        result, square, bits = (base._new(builder.load(cell)) for cell in cells)
+        result = bits._apply("and_", 1).pick(result * square, result)
+        for cell, value in zip(cells, (result, square * square, bits._apply("lshr", 1))):
+            builder.store(value.value, cell)
+    result = base._new(builder.load(cells[0]))
+    return exponent.compare("<", 0).pick(
+        _absolute(base).compare("==", 1).pick(result, base * 0), result
+    )
 
-    def from_floats(self, floats: Any) -> Any:
-        """For a float16 or float32 array."""
-        is_half = self.dtype == half.half
-        return half.from_float(self.context, self.builder, floats) if is_half else floats
 
-    def _fills(self, count: Any, lanes: int) -> Any:
-        return self.builder.icmp_signed(">=", count, I64(lanes))
+def _absolute(x: Lanes) -> Lanes:
+    return x.llvm("fabs") if x.kind == "f" else x.compare("<", 0).pick(-x, x)
 
-    def _mask(self, count: Any, lanes: int) -> Any:
-        limit = splat(self.builder, self.builder.trunc(count, I32), lanes)
-        return self.builder.icmp_signed("<", limit.type(list(range(lanes))), limit)
+
+def _gelu_tanh(x: Lanes) -> Lanes:
+    return x * 0.5 * (((x + x * x * x * 0.044715) * 0.7978845608028654).libm("tanhf") + 1)
+
+
+def _comparison(relation: str) -> Callable[[Lanes, Lanes], Lanes]:
+    return lambda a, b: a.compare(relation, b)
+
+
+FORMULAS: dict[str, Callable[..., Lanes]] = {
+    "cast": lambda x: x,
+    "negative": lambda x: -x,
+    "abs": _absolute,
+    "square": lambda x: x * x,
+    "sqrt": lambda x: x.llvm("sqrt"),
+    "exp": lambda x: x.libm("expf"),
+    "log": lambda x: x.libm("logf"),
+    "erf": lambda x: x.libm("erff"),
+    "tanh": lambda x: x.libm("tanhf"),
+    "sigmoid": lambda x: x.constant(1) / ((-x).libm("expf") + 1),
+    "relu": lambda x: x.extreme(">", x.constant(0)),
+    "gelu": lambda x: x * 0.5 * ((x * 0.7071067811865476).libm("erff") + 1),
+    "gelu_tanh": _gelu_tanh,
+    "add": lambda a, b: a + b,
+    "subtract": lambda a, b: a - b,
+    "multiply": lambda a, b: a * b,
+    "divide": lambda a, b: a / b,
+    "power": _power,
+    "maximum": lambda a, b: a.extreme(">", b),
+    "minimum": lambda a, b: a.extreme("<", b),
+    "equal": _comparison("=="),
+    "not_equal": _comparison("!="),
+    "less": _comparison("<"),
+    "less_equal": _comparison("<="),
+    "greater": _comparison(">"),
+    "greater_equal": _comparison(">="),
+    "relu_gradient": lambda grad, y: y.compare(">", 0).pick(grad, grad.constant(0)),
+    "where": lambda test, a, b: test.pick(a, b),
+    "multiply_add": lambda a, b, c: a * b + c,
+}

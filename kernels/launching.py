@@ -15,9 +15,9 @@ from numba.core.errors import NumbaError
 from tilesim import jit
 from tilesim.dtypes import HALF, DType, Ints
 from tilesim.errors import Error
+from tilesim.kernels.codegen import I8, I64, prefetch
 from tilesim.kernels.half import half
-from tilesim.kernels.lanes import I8, I64, prefetch
-from tilesim.kernels.simd import INDEX, intrinsic, make_array
+from tilesim.kernels.intrinsics import INDEX, intrinsic, make_array
 
 MAX_ARRAYS = 8
 IDLE = -1

@@ -9,10 +9,9 @@ from numba import types
 
 from tilesim.dtypes import Array
 from tilesim.jit import helper
-from tilesim.kernels import lanes
-from tilesim.kernels.lanes import I64, Memory
-from tilesim.kernels.launching import built_in
-from tilesim.kernels.simd import (
+from tilesim.kernels import codegen
+from tilesim.kernels.codegen import I64, VectorAccess
+from tilesim.kernels.intrinsics import (
     INDEX,
     Vector,
     intrinsic,
@@ -25,6 +24,7 @@ from tilesim.kernels.simd import (
     store,
     zeros,
 )
+from tilesim.kernels.launching import built_in
 
 PIXELS = 4
 WIDTH = 4 * PIXELS
@@ -38,10 +38,10 @@ def _load_pixels(typing: Any, image: Any, at: Any, count: Any) -> Any:
     """Pixels as floats, each followed by a zero."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        memory = Memory(context, builder, image, args[0])
+        memory = VectorAccess(context, builder, image, args[0])
         raw = memory.load_some(args[1], args[2], WIDTH)
         order = [3 * pixel + c if c < 3 else WIDTH for pixel in range(PIXELS) for c in range(4)]
-        return memory.as_floats(lanes.shuffle(builder, raw, raw.type(None), order))
+        return memory.as_floats(codegen.shuffle(builder, raw, raw.type(None), order))
 
     return Vector(WIDTH)(image, INDEX, INDEX), emit
 

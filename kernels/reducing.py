@@ -7,9 +7,9 @@ import functools
 import numpy as np
 
 from tilesim.dtypes import Array, DType, Ints
+from tilesim.kernels.intrinsics import load, read, store, write, zeros
 from tilesim.kernels.launching import Vertex, built_in
 from tilesim.kernels.records import line_count, line_offset, record_length
-from tilesim.kernels.simd import load, read, store, write, zeros
 
 
 @functools.cache

@@ -9,8 +9,18 @@ import numpy as np
 
 from tilesim.dtypes import Array, Ints
 from tilesim.jit import helper
+from tilesim.kernels.intrinsics import (
+    fma,
+    load,
+    prefetch,
+    read,
+    registers,
+    store,
+    width_of,
+    write,
+    zeros,
+)
 from tilesim.kernels.launching import Vertex, built_in, fault
-from tilesim.kernels.simd import fma, load, prefetch, read, registers, store, width_of, write, zeros
 
 COLUMNS = 32
 EDGES = 128

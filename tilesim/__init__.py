@@ -10,25 +10,25 @@ from tilesim.errors import Error, OutOfMemoryError
 if _typing.TYPE_CHECKING:
     from tilesim import extend, layouts, ops
     from tilesim.compiler.plan import Plan, compile
-    from tilesim.device.profile import Profile
-    from tilesim.device.target import Target
     from tilesim.formats.onnx import load, save
     from tilesim.graph.graph import Graph, Tensor
-    from tilesim.ops.backward import gradients
+    from tilesim.hardware.target import Target
+    from tilesim.passes.gradients import gradients
+    from tilesim.program.profile import Profile
     from tilesim.strategies.custom import Strategy
-    from tilesim.strategies.search import Search
+    from tilesim.strategies.search.search import Search
 
 # Names load on first use, so that `tilesim --help` and the pytest plugin need no Numba.
 _HOMES = {
     "Graph": "graph.graph",
     "Plan": "compiler.plan",
-    "Profile": "device.profile",
-    "Search": "strategies.search",
+    "Profile": "program.profile",
+    "Search": "strategies.search.search",
     "Strategy": "strategies.custom",
-    "Target": "device.target",
+    "Target": "hardware.target",
     "Tensor": "graph.graph",
     "compile": "compiler.plan",
-    "gradients": "ops.backward",
+    "gradients": "passes.gradients",
     "load": "formats.onnx",
     "save": "formats.onnx",
 }

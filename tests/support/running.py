@@ -3,7 +3,7 @@
 import numpy as np
 
 import tilesim as ts
-from tilesim.device.engine import Engine
+from tilesim.engine.engine import Engine
 
 
 def run_on_garbage(plan, inputs, seed=0):

@@ -12,11 +12,11 @@ from tests.support.running import run_on_garbage
 from tilesim import layouts, ops
 from tilesim.compiler.assembly import assemble
 from tilesim.extend import Op, vertex
-from tilesim.graph.planner import Planner
-from tilesim.graph.schedule import Schedule
-from tilesim.strategies import fixed
-from tilesim.strategies.descent import Descent
-from tilesim.strategies.wishes import consumers_of, wish_of
+from tilesim.lowering.planner import Planner
+from tilesim.lowering.schedule import Schedule
+from tilesim.strategies.rules import placing
+from tilesim.strategies.search.descent import Descent
+from tilesim.strategies.search.wishes import consumers_of, wish_of
 from tilesim.workloads import WORKLOADS
 
 RULES = ("linear", "direct", "unwind")
@@ -64,7 +64,7 @@ def fewest_cycles(graph, target):
     """Every mix of the ops' options and preloads, the free tensors' wishes, and remaps."""
     planner = Planner(target, inplace=True)
     schedule = Schedule(graph, planner)
-    placement = fixed.place(schedule, planner, "unwind")
+    placement = placing.place(schedule, planner, "unwind")
     free = [tensor for tensor in schedule.free if tensor not in graph.pinned]
     shared = [tensor for tensor in schedule.tensors if len(schedule.consumers[tensor]) > 1]
 
@@ -126,7 +126,7 @@ def test_a_search_is_never_worse_than_a_rule(seed):
 def test_local_prices_add_up_to_the_whole_programs(seed, memory):
     case = RandomGraph(100 + seed)
     planner = Planner(chip(case.tiles), inplace=True)
-    placement = fixed.place(Schedule(case.graph, planner), planner, "linear")
+    placement = placing.place(Schedule(case.graph, planner), planner, "linear")
     descent = Descent(placement, memory, budget=60, real_bytes=0)
     list(descent.rounds())
     assert descent.editor.cycles == sum(

@@ -6,7 +6,7 @@ import inspect
 
 from tilesim import catalog
 from tilesim.cli import terminal
-from tilesim.device.target import BUILT_IN, Target
+from tilesim.hardware.target import BUILT_IN, Target
 from tilesim.lab.models import resolve_model
 from tilesim.text import dims_text
 from tilesim.workloads import WORKLOADS

@@ -9,7 +9,7 @@ import tilesim as ts
 from tilesim import progress
 from tilesim.cli import terminal
 from tilesim.cli.working import working
-from tilesim.device.target import resolve_target
+from tilesim.hardware.target import resolve_target
 from tilesim.lab.models import resolve_model
 from tilesim.lab.sizing import Dims
 from tilesim.text import counted, dims_text

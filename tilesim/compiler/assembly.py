@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tilesim.compiler.overwriting import overwrite_dead_inputs
-from tilesim.device.allocator import allocate
-from tilesim.device.program import Copy, Preload, Program, Step, Stream, Value, Variable, aligned
 from tilesim.dtypes import Array
-from tilesim.graph.builder import Fragment
 from tilesim.graph.graph import Node, Tensor
-from tilesim.graph.planner import Home, Placed
+from tilesim.lowering.builder import Fragment
+from tilesim.lowering.planner import Home, Placed
+from tilesim.program.allocator import allocate
+from tilesim.program.program import Copy, Preload, Program, Step, Stream, Value, Variable, aligned
 from tilesim.strategies.placement import Placement
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from tilesim.compiler.assembly import Assembly
-from tilesim.device.program import Copy
 from tilesim.graph.graph import Node, Tensor
-from tilesim.graph.op import ViewOp
+from tilesim.lowering.op import ViewOp
+from tilesim.program.program import Copy
 from tilesim.strategies.placement import Placement
 
 MOST_COPIES = 8

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from tilesim.device.program import Step, Value, Variable
-from tilesim.graph.builder import Fragment
+from tilesim.lowering.builder import Fragment
+from tilesim.program.program import Step, Value, Variable
 
 Owner = TypeVar("Owner")
 

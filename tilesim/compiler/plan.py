@@ -16,19 +16,21 @@ import numpy as np
 from tilesim import catalog, dtypes, usercode
 from tilesim.compiler.assembly import assemble
 from tilesim.compiler.explaining import explain
-from tilesim.device.engine import Engine, require_host_memory
-from tilesim.device.profile import Profile
-from tilesim.device.target import Target, resolve_target
 from tilesim.dtypes import Array
+from tilesim.engine.engine import Engine, require_host_memory
 from tilesim.errors import Error, OutOfMemoryError, unknown
 from tilesim.graph.graph import Graph, Tensor
-from tilesim.graph.planner import Planner, blaming_own_ops
-from tilesim.graph.schedule import Schedule
+from tilesim.hardware.target import Target, resolve_target
 from tilesim.layouts import Layout
-from tilesim.strategies import custom, fixed, search
+from tilesim.lowering.planner import Planner, blaming_own_ops
+from tilesim.lowering.schedule import Schedule
+from tilesim.program.profile import Profile
+from tilesim.strategies import custom
 from tilesim.strategies.custom import Strategy
 from tilesim.strategies.placement import Placement
-from tilesim.strategies.search import Search
+from tilesim.strategies.rules import placing
+from tilesim.strategies.search import search
+from tilesim.strategies.search.search import Search
 
 
 class Plan:
@@ -130,7 +132,7 @@ def compile(
     with blaming_own_ops(), _collector_paused():
         schedule = Schedule(graph, planner)
         if isinstance(chosen, str):
-            return Plan(fixed.place(schedule, planner, chosen), chosen)
+            return Plan(placing.place(schedule, planner, chosen), chosen)
         if isinstance(chosen, Search):
             return Plan(search.place(schedule, planner, chosen, _measure), chosen.name)
         return Plan(custom.place(schedule, planner, chosen), custom.name_of(chosen))

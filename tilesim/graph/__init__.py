@@ -1,1 +1,1 @@
-"""Graphs of tensors, and the protocol that their ops follow."""
+"""Graph, Tensor and Node: what a user builds."""

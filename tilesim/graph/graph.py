@@ -20,7 +20,7 @@ from tilesim.layouts.mappers import checked_layout
 from tilesim.limits import Shape
 
 if TYPE_CHECKING:
-    from tilesim.graph.op import Op
+    from tilesim.lowering.op import Op
 
 
 class Spec(NamedTuple):

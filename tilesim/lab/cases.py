@@ -12,8 +12,8 @@ from pathlib import Path
 import tilesim as ts
 from tilesim import progress, usercode
 from tilesim.compiler.plan import resolve_strategy
-from tilesim.device.target import BUILT_IN, resolve_target
 from tilesim.errors import Error, unknown
+from tilesim.hardware.target import BUILT_IN, resolve_target
 from tilesim.lab.figures import Result, figures
 from tilesim.lab.models import is_onnx, resolve_model
 

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 import tilesim as ts
-from tilesim.device.profile import SCALARS
+from tilesim.program.profile import SCALARS
 
 Result = dict[str, Any]
 

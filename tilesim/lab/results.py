@@ -8,8 +8,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tilesim.device.profile import SCALARS
 from tilesim.lab.figures import Result
+from tilesim.program.profile import SCALARS
 from tilesim.text import dims_text, visible
 
 FORMAT = 1

@@ -1,8 +1,6 @@
 """The ops. Where NumPy has a function of the same name, they follow its rules."""
 
-from tilesim.ops.basis import spline_basis
-from tilesim.ops.convolution import average_pool, conv, max_pool
-from tilesim.ops.elementwise import (
+from tilesim.ops.elementwise.functions import (
     abs,
     add,
     cast,
@@ -33,14 +31,16 @@ from tilesim.ops.elementwise import (
     where,
 )
 from tilesim.ops.image import normalize_image
-from tilesim.ops.indexing import gather, scatter_add
-from tilesim.ops.matrices import matmul
-from tilesim.ops.normalization import batch_norm, layer_norm, softmax
-from tilesim.ops.reductions import max, mean, sum
-from tilesim.ops.remapping import remap
-from tilesim.ops.slicing import concat, pad, split
-from tilesim.ops.views import broadcast_to, expand_dims, reshape, reverse, squeeze, transpose
-from tilesim.ops.weighting import spline_weighting
+from tilesim.ops.indexing.tables import gather, scatter_add
+from tilesim.ops.normalization.norms import batch_norm, layer_norm, softmax
+from tilesim.ops.reductions.reduce import max, mean, sum
+from tilesim.ops.splines.basis import spline_basis
+from tilesim.ops.splines.weighting import spline_weighting
+from tilesim.ops.views.axes import broadcast_to, expand_dims, reshape, reverse, squeeze, transpose
+from tilesim.ops.views.remapping import remap
+from tilesim.ops.views.slicing import concat, pad, split
+from tilesim.ops.windows.convolution import average_pool, conv, max_pool
+from tilesim.ops.windows.matrices import matmul
 
 __all__ = [
     "abs",

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.device.target import Target
-from tilesim.device.vertex_costs import ceil_div
 from tilesim.dtypes import Array, Ints
+from tilesim.hardware.target import Target
+from tilesim.hardware.vertex_costs import ceil_div
 from tilesim.layouts import Layout
 from tilesim.layouts.mappers import from_boxes
 from tilesim.limits import Shape

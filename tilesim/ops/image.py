@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 
 from tilesim import dtypes, limits
-from tilesim.device import vertex_costs
-from tilesim.device.program import Value
 from tilesim.dtypes import FLOAT, HALF, UINT8, DType
 from tilesim.errors import Error
-from tilesim.graph.builder import Builder
 from tilesim.graph.graph import Spec, Tensor
-from tilesim.graph.op import Op, Role, graph_of
-from tilesim.graph.site import Site
+from tilesim.hardware import vertex_costs
 from tilesim.kernels.normalizing import normalize, normalize_bytes
 from tilesim.layouts import Layout, linear
 from tilesim.layouts.table import COUNT, HOME, OFFSET, STRIDE
+from tilesim.lowering.builder import Builder
+from tilesim.lowering.op import Op, Role, graph_of
+from tilesim.lowering.site import Site
 from tilesim.ops.operands import as_tensor, tensor
+from tilesim.program.program import Value
 
 GRAIN_BYTES = 12
 

@@ -10,8 +10,8 @@ from tilesim import dtypes
 from tilesim.dtypes import FLOAT, DType
 from tilesim.errors import Error
 from tilesim.graph.graph import Graph, Tensor
-from tilesim.graph.op import graph_of
 from tilesim.limits import Shape
+from tilesim.lowering.op import graph_of
 
 
 def tensor(op: str, operand: Any) -> Tensor:

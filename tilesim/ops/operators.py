@@ -1,6 +1,6 @@
 """The functions behind a tensor's operators."""
 
-from tilesim.ops.elementwise import (
+from tilesim.ops.elementwise.functions import (
     add,
     divide,
     greater,
@@ -12,9 +12,9 @@ from tilesim.ops.elementwise import (
     power,
     subtract,
 )
-from tilesim.ops.matrices import matmul
-from tilesim.ops.reductions import sum
-from tilesim.ops.slicing import index
+from tilesim.ops.reductions.reduce import sum
+from tilesim.ops.views.slicing import index
+from tilesim.ops.windows.matrices import matmul
 
 __all__ = [
     "add",

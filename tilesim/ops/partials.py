@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.device import vertex_costs
-from tilesim.device.program import Value
-from tilesim.device.target import Target
 from tilesim.dtypes import DType
-from tilesim.graph.builder import Builder
+from tilesim.hardware import vertex_costs
+from tilesim.hardware.target import Target
 from tilesim.kernels import reducing
 from tilesim.layouts import Layout
 from tilesim.layouts.mappers import from_boxes
 from tilesim.layouts.sharing import LEAST_SHARE_BYTES, stored_once
+from tilesim.lowering.builder import Builder
+from tilesim.program.program import Value
 
 TWO_STAGES_FROM = 16
 THREE_STAGES_FROM = 125

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tilesim.device.profile import SCALARS
+from tilesim.program.profile import SCALARS
 from tilesim.reports import charts, rendering
 from tilesim.reports.charts import BYTES_AXIS, CYCLES_AXIS, Json, axis, figure, literal
 from tilesim.reports.vocabulary import ALARM, KINDS, PHASES

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tilesim.device.profile import Profile, StepProfile
-from tilesim.device.target import Target
 from tilesim.dtypes import Ints
+from tilesim.hardware.target import Target
+from tilesim.program.profile import Profile, StepProfile
 from tilesim.reports import charts
 from tilesim.reports.charts import BYTES_AXIS, CYCLES_AXIS, Json, axis, figure, literal
 from tilesim.reports.spans import spans

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tilesim.device.profile import Profile, StepProfile
+from tilesim.program.profile import Profile, StepProfile
 from tilesim.reports import profile_charts, rendering
 from tilesim.reports.charts import Json
 from tilesim.reports.picture import GOLDEN, HUES, Picture, picture

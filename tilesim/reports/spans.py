@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tilesim.device.profile import StepProfile
+from tilesim.program.profile import StepProfile
 
 # A step's on-tile copies are priced as one sum, so all of them are drawn after its exchange.
 ORDER = ("host", "sync", "exchange", "compute")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from tilesim.device.profile import StepProfile
+from tilesim.program.profile import StepProfile
 from tilesim.reports.spans import spans
 from tilesim.reports.vocabulary import PHASES
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any, Protocol
 
-from tilesim.device.target import Target
 from tilesim.errors import Error
 from tilesim.graph.graph import Tensor
-from tilesim.graph.planner import Planner
-from tilesim.graph.schedule import Schedule
+from tilesim.hardware.target import Target
 from tilesim.layouts import Layout
 from tilesim.layouts.mappers import checked_layout
-from tilesim.strategies import fixed
+from tilesim.lowering.planner import Planner
+from tilesim.lowering.schedule import Schedule
 from tilesim.strategies.placement import Placement
+from tilesim.strategies.rules import placing
 
 
 class Strategy(Protocol):
@@ -39,4 +39,4 @@ def place(schedule: Schedule, planner: Planner, strategy: Strategy) -> Placement
         if layout is not None:
             layout = checked_layout(layout, tensor.shape, what, planner.target.tiles)
             given[tensor] = layout, f"Its layout is chosen by the strategy {name!r}."
-    return fixed.place(schedule, planner, "unwind", given)
+    return placing.place(schedule, planner, "unwind", given)

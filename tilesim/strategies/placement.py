@@ -6,11 +6,11 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 
 from tilesim.graph.graph import Node, Tensor
-from tilesim.graph.planner import Lowered, Placed, Planner
-from tilesim.graph.schedule import Schedule
-from tilesim.graph.site import Site
 from tilesim.layouts import Layout
-from tilesim.ops.remapping import Remap
+from tilesim.lowering.planner import Lowered, Placed, Planner
+from tilesim.lowering.schedule import Schedule
+from tilesim.lowering.site import Site
+from tilesim.ops.views.remapping import Remap
 
 SOURCE_SLOT = -1
 

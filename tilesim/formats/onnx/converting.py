@@ -21,7 +21,7 @@ from tilesim.formats.onnx import (  # noqa: F401
     from_shapes,
     values,
 )
-from tilesim.formats.onnx.node import CONVERTERS, GRAPHCORE, Node
+from tilesim.formats.onnx.node import CONVERTERS, GRAPHCORE, OnnxNode
 from tilesim.formats.onnx.reading import blaming, read_array
 from tilesim.formats.onnx.samples import bound_samples
 from tilesim.formats.onnx.values import Constant, Value
@@ -58,7 +58,7 @@ def convert(model: onnx.ModelProto, inputs: Mapping[str, Spec], folder: Path | N
             scope += "'"
         with blaming(_label(proto)), graph.scope(scope), np.errstate(all="ignore"):
             operands = [known[name] if name else None for name in proto.input]
-            node = Node(proto, operands, opsets[_domain(proto)], graph, folder)
+            node = OnnxNode(proto, operands, opsets[_domain(proto)], graph, folder)
             known.update(_results(node, _domain(proto), reads))
         for name in proto.input:
             reads[name] -= 1
@@ -74,7 +74,7 @@ def convert(model: onnx.ModelProto, inputs: Mapping[str, Spec], folder: Path | N
     return graph
 
 
-def _results(node: Node, domain: str, reads: Counter[str]) -> dict[str, Value]:
+def _results(node: OnnxNode, domain: str, reads: Counter[str]) -> dict[str, Value]:
     """Convert a node, and give what it made the names of its outputs."""
     first_new = len(node.graph.tensors)
     made = CONVERTERS[domain, node.op_type](node)

@@ -9,10 +9,10 @@ import numpy as np
 from tilesim.dtypes import BOOL, FLOAT, HALF, INT64
 from tilesim.errors import Error
 from tilesim.formats.onnx import values
-from tilesim.formats.onnx.node import Node, converts
+from tilesim.formats.onnx.node import OnnxNode, converts
 from tilesim.formats.onnx.reading import dtype_of
 from tilesim.formats.onnx.values import Constant, Value, apply, cast, filled, where
-from tilesim.ops.views import distinct_axes
+from tilesim.ops.views.axes import distinct_axes
 
 UNARY = {"Neg": "negative", "Abs": "abs", "Relu": "relu"}
 OF_FLOATS = {name: name.lower() for name in ("Sqrt", "Exp", "Log", "Erf", "Tanh", "Sigmoid")}
@@ -47,48 +47,48 @@ def _numbers(x: Value) -> Value:
 
 
 @converts(*UNARY)
-def _unary(node: Node) -> Value:
+def _unary(node: OnnxNode) -> Value:
     return apply(UNARY[node.op_type], _numbers(node[0]))
 
 
 @converts(*OF_FLOATS)
-def _of_floats(node: Node) -> Value:
+def _of_floats(node: OnnxNode) -> Value:
     return apply(OF_FLOATS[node.op_type], floats(node[0]))
 
 
 @converts(*BINARY)
-def _binary(node: Node) -> Value:
+def _binary(node: OnnxNode) -> Value:
     return apply(BINARY[node.op_type], _numbers(node[0]), node[1])
 
 
 @converts(*COMPARISONS)
-def _comparison(node: Node) -> Value:
+def _comparison(node: OnnxNode) -> Value:
     return apply(COMPARISONS[node.op_type], node[0], node[1])
 
 
 @converts(*LOGICAL)
-def _logical(node: Node) -> Value:
+def _logical(node: OnnxNode) -> Value:
     return apply(LOGICAL[node.op_type], _of_kind(node[0], "b", "bool"), node[1])
 
 
 @converts("Not")
-def _not(node: Node) -> Value:
+def _not(node: OnnxNode) -> Value:
     return apply("equal", _of_kind(node[0], "b", "bool"), False)
 
 
 @converts(*VARIADIC)
-def _variadic(node: Node) -> Value:
+def _variadic(node: OnnxNode) -> Value:
     return functools.reduce(functools.partial(apply, VARIADIC[node.op_type]), node.variadic())
 
 
 @converts("Mean")
-def _mean(node: Node) -> Value:
+def _mean(node: OnnxNode) -> Value:
     xs = node.variadic()
     return apply("divide", floats(functools.reduce(functools.partial(apply, "add"), xs)), len(xs))
 
 
 @converts("Pow")
-def _pow(node: Node) -> Value:
+def _pow(node: OnnxNode) -> Value:
     """The exponent may have another dtype; the result has that of the base."""
     base, exponent = _numbers(node[0]), _numbers(node[1])
     if isinstance(exponent, Constant):
@@ -103,7 +103,7 @@ def _pow(node: Node) -> Value:
 
 
 @converts("Mod")
-def _mod(node: Node) -> Value:
+def _mod(node: OnnxNode) -> Value:
     a, b = _of_kind(node[0], "iu", "an integer"), node[1]
     rest = apply("subtract", a, apply("multiply", apply("divide", a, b), b))
     if node.flag("fmod") or a.dtype.kind == "u":
@@ -113,7 +113,7 @@ def _mod(node: Node) -> Value:
 
 
 @converts("Floor", "Ceil")
-def _rounded(node: Node) -> Value:
+def _rounded(node: OnnxNode) -> Value:
     x = floats(node[0])
     cut = cast(cast(x, INT64), x.dtype)
     passed, back = ("greater", "subtract") if node.op_type == "Floor" else ("less", "add")
@@ -123,23 +123,23 @@ def _rounded(node: Node) -> Value:
 
 
 @converts("Reciprocal")
-def _reciprocal(node: Node) -> Value:
+def _reciprocal(node: OnnxNode) -> Value:
     return apply("divide", filled(floats(node[0]), 1), node[0])
 
 
 @converts("IsNaN")
-def _is_nan(node: Node) -> Value:
+def _is_nan(node: OnnxNode) -> Value:
     return apply("not_equal", node[0], node[0])
 
 
 @converts("Gelu")
-def _gelu(node: Node) -> Value:
+def _gelu(node: OnnxNode) -> Value:
     exact = node.choice("approximate", ("none", "tanh")) == "none"
     return apply("gelu" if exact else "gelu_tanh", floats(node[0]))
 
 
 @converts("LeakyRelu", "PRelu")
-def _leaky_relu(node: Node) -> Value:
+def _leaky_relu(node: OnnxNode) -> Value:
     x = node[0]
     slope = node[1] if node.op_type == "PRelu" else filled(floats(x), node.number("alpha", 0.01))
     return where(apply("less", x, 0), apply("multiply", x, slope), x)
@@ -151,17 +151,17 @@ def _ramp(x: Value, slope: float, offset: float) -> Value:
 
 
 @converts("HardSigmoid")
-def _hard_sigmoid(node: Node) -> Value:
+def _hard_sigmoid(node: OnnxNode) -> Value:
     return _ramp(node[0], node.number("alpha", 0.2), node.number("beta", 0.5))
 
 
 @converts("HardSwish")
-def _hard_swish(node: Node) -> Value:
+def _hard_swish(node: OnnxNode) -> Value:
     return apply("multiply", node[0], _ramp(node[0], 1 / 6, 0.5))
 
 
 @converts("Clip")
-def _clip(node: Node) -> Value:
+def _clip(node: OnnxNode) -> Value:
     x = node[0]
     for position, (name, formula) in enumerate((("min", "maximum"), ("max", "minimum")), 1):
         if node.opset < 11 and node.has(name):
@@ -172,12 +172,12 @@ def _clip(node: Node) -> Value:
 
 
 @converts("Where")
-def _where(node: Node) -> Value:
+def _where(node: OnnxNode) -> Value:
     return where(node[0], node[1], node[2])
 
 
 @converts("Cast", "CastLike")
-def _cast(node: Node) -> Value:
+def _cast(node: OnnxNode) -> Value:
     dtype = dtype_of(node.integer("to")) if node.op_type == "Cast" else node[1].dtype
     if not issubclass(dtype.type, np.bool_ | np.integer | np.floating):
         raise Error(f"a cast to {'string' if dtype.kind == 'O' else dtype} is not supported")
@@ -187,7 +187,7 @@ def _cast(node: Node) -> Value:
     return cast(node[0], dtype)
 
 
-def _reduced_axes(node: Node) -> tuple[tuple[int, ...], bool]:
+def _reduced_axes(node: OnnxNode) -> tuple[tuple[int, ...], bool]:
     """The axes, and whether they are kept."""
     since, rank = 13 if node.op_type == "ReduceSum" else 18, node[0].ndim
     axes = node.known_ints(1, "axes", [], since)
@@ -197,18 +197,18 @@ def _reduced_axes(node: Node) -> tuple[tuple[int, ...], bool]:
 
 
 @converts("ReduceSum", "ReduceMean")
-def _reduce_sum(node: Node) -> Value:
+def _reduce_sum(node: OnnxNode) -> Value:
     kind = "sum" if node.op_type == "ReduceSum" else "mean"
     return values.reduce(kind, _numbers(node[0]), *_reduced_axes(node))
 
 
 @converts("ReduceSumSquare")
-def _reduce_sum_square(node: Node) -> Value:
+def _reduce_sum_square(node: OnnxNode) -> Value:
     return values.reduce("sum", apply("square", _numbers(node[0])), *_reduced_axes(node))
 
 
 @converts("ReduceL2")
-def _reduce_l2(node: Node) -> Value:
+def _reduce_l2(node: OnnxNode) -> Value:
     total = values.reduce("sum", apply("square", widened(node[0])), *_reduced_axes(node))
     return cast(apply("sqrt", total), node[0].dtype)
 
@@ -228,17 +228,17 @@ def _order_reversed(x: Value) -> Value:
 
 
 @converts("ReduceMax")
-def _reduce_max(node: Node) -> Value:
+def _reduce_max(node: OnnxNode) -> Value:
     return _largest(node[0], *_reduced_axes(node))
 
 
 @converts("ReduceMin")
-def _reduce_min(node: Node) -> Value:
+def _reduce_min(node: OnnxNode) -> Value:
     return _order_reversed(_largest(_order_reversed(node[0]), *_reduced_axes(node)))
 
 
 @converts("ReduceProd")
-def _reduce_prod(node: Node) -> Value:
+def _reduce_prod(node: OnnxNode) -> Value:
     """No vertex has this, but shape arithmetic uses it."""
     array, (axes, keepdims) = node.known(0, "operand"), _reduced_axes(node)
     return Constant(node.graph, array.prod(axes, array.dtype, keepdims=keepdims))

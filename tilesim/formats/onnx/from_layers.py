@@ -15,13 +15,13 @@ from tilesim.dtypes import FLOAT, HALF
 from tilesim.errors import Error
 from tilesim.formats.onnx import values
 from tilesim.formats.onnx.from_arithmetic import floats, widened
-from tilesim.formats.onnx.node import Node, converts
+from tilesim.formats.onnx.node import OnnxNode, converts
 from tilesim.formats.onnx.values import Constant, Value, apply, cast
 from tilesim.graph.graph import Tensor
 
 
 @converts("MatMul")
-def _matmul(node: Node) -> Value:
+def _matmul(node: OnnxNode) -> Value:
     return values.matmul(node[0], node[1])
 
 
@@ -37,7 +37,7 @@ def _fitting(x: Value, role: str, shape: Sequence[int]) -> Value:
 
 
 @converts("Gemm")
-def _gemm(node: Node) -> Value:
+def _gemm(node: OnnxNode) -> Value:
     a, b = node[0], node[1]
     if b.ndim != 2 or not a.ndim or (a.ndim != 2 and node.opset < 29):
         raise Error(f"A {a.shape} and B {b.shape} must be matrices")
@@ -53,7 +53,7 @@ def _gemm(node: Node) -> Value:
     return y if c is None or not beta else apply("add", y, _scaled(_fitting(c, "C", y.shape), beta))
 
 
-def _window(node: Node, kernel: Sequence[int], pools: bool = False) -> dict[str, Any]:
+def _window(node: OnnxNode, kernel: Sequence[int], pools: bool = False) -> dict[str, Any]:
     """The keywords that `ops.conv` and the pools share."""
     shape = node[0].shape
     if (rank := len(shape) - 2) < 1:
@@ -83,7 +83,7 @@ def _window(node: Node, kernel: Sequence[int], pools: bool = False) -> dict[str,
 
 
 @converts("Conv")
-def _conv(node: Node) -> Value:
+def _conv(node: OnnxNode) -> Value:
     x, weight, bias = node.tensor(0), node.tensor(1), node.optional(2)
     kernel = list(weight.shape[2:])
     if (declared := node.ints("kernel_shape", kernel)) != kernel:
@@ -92,7 +92,7 @@ def _conv(node: Node) -> Value:
     return ops.conv(x, weight, offsets, groups=node.integer("group", 1), **_window(node, kernel))
 
 
-def _pool(node: Node, pool: Callable[..., Tensor], x: Tensor) -> Tensor:
+def _pool(node: OnnxNode, pool: Callable[..., Tensor], x: Tensor) -> Tensor:
     kernel = node.ints("kernel_shape")
     window = {"kernel": kernel, **_window(node, kernel, pools=True)}
     if x.ndim <= 4:
@@ -109,7 +109,7 @@ def _pool(node: Node, pool: Callable[..., Tensor], x: Tensor) -> Tensor:
 
 
 @converts("MaxPool")
-def _max_pool(node: Node) -> Value:
+def _max_pool(node: OnnxNode) -> Value:
     x = node.tensor(0)
     node.flag("storage_order")  # it orders only the indices, an output that is refused
     exact = ops.cast(x, HALF) if x.dtype.itemsize == 1 else x  # the pools take only floats
@@ -117,7 +117,7 @@ def _max_pool(node: Node) -> Value:
 
 
 @converts("AveragePool")
-def _average_pool(node: Node) -> Value:
+def _average_pool(node: OnnxNode) -> Value:
     x, counted = node.tensor(0), node.flag("count_include_pad")
     if x.ndim > 4 and counted and node.flag("ceil_mode"):
         raise Error(
@@ -128,13 +128,13 @@ def _average_pool(node: Node) -> Value:
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")
-def _global_pool(node: Node) -> Value:
+def _global_pool(node: OnnxNode) -> Value:
     kind = "max" if node.op_type == "GlobalMaxPool" else "mean"
     return values.reduce(kind, floats(node[0]), tuple(range(2, node[0].ndim)), True)
 
 
 @converts("Softmax", "LogSoftmax")
-def _softmax(node: Node) -> Value:
+def _softmax(node: OnnxNode) -> Value:
     # The log of a sum near 1 would lose all its digits in float16.
     x = floats(node[0]) if node.op_type == "Softmax" else widened(node[0])
     # Before opset 13, the axes from `axis` on count as one.
@@ -152,7 +152,7 @@ def _softmax(node: Node) -> Value:
 
 
 @converts("LayerNormalization")
-def _layer_normalization(node: Node) -> list[Value]:
+def _layer_normalization(node: OnnxNode) -> list[Value]:
     """As `ops.layer_norm`, which does not give the statistics."""
     x, axes = floats(node[0]), tuple(range(node.axis(node[0].ndim, -1), node[0].ndim))
     if (stash := node.integer("stash_type", 1)) != onnx.TensorProto.FLOAT:
@@ -174,7 +174,7 @@ def _layer_normalization(node: Node) -> list[Value]:
 
 
 @converts("BatchNormalization")
-def _batch_normalization(node: Node) -> Value:
+def _batch_normalization(node: OnnxNode) -> Value:
     if node.flag("training_mode") or any(node.outputs[1:]):
         raise Error("training_mode, and the outputs that go with it, are not supported")
     node.number("momentum", 0)  # it bears only on training
@@ -185,7 +185,7 @@ def _batch_normalization(node: Node) -> Value:
 
 
 @converts("Dropout")
-def _dropout(node: Node) -> list[Value]:
+def _dropout(node: OnnxNode) -> list[Value]:
     x, ratio = node[0], node.optional(1)
     # These bear only on training.
     node.number("ratio", 0)

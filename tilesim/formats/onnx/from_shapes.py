@@ -11,16 +11,16 @@ from tilesim import limits, ops
 from tilesim.dtypes import FLOAT, INT64
 from tilesim.errors import Error
 from tilesim.formats.onnx import values
-from tilesim.formats.onnx.node import Node, converts
+from tilesim.formats.onnx.node import OnnxNode, converts
 from tilesim.formats.onnx.values import Constant, Value
-from tilesim.ops.slicing import along
-from tilesim.ops.views import distinct_axes
+from tilesim.ops.views.axes import distinct_axes
+from tilesim.ops.views.slicing import along
 
 LONGEST_RANGE = 2**24
 
 
 @converts("Constant")
-def _constant(node: Node) -> Value:
+def _constant(node: OnnxNode) -> Value:
     for kind, dtype in (("FLOAT", FLOAT), ("FLOATS", FLOAT), ("INT", INT64), ("INTS", INT64)):
         if node.has(name := f"value_{kind.lower()}"):
             return Constant(node.graph, np.array(node.attribute(name, kind), dtype))
@@ -30,25 +30,25 @@ def _constant(node: Node) -> Value:
 
 
 @converts("ConstantOfShape")
-def _constant_of_shape(node: Node) -> Value:
+def _constant_of_shape(node: OnnxNode) -> Value:
     value = node.array("value").reshape(()) if node.has("value") else np.zeros((), FLOAT)
     shape = limits.checked_shape(node.known_ints(0, "shape"))
     return Constant(node.graph, np.broadcast_to(value, shape))
 
 
 @converts("Shape")
-def _shape(node: Node) -> Value:
+def _shape(node: OnnxNode) -> Value:
     part = slice(node.integer("start", 0), node.integer("end", node[0].ndim))
     return Constant(node.graph, np.array(node[0].shape[part], INT64))
 
 
 @converts("Size")
-def _size(node: Node) -> Value:
+def _size(node: OnnxNode) -> Value:
     return Constant(node.graph, np.array(node[0].size, INT64))
 
 
 @converts("Range")
-def _range(node: Node) -> Value:
+def _range(node: OnnxNode) -> Value:
     roles = enumerate(("start", "limit", "delta"))
     start, limit, delta = (node.known(position, role).item() for position, role in roles)
     dtype = values.same_dtype(node[0], node[1], node[2])
@@ -63,17 +63,17 @@ def _range(node: Node) -> Value:
 
 
 @converts("Identity")
-def _identity(node: Node) -> Value:
+def _identity(node: OnnxNode) -> Value:
     return node[0]
 
 
 @converts("Transpose")
-def _transpose(node: Node) -> Value:
+def _transpose(node: OnnxNode) -> Value:
     return values.transpose(node[0], node.ints("perm", None))
 
 
 @converts("Reshape")
-def _reshape(node: Node) -> Value:
+def _reshape(node: OnnxNode) -> Value:
     x, shape = node[0], node.known_ints(1, "shape")
     if not node.flag("allowzero"):
         if 0 in shape[x.ndim :]:
@@ -83,14 +83,14 @@ def _reshape(node: Node) -> Value:
 
 
 @converts("Flatten")
-def _flatten(node: Node) -> Value:
+def _flatten(node: OnnxNode) -> Value:
     x = node[0]
     axis = limits.integer(node.integer("axis", 1), "attribute 'axis'", -x.ndim, x.ndim)
     return values.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
 @converts("Squeeze")
-def _squeeze(node: Node) -> Value:
+def _squeeze(node: OnnxNode) -> Value:
     x = node[0]
     ones = [axis for axis, size in enumerate(x.shape) if size == 1]
     axes = distinct_axes("axes", node.known_ints(1, "axes", [], since=13) or ones, x.ndim)
@@ -100,7 +100,7 @@ def _squeeze(node: Node) -> Value:
 
 
 @converts("Unsqueeze")
-def _unsqueeze(node: Node) -> Value:
+def _unsqueeze(node: OnnxNode) -> Value:
     x, given = node[0], node.known_ints(1, "axes", since=13)
     rank, sizes = x.ndim + len(given), iter(x.shape)
     axes = distinct_axes("axes", given, rank)
@@ -108,13 +108,13 @@ def _unsqueeze(node: Node) -> Value:
 
 
 @converts("Expand")
-def _expand(node: Node) -> Value:
+def _expand(node: OnnxNode) -> Value:
     shape = limits.checked_shape(node.known_ints(1, "shape"))
     return values.broadcast(node[0], np.broadcast_shapes(node[0].shape, shape))
 
 
 @converts("Tile")
-def _tile(node: Node) -> Value:
+def _tile(node: OnnxNode) -> Value:
     x, repeats = node[0], limits.integers(node.known_ints(1, "repeats"), "repeats", 0)
     if len(repeats) != x.ndim:
         raise Error(f"repeats {repeats} needs one entry for each axis of {x.shape}")
@@ -128,7 +128,7 @@ def _tile(node: Node) -> Value:
 
 
 @converts("Concat")
-def _concat(node: Node) -> Value:
+def _concat(node: OnnxNode) -> Value:
     return values.concat(node.variadic(), node.axis(node[0].ndim))
 
 
@@ -139,7 +139,7 @@ def _listed_axes(axes: list[int], rank: int) -> list[int]:
 
 
 @converts("Slice")
-def _slice(node: Node) -> Value:
+def _slice(node: OnnxNode) -> Value:
     x = node[0]
     starts, ends = node.known_ints(1, "starts", since=10), node.known_ints(2, "ends", since=10)
     axes = _listed_axes(node.known_ints(3, "axes", list(range(len(starts))), since=10), x.ndim)
@@ -158,7 +158,7 @@ def _slice(node: Node) -> Value:
 
 
 @converts("Split")
-def _split(node: Node) -> list[Value]:
+def _split(node: OnnxNode) -> list[Value]:
     x, count = node[0], len(node.outputs)
     axis = node.axis(x.ndim, 0)
     size, sizes = x.shape[axis], node.known_ints(1, "split", [], since=13)
@@ -174,7 +174,7 @@ def _split(node: Node) -> list[Value]:
 
 
 @converts("Gather")
-def _gather(node: Node) -> Value:
+def _gather(node: OnnxNode) -> Value:
     x, index = node[0], node[1]
     axis = node.axis(x.ndim, 0)
     rows, shape = x.shape[axis], (*x.shape[:axis], *index.shape, *x.shape[axis + 1 :])
@@ -190,7 +190,7 @@ def _gather(node: Node) -> Value:
 
 
 @converts("ScatterND")
-def _scatter_nd(node: Node) -> Value:
+def _scatter_nd(node: OnnxNode) -> Value:
     x, index, updates = node[0], node[1], node[2]
     if node.attribute("reduction", "STRING", b"none") != b"add":
         raise Error("attribute 'reduction' is supported only as 'add'")
@@ -205,7 +205,7 @@ def _scatter_nd(node: Node) -> Value:
 
 
 @converts("Pad")
-def _pad(node: Node) -> Value:
+def _pad(node: OnnxNode) -> Value:
     x, pads = node[0], node.known_ints(1, "pads", since=11)
     mode = node.choice("mode", ("constant", "reflect", "edge", "wrap"))
     axes = _listed_axes(node.known_ints(3, "axes", list(range(x.ndim))), x.ndim)

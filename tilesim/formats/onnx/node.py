@@ -20,7 +20,7 @@ GRAPHCORE = "ai.graphcore"
 REQUIRED: Any = object()
 
 
-class Node:
+class OnnxNode:
     """It notes which inputs and attributes are read, so that none is ever ignored."""
 
     def __init__(
@@ -122,7 +122,7 @@ class Node:
             raise Error(f"input {position}, {name!r}, is not supported in opset {self.opset}")
 
 
-Converter = Callable[[Node], Value | Sequence[Value]]
+Converter = Callable[[OnnxNode], Value | Sequence[Value]]
 CONVERTERS: dict[tuple[str, str], Converter] = {}
 
 

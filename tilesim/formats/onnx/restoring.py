@@ -16,9 +16,9 @@ from tilesim.formats.onnx.reading import blaming, read_array
 from tilesim.formats.onnx.record import Record, decode_layout
 from tilesim.formats.onnx.values import same_dtype
 from tilesim.graph.graph import Graph, Spec, Tensor
-from tilesim.kernels.formulas import FORMULAS
-from tilesim.ops.convolution import Pool
-from tilesim.ops.pointwise import Elementwise
+from tilesim.kernels.lanes import FORMULAS
+from tilesim.ops.elementwise.op import Elementwise
+from tilesim.ops.windows.convolution import Pool
 
 
 def _elementwise(*xs: Tensor, formula: str, dtype: str) -> Tensor:

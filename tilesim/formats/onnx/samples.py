@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from tilesim.graph.graph import Graph, Node, Tensor
-from tilesim.graph.op import ViewOp
-from tilesim.ops.basis import SplineBasis
-from tilesim.ops.indexing import Gather, ScatterAdd
-from tilesim.ops.remapping import Remap
-from tilesim.ops.weighting import SplineWeighting
+from tilesim.lowering.op import ViewOp
+from tilesim.ops.indexing.tables import Gather, ScatterAdd
+from tilesim.ops.splines.basis import SplineBasis
+from tilesim.ops.splines.weighting import SplineWeighting
+from tilesim.ops.views.remapping import Remap
 
 
 def bound_samples(graph: Graph) -> None:

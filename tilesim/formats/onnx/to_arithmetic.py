@@ -9,8 +9,8 @@ from tilesim.errors import Error
 from tilesim.formats.onnx.from_arithmetic import BINARY, COMPARISONS, OF_FLOATS, UNARY
 from tilesim.formats.onnx.writer import Writer, element_type
 from tilesim.graph.graph import Node
-from tilesim.ops.pointwise import Elementwise
-from tilesim.ops.reductions import Reduce
+from tilesim.ops.elementwise.op import Elementwise
+from tilesim.ops.reductions.reduce import Reduce
 
 UINT64 = np.dtype(np.uint64)
 OP_TYPES = {

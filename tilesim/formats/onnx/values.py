@@ -17,7 +17,7 @@ from tilesim import limits, ops
 from tilesim.dtypes import BOOL, Array, DType
 from tilesim.errors import Error
 from tilesim.graph.graph import Graph, Tensor
-from tilesim.ops.pointwise import Elementwise
+from tilesim.ops.elementwise.op import Elementwise
 
 FOLDED_ELEMENTS = 2**20
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")

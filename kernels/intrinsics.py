@@ -1,0 +1,196 @@
+"""Vectors of float32 that live in registers, and scalar access to arrays of any dtype.
+
+A vector may be wider than the CPU's registers; LLVM then spreads it over several.
+Functions that make a vector take another, `like`, for its width.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic as numba_intrinsic
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from tilesim.kernels import codegen
+from tilesim.kernels.codegen import I64, VectorAccess
+from tilesim.kernels.half import F32, I32, half
+
+INDEX = types.int64
+
+
+def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+    """Numba's `intrinsic`, with constant arguments seen as literals."""
+    made: Callable[..., Any] = numba_intrinsic(prefer_literal=True)(definition)
+    return made
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, width: int) -> None:
+        self.width = width
+        super().__init__(f"floats{width}")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(F32, vector.width))
+
+
+def _define(operation: Callable[[Any, Any], Any], instruction: str) -> None:
+    def typer(left: Any, right: Any) -> Any:
+        return left if isinstance(left, Vector) and left == right else None
+
+    type_callable(operation)(lambda context: typer)
+    lower_builtin(operation, Vector, Vector)(
+        lambda context, builder, signature, args: getattr(builder, instruction)(*args)
+    )
+
+
+for _operation, _name in ((operator.add, "fadd"), (operator.sub, "fsub"), (operator.mul, "fmul")):
+    _define(_operation, _name)
+
+
+@intrinsic
+def zeros(typing: Any, width: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return ir.VectorType(F32, width.literal_value)(None)
+
+    return (Vector(width.literal_value)(width), emit) if hasattr(width, "literal_value") else None
+
+
+@intrinsic
+def width_of(typing: Any, like: Any) -> Any:
+    return INDEX(like), lambda context, builder, signature, args: I64(like.width)
+
+
+@intrinsic
+def splat(typing: Any, like: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return codegen.splat(builder, args[1], like.width)
+
+    return like(like, types.float32), emit
+
+
+@intrinsic
+def load(typing: Any, like: Any, array: Any, at: Any, count: Any) -> Any:
+    """Up to `count` elements from `at`, as floats."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        memory = VectorAccess(context, builder, array, args[1])
+        return memory.as_floats(memory.load_some(args[2], args[3], like.width))
+
+    return like(like, array, INDEX, INDEX), emit
+
+
+@intrinsic
+def store(typing: Any, array: Any, at: Any, count: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        memory = VectorAccess(context, builder, array, args[0])
+        memory.store_some(args[1], args[2], memory.from_floats(args[3]))
+
+    return types.none(array, INDEX, INDEX, vector), emit
+
+
+@intrinsic
+def rounded(typing: Any, vector: Any, array: Any) -> Any:
+    """The vector as it would be after storing it in `array`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        memory = VectorAccess(context, builder, array, args[1])
+        return memory.as_floats(memory.from_floats(args[0]))
+
+    return vector(vector, array), emit
+
+
+@intrinsic
+def fma(typing: Any, vector: Any, factor: Any, total: Any) -> Any:
+    """`vector * factor + total`, for a scalar or a vector `factor`."""
+    scalar = not isinstance(factor, Vector)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = args[0].type
+        wide = codegen.splat(builder, args[1], vector.width) if scalar else args[1]
+        name = f"llvm.fmuladd.{codegen.spelling(kind)}"
+        return codegen.call(builder, name, kind, args[0], wide, args[2])
+
+    return vector(vector, types.float32 if scalar else factor, total), emit
+
+
+@intrinsic
+def maximum(typing: Any, left: Any, right: Any) -> Any:
+    """As NumPy's: a NaN wins."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        a, b = args
+        keep = builder.or_(builder.fcmp_ordered(">", a, b), builder.fcmp_unordered("uno", a, a))
+        return builder.select(keep, a, b)
+
+    return left(left, right), emit
+
+
+@intrinsic
+def read(typing: Any, array: Any, at: Any) -> Any:
+    """`array[at]` for `at >= 0`. A float16 arrives as a float32."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        memory = VectorAccess(context, builder, array, args[0])
+        raw = memory.load(args[1], 1)
+        if array.dtype == half:
+            return builder.extract_element(memory.as_floats(raw), I32(0))
+        model = context.data_model_manager[array.dtype]
+        return model.from_data(builder, builder.extract_element(raw, I32(0)))
+
+    return (types.float32 if array.dtype == half else array.dtype)(array, INDEX), emit
+
+
+@intrinsic
+def write(typing: Any, array: Any, at: Any, value: Any) -> Any:
+    """`array[at] = value` for `at >= 0`, rounding to float16 where the array holds that."""
+    held = types.float32 if array.dtype == half else array.dtype
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        memory = VectorAccess(context, builder, array, args[0])
+        scalar = context.cast(builder, args[2], signature.args[2], held)
+        one = codegen.splat(builder, context.data_model_manager[held].as_data(builder, scalar), 1)
+        memory.store(args[1], memory.from_floats(one))
+
+    return types.none(array, INDEX, types.unliteral(value)), emit
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, at: Any) -> Any:
+    """Hint that `array[at]` is needed soon. `at` may lie beyond the array."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(array)(context, builder, args[0]).data
+        codegen.prefetch(builder, builder.ptrtoint(builder.gep(data, [args[1]]), I64))
+
+    return types.none(array, INDEX), emit
+
+
+@intrinsic
+def registers(typing: Any, count: Any, dtype: Any) -> Any:
+    """A small uninitialised array on the stack, for what a vertex holds while it works."""
+    array = types.Array(dtype.instance_type, 1, "C")
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        element = context.get_data_type(array.dtype)
+        data = cgutils.alloca_once(builder, element, size=count.literal_value)
+        data.align = 64
+        size = I64(context.get_abi_sizeof(element))
+        return make_array(context, builder, array, data, I64(count.literal_value), size)
+
+    return (array(count, dtype), emit) if hasattr(count, "literal_value") else None
+
+
+def make_array(context: Any, builder: Any, kind: Any, data: Any, length: Any, size: Any) -> Any:
+    array = context.make_array(kind)(context, builder)
+    context.populate_array(
+        array, data=data, shape=[length], strides=[size], itemsize=size, meminfo=None
+    )
+    return array._getvalue()

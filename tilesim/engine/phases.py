@@ -1,0 +1,87 @@
+"""Group tasks into phases, within which each tile runs on without waiting for the others.
+
+A tile's data then stays in the host's cache from one step to the next.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from tilesim.dtypes import Array
+from tilesim.engine.tasks import Task
+from tilesim.kernels.launching import IDLE, ITEMSIZES, MAX_ARRAYS
+from tilesim.program.program import Compute, Program, Stream
+
+MOST_TASKS = 24
+# Less work than this is done sooner than a second thread wakes up.
+PARALLEL_FROM_CYCLES = 50_000
+
+
+class Phase:
+    """Tasks in the form that `kernels.launching.launch` takes."""
+
+    def __init__(self, tasks: Sequence[Task], tiles: int) -> None:
+        self.table = np.zeros((len(tasks), ITEMSIZES + MAX_ARRAYS), np.int64)
+        arrays = np.empty((sum(len(task.spans) for task in tasks), 2, tiles), np.int64)
+        self._streams: list[tuple[int, Stream]] = []
+        self.calls = [(task.step, task.call) for task in tasks]
+        self.parallel = sum(map(_work, tasks)) >= PARALLEL_FROM_CYCLES
+        first = 0
+        for row, task in zip(self.table, tasks):
+            sizes = [dtype.itemsize for dtype, _, _ in task.spans]
+            row[: ITEMSIZES + len(sizes)] = task.address, first, len(sizes), *sizes
+            for position, (_, address, length) in enumerate(task.spans, first):
+                arrays[position, 0], arrays[position, 1] = address, length
+            arrays[first, 1, ~task.active] = IDLE
+            if task.host_span is not None and isinstance(task.step.action, Stream):
+                self._streams.append((first + task.host_span, task.step.action))
+            first += len(sizes)
+        self.arrays = np.ascontiguousarray(arrays.transpose(2, 0, 1))
+
+    def connect(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+        """Point the streams at this run's host arrays."""
+        for position, stream in self._streams:
+            host = inputs if stream.kind == "stream_in" else outputs
+            self.arrays[:, position, 0] = host[stream.name].ctypes.data
+
+
+def _work(task: Task) -> float:
+    """Roughly, the cycles of all tiles together."""
+    action = task.step.action
+    if isinstance(action, Compute):
+        return float(action.tile_cycles.sum())
+    return (action.cost.exchange_bytes + action.cost.copy_bytes + action.cost.host_bytes) / 4
+
+
+def phases(program: Program, tasks: Iterable[Task]) -> Iterator[Phase]:
+    """A phase ends before a task that reads, or overwrites, bytes that another tile still uses."""
+    group: list[Task] = []
+    writes: set[int] = set()
+    remote_reads: set[int] = set()
+    for task in tasks:
+        if (
+            len(group) == MOST_TASKS
+            or _overlap(program, task.remote_reads, writes)
+            or _overlap(program, task.writes, remote_reads)
+        ):
+            yield Phase(group, program.target.tiles)
+            group, writes, remote_reads = [], set(), set()
+        group.append(task)
+        writes.update(task.writes)
+        remote_reads.update(task.remote_reads)
+    if group:
+        yield Phase(group, program.target.tiles)
+
+
+def _overlap(program: Program, some: Iterable[int], others: set[int]) -> bool:
+    for a in some:
+        if a in others:
+            return True
+        start, size = program.addresses[a], program.variables[a].bytes
+        for b in others:
+            other, other_size = program.addresses[b], program.variables[b].bytes
+            if (np.maximum(start, other) < np.minimum(start + size, other + other_size)).any():
+                return True
+    return False

@@ -1,0 +1,1 @@
+"""The target, and what copies and vertices cost on it."""

@@ -1,0 +1,1 @@
+"""The op protocol, the builder with which ops write steps, and the fragments that result."""

@@ -1,0 +1,1 @@
+"""Ops whose indices are data."""

@@ -1,0 +1,109 @@
+"""The B-spline basis of a SplineCNN layer."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilesim import limits
+from tilesim.dtypes import INT32, UINT8, Ints
+from tilesim.errors import Error
+from tilesim.graph.graph import Spec, Tensor
+from tilesim.hardware import vertex_costs
+from tilesim.kernels import splines
+from tilesim.layouts import Layout, packing, table
+from tilesim.layouts.sharing import by_tile
+from tilesim.layouts.table import COUNT, HOME, OFFSET, STRIDE, TILE
+from tilesim.lowering.builder import Builder
+from tilesim.lowering.op import Op, graph_of
+from tilesim.ops.operands import as_tensor, require_float, require_rank, tensor
+from tilesim.program.program import Params, Value, VertexCall
+
+NAME = "spline_basis"
+RULES = {
+    0: "pseudo-coordinates must be in [0, 1]",
+    1: "kernel sizes must be at least 1, with a product below 2^31",
+    2: "is_open must be 0 or 1",
+}
+
+
+@dataclass(frozen=True)
+class SplineBasis(Op):
+    """Each output is worked out where the strategy puts it."""
+
+    degree: int
+    free_outputs = True
+
+    def infer(self, pseudo: Tensor, kernel_size: Tensor, is_open: Tensor) -> list[Spec]:
+        require_rank(NAME, "pseudo", pseudo, "E, D")
+        edges, dims = pseudo.shape
+        for role, each, dtype in (("kernel_size", kernel_size, INT32), ("is_open", is_open, UINT8)):
+            if each.spec != ((dims,), dtype):
+                raise Error(
+                    f"{NAME}: {role} {each.name!r} is {each.dtype} of shape {each.shape};"
+                    f" for pseudo {pseudo.shape} it must be {dtype} of shape ({dims},)"
+                )
+        sizes = pseudo.graph.constants.get(kernel_size)
+        if sizes is not None and (sizes.min(initial=1) < 1 or sizes.prod(dtype=float) >= 2**31):
+            raise Error(f"{NAME}: kernel_size is {sizes.tolist()}, but {RULES[1]}")
+        shape = edges, (self.degree + 1) ** dims
+        return [Spec(shape, require_float(NAME, pseudo=pseudo)), Spec(shape, INT32)]
+
+    def lower(
+        self, b: Builder, pseudo: Value, kernel_size: Value, is_open: Value
+    ) -> Sequence[Value]:
+        outputs = [
+            b.allocate(layout, spec.dtype) for layout, spec in zip(b.output_layouts, b.site.outputs)
+        ]
+        calls, local = [], {}
+        for out in outputs:
+            rows = by_tile(out.layout.rows)
+            if out.layout.key not in local:
+                edges = b.fetch(pseudo, _edges_of(rows, pseudo.shape, b.target.tiles))
+                local[out.layout.key] = (
+                    edges,
+                    b.everywhere(kernel_size, out),
+                    b.everywhere(is_open, out),
+                )
+            vertex = splines.spline_basis(self.degree, out.dtype == INT32)
+            params = functools.partial(_boxes, rows, b.target.tiles)
+            active = out.layout.tile_elements > 0
+            calls.append(VertexCall(vertex, local[out.layout.key], (out,), params, active, RULES))
+        # The estimate is for making an element's value and its index together.
+        elements = (outputs[0].layout.tile_elements + outputs[1].layout.tile_elements + 1) // 2
+        b.launch(calls, vertex_costs.spline_basis(pseudo.dtype, elements))
+        return outputs
+
+
+def _edges_of(rows: Ints, shape: tuple[int, ...], tiles: int) -> Layout:
+    """The whole rows of `pseudo` that each box of an output needs."""
+    needed = rows[: None if shape[1] else 0].copy()
+    needed[:, 1] = 0, shape[1], 1, 0
+    table.set_strides(needed, (0, 1))
+    return Layout(shape, packing.pack_in_place(needed), tiles, dense=True)
+
+
+def _boxes(rows: Ints, tiles: int) -> Params:
+    columns = (
+        rows[:, 0, COUNT],
+        *rows[:, 1, :STRIDE].T,
+        rows[:, HOME, OFFSET],
+        *rows[:, :2, STRIDE].T,
+    )
+    starts = np.searchsorted(rows[:, HOME, TILE], np.arange(tiles + 1)) * len(columns)
+    return Params.ragged(np.stack(columns, axis=1).reshape(-1), starts)
+
+
+def spline_basis(
+    pseudo: Tensor, kernel_size: Any, is_open: Any, degree: int
+) -> tuple[Tensor, Tensor]:
+    """The basis values and the kernel indices, each `[E, (degree + 1) ** D]`."""
+    graph = graph_of(NAME, tensor(NAME, pseudo), kernel_size, is_open)
+    op = SplineBasis(limits.integer(degree, f"{NAME}: degree", 1, 3))
+    sizes, ends = as_tensor(graph, NAME, kernel_size, INT32), as_tensor(graph, NAME, is_open, UINT8)
+    basis, index = op.apply(pseudo, sizes, ends)
+    return basis, index

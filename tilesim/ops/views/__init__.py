@@ -1,0 +1,1 @@
+"""Ops that move or rename elements without changing them."""

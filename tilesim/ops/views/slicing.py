@@ -1,0 +1,252 @@
+"""Slice, split, concat and pad."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tilesim import dtypes, limits
+from tilesim.errors import Error, unknown
+from tilesim.graph.graph import Node, Spec, Tensor
+from tilesim.layouts import Layout, Region, combining
+from tilesim.layouts.mappers import default_mapping
+from tilesim.limits import Shape
+from tilesim.lowering.builder import Builder
+from tilesim.lowering.op import ViewOp, graph_of
+from tilesim.lowering.site import Site
+from tilesim.ops.elementwise.functions import promoted
+from tilesim.ops.operands import tensor
+from tilesim.ops.views.axes import broadcast_to, expand_dims, reshape, reverse
+from tilesim.program.program import Value
+
+
+def along(axis: int, part: Any) -> tuple[Any, ...]:
+    return (*[slice(None)] * axis, part)
+
+
+@dataclass(frozen=True)
+class Slice(ViewOp):
+    ranges: tuple[range, ...]
+
+    def infer(self, x: Tensor) -> Spec:
+        return Spec(tuple(map(len, self.ranges)), x.dtype)
+
+    def forward(self, layout: Layout) -> Layout:
+        return layout.slice(self.ranges)
+
+    def unwind(self, index: int, layout: Layout, site: Site) -> Layout:
+        return layout.unslice(self.ranges, site.inputs[0].shape)
+
+    def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
+        grad = reverse(grad, [axis for axis, part in enumerate(self.ranges) if part.step < 0])
+        widths = []
+        for axis, (part, size) in enumerate(zip(self.ranges, node.inputs[0].shape)):
+            if len(part) > 1 and abs(part.step) > 1:
+                grad = _spaced(grad, axis, abs(part.step))
+            first = min(part[0], part[-1]) if part else 0
+            widths.append((first, size - first - grad.shape[axis]))
+        return pad(grad, widths)
+
+
+def _spaced(x: Tensor, axis: int, step: int) -> Tensor:
+    """`x` with `step - 1` zeros between its elements along an axis."""
+    widths = [(0, step - 1) if a == axis + 1 else (0, 0) for a in range(x.ndim + 1)]
+    shape = [size * step if a == axis else size for a, size in enumerate(x.shape)]
+    return index(
+        reshape(pad(expand_dims(x, axis + 1), widths), shape), along(axis, slice(1 - step))
+    )
+
+
+def index(x: Tensor, key: Any) -> Tensor:
+    """`x[key]`, with integers, slices, `None` and `...`."""
+    parts = list(key) if isinstance(key, tuple) else [key]
+    rest = x.ndim - sum(part is not None and part is not ... for part in parts)
+    dots = [position for position, part in enumerate(parts) if part is ...]
+    if rest < 0 or len(dots) > 1:
+        raise Error(f"slice: the index {key!r} has too many parts for {x.name!r} {x.shape}")
+    at = dots[0] if dots else len(parts)
+    parts[at : at + 1] = [slice(None)] * rest
+    ranges: list[range] = []
+    shape = []
+    for part in parts:
+        if part is None:
+            shape.append(1)
+            continue
+        whole = range(x.shape[len(ranges)])
+        try:
+            if isinstance(part, bool):  # NumPy would take it for a mask
+                raise TypeError
+            chosen = whole[part]
+        except (TypeError, IndexError, ValueError):
+            raise Error(
+                f"slice: {part!r} is no valid index for axis {len(ranges)} of {x.name!r} {x.shape};"
+                " use an integer in range, a slice with a step other than 0, or ops.gather"
+            ) from None
+        if isinstance(chosen, range):
+            shape.append(len(chosen))
+        ranges.append(chosen if isinstance(chosen, range) else range(chosen, chosen + 1))
+    if ranges != [range(size) for size in x.shape]:
+        x = Slice(tuple(ranges))(x)
+    return reshape(x, shape)
+
+
+def split(x: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
+    """Equal sections, or the parts between the given indices."""
+    axis = limits.checked_axis(axis, tensor("split", x).ndim, "split")
+    size = x.shape[axis]
+    if np.iterable(indices_or_sections):
+        cuts = [0, *limits.integers(indices_or_sections, "split: the indices"), size]
+    else:
+        sections = limits.integer(indices_or_sections, "split: the number of sections", 1)
+        if size % sections:
+            raise Error(f"split: axis {axis} of {x.name!r} {x.shape} has no {sections} equal parts")
+        cuts = [size // sections * i for i in range(sections + 1)]
+    return [index(x, along(axis, slice(*ends))) for ends in itertools.pairwise(cuts)]
+
+
+@dataclass(frozen=True)
+class Concat(ViewOp):
+    axis: int
+
+    def infer(self, *xs: Tensor) -> Spec:
+        def others(x: Tensor) -> tuple[int, Shape]:
+            return x.ndim, x.shape[: self.axis] + x.shape[self.axis + 1 :]
+
+        for x in xs:
+            if others(x) != others(xs[0]):
+                raise Error(
+                    f"concat: {xs[0].name!r} {xs[0].shape} and {x.name!r} {x.shape}"
+                    f" must agree on every axis but {self.axis}"
+                )
+        shape = list(xs[0].shape)
+        shape[self.axis] = sum(x.shape[self.axis] for x in xs)
+        return Spec(tuple(shape), xs[0].dtype)
+
+    def forward(self, *layouts: Layout) -> Layout:
+        return combining.concat(layouts, self.axis)
+
+    def unwind(self, index: int, layout: Layout, site: Site) -> Layout:
+        return layout.slice(self._part(site.inputs, index))
+
+    def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
+        part: Tensor = grad[self._part(node.inputs, index)]
+        return part
+
+    def _part(self, inputs: Sequence[Spec | Tensor], index: int) -> tuple[slice, ...]:
+        start = sum(each.shape[self.axis] for each in inputs[:index])
+        return along(self.axis, slice(start, start + inputs[index].shape[self.axis]))
+
+
+def concat(xs: Sequence[Any], axis: int = 0) -> Tensor:
+    if not isinstance(xs, list | tuple):
+        raise Error(f"concat: expected a list of tensors, found {type(xs).__name__}")
+    graph_of("concat", *xs)
+    tensors = promoted("concat", *xs)
+    axis = limits.checked_axis(axis, tensors[0].ndim, "concat")
+    return tensors[0] if len(tensors) == 1 else Concat(axis)(*tensors)
+
+
+@dataclass(frozen=True)
+class Pad(ViewOp):
+    """The input, aliased, within a border that is filled at each run."""
+
+    widths: tuple[tuple[int, int], ...]
+    value: float = field(compare=False)
+    bits: bytes  # tells 0.0 from -0.0, and equals itself for a NaN
+
+    def infer(self, x: Tensor) -> Spec:
+        return Spec(self._padded(x.shape), x.dtype)
+
+    def forward(self, layout: Layout) -> Layout:
+        return layout.unslice(self._inside(layout.shape), self._padded(layout.shape))
+
+    def unwind(self, index: int, layout: Layout, site: Site) -> Layout:
+        return layout.slice(self._inside(site.inputs[0].shape))
+
+    def lower(self, b: Builder, x: Value) -> Value:
+        inner = super().lower(b, x)
+        border = b.filled(self._border(x, b.target.tiles), x.dtype, self.value, "padding")
+        layout = combining.union([inner.layout, border.layout.renumbered([len(inner.slots)])])
+        return Value(layout, x.dtype, inner.slots + border.slots, 0).view(layout)
+
+    def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
+        part: Tensor = grad[self._inside(node.inputs[0].shape)]
+        return part
+
+    def _border(self, x: Value, tiles: int) -> Layout:
+        """On the tiles of the nearest edge, unless there is more border than input."""
+        shape, inside = self._padded(x.shape), self._inside(x.shape)
+        border = Region.of(shape) - Region.of(shape, inside)
+        if border.size > x.layout.elements:
+            return default_mapping(border, tiles, x.dtype.itemsize)
+        grown = x.layout
+        for axis, (before, after) in enumerate(self.widths):
+            first, last = (
+                grown.slice(along(axis, edge)).broadcast(
+                    (*grown.shape[:axis], width, *grown.shape[axis + 1 :])
+                )
+                for edge, width in ((slice(1), before), (slice(-1, None), after))
+            )
+            grown = combining.concat([first, grown, last], axis)
+        return grown.within(border.boxes)
+
+    def _padded(self, shape: Shape) -> Shape:
+        return tuple(size + sum(width) for size, width in zip(shape, self.widths))
+
+    def _inside(self, shape: Shape) -> tuple[slice, ...]:
+        return tuple(slice(before, before + size) for size, (before, _) in zip(shape, self.widths))
+
+
+PAD_MODES = ("constant", "edge", "reflect", "wrap")
+MOST_PAD_REPEATS = 4096
+
+
+def pad(x: Tensor, pad_width: Any, mode: str = "constant", constant_values: float = 0) -> Tensor:
+    """`pad_width` is as NumPy's: a number, a (before, after) pair, or a pair for each axis."""
+    rank = tensor("pad", x).ndim
+    if not isinstance(mode, str) or mode not in PAD_MODES:
+        raise unknown("pad mode", mode, PAD_MODES)
+    try:
+        pairs = np.broadcast_to(pad_width, (rank, 2)).tolist() if rank else []
+    except ValueError:
+        raise Error(
+            f"pad: {pad_width!r} is no (before, after) for each axis of {x.shape}"
+        ) from None
+    widths = tuple(
+        (a, b) for a, b in (limits.integers(pair, "pad: the widths", 0) for pair in pairs)
+    )
+    if mode != "constant":
+        for axis, width in enumerate(widths):
+            x = _extended(x, axis, width, mode) if any(width) else x
+        return x
+    value = dtypes.converted(constant_values, x.dtype, "pad: constant_values")
+    if value.size != 1:
+        raise Error(f"pad: constant_values must be one number, found shape {value.shape}")
+    return Pad(widths, value.item(), value.tobytes())(x) if any(map(any, widths)) else x
+
+
+def _extended(x: Tensor, axis: int, width: tuple[int, int], mode: str) -> Tensor:
+    size, (before, after) = x.shape[axis], width
+    if not size:
+        raise Error(f"pad: axis {axis} of {x.name!r} is empty, so it has no values to repeat")
+    if mode == "edge" or size == 1:
+        head, tail = (
+            broadcast_to(x[along(axis, edge)], (*x.shape[:axis], count, *x.shape[axis + 1 :]))
+            for edge, count in ((slice(1), before), (slice(-1, None), after))
+        )
+        return concat([head, x, tail], axis)
+    period = x if mode == "wrap" else concat([x, x[along(axis, slice(-2, 0, -1))]], axis)
+    length = period.shape[axis]
+    start = -before % length
+    end = start + before + size + after
+    repeats = -(-end // length)
+    if repeats > MOST_PAD_REPEATS:
+        raise Error(
+            f"pad: widths {width} repeat axis {axis} of {x.name!r} {x.shape} {repeats:,} times;"
+            f" the limit is {MOST_PAD_REPEATS:,}"
+        )
+    return index(concat([period] * repeats, axis), along(axis, slice(start, end)))

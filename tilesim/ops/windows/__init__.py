@@ -1,0 +1,1 @@
+"""Matmul, convolution and pooling: ops that slide a window over their input."""

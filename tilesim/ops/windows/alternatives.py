@@ -1,0 +1,73 @@
+"""The partitions of a windowed problem that a search should try."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tilesim.layouts import Layout
+from tilesim.layouts.table import START
+from tilesim.lowering.site import Site
+from tilesim.ops.windows import planning
+from tilesim.ops.windows.planning import Travel
+from tilesim.ops.windows.problem import AXES, Partition, Problem
+
+# Cycles that a byte of preloaded weights must save. The lower, the more memory an op takes.
+BYTE_PRICES = (0.1, 0.03)
+MORE_PASSES = (1, 2, 4)
+# A partition that fits how the input lies is tried up to this much slower, by the estimates.
+WORTH_STAYING = 1.2
+
+
+def alternatives(problem: Problem, site: Site, first: Partition, lying: Layout) -> list[Partition]:
+    """`first` is the planner's own choice, and `lying` the input's layout in the problem's form."""
+    key = "alternatives", problem, site.tight, site.preloaded
+    found = site.memo(key, lambda: [*(_smaller if site.tight else _faster)(problem, site, first)])
+    return [each for each in (*found, *_in_place(problem, site, lying)) if each != first]
+
+
+def _faster(problem: Problem, site: Site, first: Partition) -> Iterator[Partition]:
+    travel = (
+        Travel.NONE if 0 in site.preloaded else Travel.ALL,
+        Travel.NONE if 1 in site.preloaded else Travel.SHARED,
+    )
+    ways = planning.ways(problem, site.target, first.pass_axis, first.passes, travel)
+    estimates = ways.estimates
+    if site.preloaded:
+        kept = first.passes * sum(ways.block_bytes[index] for index in site.preloaded)
+        scores = [estimates.cycles + price * kept for price in BYTE_PRICES]
+    else:
+        scores = [estimates.cycles, estimates.cycles + estimates.exchange]
+    yield from (ways.partition(estimates.best(score)) for score in scores)
+    if not site.preloaded:
+        travel = Travel.SHARED, Travel.ALL
+        ways = planning.ways(problem, site.target, first.pass_axis, first.passes, travel)
+        yield ways.partition(ways.estimates.best())
+
+
+def _smaller(problem: Problem, site: Site, first: Partition) -> Iterator[Partition]:
+    for passes in (first.passes * factor for factor in MORE_PASSES):
+        found: list[tuple[float, int, Partition]] = []
+        for axis in planning.pass_axes(problem, site.target, passes):
+            ways = planning.ways(problem, site.target, axis, passes)
+            scores = np.log(ways.estimates.cycles) + 4 * np.log(ways.estimates.memory)
+            found.append((scores.min(), len(found), ways.partition(int(scores.argmin()))))
+        if found:
+            yield min(found)[-1]
+
+
+def _in_place(problem: Problem, site: Site, lying: Layout) -> Iterator[Partition]:
+    """If the input lies in a grid of blocks, the partition that leaves each block where it is."""
+    if not 0 < len(lying.rows) == np.count_nonzero(lying.tile_elements):
+        return
+    parts = (*(len(np.unique(lying.rows[:, axis, START])) for axis in range(5)), 1)
+    if np.prod(parts, dtype=float) != len(lying.rows):
+        return
+    travel = Travel.NONE, Travel.NONE if 1 in site.preloaded else Travel.SHARED
+    key = "in place", problem, travel
+    ways = site.memo(key, lambda: planning.ways(problem, site.target, travel=travel))
+    cycles = ways.estimates.cycles + ways.block_bytes[0] / site.target.exchange_bytes_per_cycle
+    same = (np.array(parts)[:, None] == ways.parts).all(axis=0)
+    if (same & (ways.estimates.cycles <= WORTH_STAYING * cycles.min())).any():
+        yield Partition(parts, AXES)

@@ -1,0 +1,83 @@
+"""Matrix multiplication."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilesim.errors import Error
+from tilesim.graph.graph import Node, Spec, Tensor
+from tilesim.limits import Shape
+from tilesim.lowering.site import Site
+from tilesim.ops.elementwise.functions import promoted
+from tilesim.ops.grid import Arrangement
+from tilesim.ops.operands import require_float
+from tilesim.ops.views.axes import expand_dims, reshape, squeeze, summed_to, transpose
+from tilesim.ops.windows.op import WindowOp
+from tilesim.ops.windows.problem import Problem
+
+
+@dataclass(frozen=True)
+class Matmul(WindowOp):
+    """Both operands have rank 2 or more."""
+
+    def infer(self, a: Tensor, b: Tensor) -> Spec:
+        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        return Spec((*batch, a.shape[-2], b.shape[-1]), a.dtype)
+
+    def form(self, site: Site) -> tuple[Problem, Sequence[Arrangement]]:
+        """A batch axis that only one operand has joins its rows or columns, so nothing repeats."""
+        out = site.outputs[0].shape
+        a, b = ((1,) * (len(out) - len(spec.shape)) + spec.shape for spec in site.inputs)
+        batch, (row, column) = range(len(out) - 2), (len(out) - 2, len(out) - 1)
+        both = [axis for axis in batch if a[axis] == b[axis]]
+        left = [axis for axis in batch if a[axis] > b[axis]]
+        right = [axis for axis in batch if a[axis] < b[axis]]
+        groups, rows, columns = (
+            math.prod(out[axis] for axis in axes) for axes in (both, [*left, row], [*right, column])
+        )
+        problem = Problem("convolve", site.outputs[0].dtype, groups, rows, a[-1], columns)
+        perm = (*both, *left, row, *right, column)
+        return problem, [
+            Arrangement(site.inputs[0].shape, a, perm, problem.input_shape),
+            Arrangement(site.inputs[1].shape, b, perm, problem.weight_shape),
+            Arrangement(out, out, perm, problem.output_shape),
+        ]
+
+    def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
+        a, b = node.inputs
+        if index == 0:
+            return summed_to(self(grad, _swapped(b)), a.shape)
+        if b.ndim == 2:  # the batch joins the summed axis, with no product for each matrix
+            a, grad = (reshape(x, _as_rows(x.shape)) for x in (a, grad))
+        return summed_to(self(_swapped(a), grad), b.shape)
+
+
+def _as_rows(shape: Shape) -> Shape:
+    return math.prod(shape[:-1]), shape[-1]
+
+
+def _swapped(x: Tensor) -> Tensor:
+    return transpose(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
+
+
+def matmul(a: Any, b: Any) -> Tensor:
+    """As NumPy's, in float16 or float32. Sums are kept in float32."""
+    left, right = promoted("matmul", a, b)
+    require_float("matmul", a=left, b=right)
+    what = f"matmul: {left.name!r} {left.shape} and {right.name!r} {right.shape}"
+    if not left.ndim or not right.ndim:
+        raise Error(f"{what} must both have rank 1 or more")
+    if left.shape[-1] != (inner := right.shape[-2:][0]):
+        raise Error(f"{what} must agree on the summed axis, found {left.shape[-1]} and {inner}")
+    if any(m != n and 1 not in (m, n) for m, n in zip(left.shape[-3::-1], right.shape[-3::-1])):
+        raise Error(f"{what} have batch axes that do not broadcast together")
+    product = Matmul()(
+        left if left.ndim > 1 else expand_dims(left, 0),
+        right if right.ndim > 1 else expand_dims(right, 1),
+    )
+    return squeeze(product, [axis for axis, x in ((-2, left), (-1, right)) if x.ndim == 1])

@@ -1,0 +1,1 @@
+"""Rewrites of a whole graph, one in each file."""

@@ -1,0 +1,153 @@
+"""The price of a program: the same steps that the engine runs, added up."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tilesim import limits
+from tilesim.dtypes import Ints
+from tilesim.hardware import copy_costs
+from tilesim.layouts.transfers import FROM, TO, host_moves, transfer
+from tilesim.program.memory import Memory
+from tilesim.program.program import Copy, Cost, Program, Step, Stream
+
+SCALARS = (
+    "cycles",
+    "compute_cycles",
+    "exchange_cycles",
+    "sync_cycles",
+    "host_cycles",
+    "exchange_bytes",
+    "copy_bytes",
+    "max_tile_bytes",
+    "total_bytes",
+    "fits",
+)
+
+
+@dataclass(frozen=True)
+class StepProfile:
+    index: int
+    kind: str  # stream_in, copy, compute or stream_out
+    op: str  # the type of the op that the step serves
+    name: str  # the tensor that this op makes
+    tensors: tuple[str, ...]  # those that a copy or a stream moves, the largest first
+    cycles: int
+    bytes: int  # exchanged, copied or streamed
+    compute_cycles: int
+    exchange_cycles: int
+    sync_cycles: int
+    host_cycles: int
+    exchange_bytes: int
+    copy_bytes: int
+    host_bytes: int
+    rearranged_on_host: bool
+
+    @property
+    def label(self) -> str:
+        return f"{self.op} {self.name!r}"
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    """Cycles are estimates; docs/targets.md says how far each figure can be trusted."""
+
+    cycles: int
+    compute_cycles: int
+    exchange_cycles: int
+    sync_cycles: int
+    host_cycles: int
+    exchange_bytes: int
+    copy_bytes: int
+    max_tile_bytes: int
+    total_bytes: int
+    fits: bool
+    tile_bytes: list[int]
+    _program: Program = field(compare=False)
+
+    @classmethod
+    def of(cls, program: Program) -> Profile:
+        costs, tile_bytes = (
+            [step.action.cost for step in program.steps],
+            program.tile_bytes.tolist(),
+        )
+        totals = {name: sum(getattr(cost, name) for cost in costs) for name in SCALARS[:7]}
+        return cls(
+            **totals,
+            max_tile_bytes=max(tile_bytes),
+            total_bytes=sum(tile_bytes),
+            fits=max(tile_bytes) <= program.target.bytes_per_tile,
+            tile_bytes=tile_bytes,
+            _program=program,
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"Profile(cycles={self.cycles}, max_tile_bytes={self.max_tile_bytes}, fits={self.fits})"
+        )
+
+    @cached_property
+    def steps(self) -> list[StepProfile]:
+        return [_step_profile(index, step) for index, step in enumerate(self._program.steps)]
+
+    @cached_property
+    def memory(self) -> Memory:
+        return Memory(self._program)
+
+    def exchange_matrix(self, bins: int = 128) -> Ints:
+        """Bytes exchanged, `[sender, receiver]`, with the tiles in at most `bins` equal bands."""
+        target = self._program.target
+        bins = min(limits.integer(bins, "bins", 1), target.tiles)
+        copies = [step.action for step in self._program.steps if isinstance(step.action, Copy)]
+        moves = [move for copy in copies for move in copy.moves if move.cost.exchange_bytes]
+        times = Counter(move.cost for move in moves)
+        total = np.zeros((bins, bins), np.int64)
+        for move in {move.cost: move for move in moves}.values():
+            blocks = transfer(move.source.layout, move.destination.layout)
+            total += times[move.cost] * copy_costs.traffic(
+                blocks, move.source.dtype.itemsize, target, bins
+            )
+        return total
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values that JSON can hold."""
+        steps = [{**vars(step), "tensors": list(step.tensors)} for step in self.steps]
+        memory = {
+            "fullest_tile": self.memory.fullest_tile,
+            "by_kind": self.memory.fullest_by_kind(),
+        }
+        scalars = {name: getattr(self, name) for name in SCALARS}
+        return {**scalars, "tile_bytes": list(self.tile_bytes), "steps": steps, "memory": memory}
+
+
+def _step_profile(index: int, step: Step) -> StepProfile:
+    action, rearranged = step.action, False
+    cost: Cost = action.cost
+    moved: list[str] = []
+    if isinstance(action, Stream):
+        moves = host_moves(action.value.layout, to_host=False)
+        straight = moves.inner_strides(TO) == moves.inner_strides(FROM)
+        rearranged = not (straight.all() and (moves.records[moves.starts[:-1]] == 1).all())
+        moved = [step.tensor_behind(action.value)]
+    elif isinstance(action, Copy):
+        by_size = sorted(
+            action.moves, key=lambda move: -move.cost.exchange_bytes - move.cost.copy_bytes
+        )
+        moved = [step.tensor_behind(move.source) for move in by_size]
+    return StepProfile(
+        index,
+        action.kind,
+        step.op,
+        step.name,
+        tuple(dict.fromkeys(moved)),
+        cost.cycles,
+        cost.exchange_bytes + cost.copy_bytes + cost.host_bytes,
+        **dataclasses.asdict(cost),
+        rearranged_on_host=rearranged,
+    )

@@ -1,0 +1,204 @@
+"""Improve a placement one locally priced move at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tilesim import progress
+from tilesim.dtypes import Ints
+from tilesim.errors import Error
+from tilesim.graph.graph import Node, Tensor
+from tilesim.strategies.placement import Placement
+from tilesim.strategies.search.editing import Editor, Move
+from tilesim.strategies.search.ledger import Ledger
+from tilesim.strategies.search.moves import Point, decision_points, moves_at
+
+ROUNDS = 3
+# Memory is scored by a norm that is nearly the maximum, so that lowering one of two equal peaks
+# counts as a gain.
+NORM = 48
+# One percent of memory is worth this many percent of cycles.
+CYCLES_FOR_MEMORY = 100
+# A constant is as urgent as an op at this share of the peak, plus so many times its excess.
+NEAR_PEAK = 0.85
+EXCESS_WEIGHT = 10
+
+
+class State(NamedTuple):
+    """Compared by `score`. `pressure` is 0 once only cycles count."""
+
+    pressure: float
+    cycles: int
+    row_loads: Ints
+    tile_loads: Ints
+
+    @property
+    def score(self) -> tuple[float, int]:
+        return self.pressure, self.cycles
+
+
+class TakenMove(NamedTuple):
+    move: Move
+    saving: str
+    mark: tuple[int, int]  # the editor's, before the move
+
+
+class Descent:
+    def __init__(self, placement: Placement, memory: bool, budget: int, real_bytes: int) -> None:
+        self.editor, self._ledger = Editor(placement), Ledger(placement)
+        self._memory, self.budget, self._total = memory, budget, budget
+        self._unseen: list[Node | Tensor] = []  # changes that the ledger has yet to take in
+        self._points: dict[Point, int] = {}
+        self._point_of: dict[Node | Tensor, Point] = {}
+        self._pending: dict[Point, None] = {}
+        self._add(decision_points(self.editor))
+        self.steps: list[TakenMove] = []
+        self._state: State
+        self.calibrate(real_bytes)
+
+    def calibrate(self, real_bytes: int) -> None:
+        """Allow for the gaps that the allocator leaves on the fullest tile."""
+        self._ledger.update(self._unseen)
+        gaps = max(real_bytes - int(self._ledger.loads()[0].max()), 0)
+        self._limit = self.editor.placement.planner.target.bytes_per_tile - gaps
+        self._measure()
+
+    def rounds(self) -> Iterator[None]:
+        """Descend, pausing now and then so that the state can be judged as a whole."""
+        pending, judged, position = self._pending, 0, -1
+        pause = self.budget - self._total / ROUNDS
+        while self.budget > 0 and (pending or self._part_twins() or self._jump()):
+            if self._state.pressure:
+                point = max(pending, key=self._urgency())
+            else:  # round and round the schedule
+                point = min(pending, key=lambda p: (self._points[p] <= position, self._points[p]))
+            position = self._points[point]
+            pending.update(self._improve(point))
+            del pending[point]
+            if len(self.steps) > judged and (not pending or self.budget <= max(pause, 0)):
+                judged, pause = len(self.steps), self.budget - self._total / ROUNDS
+                yield
+
+    def undo_to(self, count: int) -> None:
+        """Keep only the first `count` steps."""
+        if count < len(self.steps):
+            self._unseen += self.editor.undo(self.steps[count].mark)
+            del self.steps[count:]
+
+    def _add(self, points: list[Point]) -> None:
+        for point in points:
+            self._points[point], self._pending[point] = len(self._points), None
+            self._point_of.update(
+                dict.fromkeys(point if isinstance(point, tuple) else [point], point)
+            )
+
+    def _part_twins(self) -> bool:
+        """Once twins gain nothing more together, each may go its own way."""
+        self._add(
+            [(n,) for n in self._point_of if isinstance(n, Node) and (n,) not in self._points]
+        )
+        return bool(self._pending)
+
+    def _urgency(self) -> Callable[[Point], float]:
+        """Under memory pressure: the load where a point is, or by how much a constant is uneven."""
+        placement, (_, _, rows, tiles) = self.editor.placement, self._state
+        loads, fullest, near_peak = rows.tolist(), tiles.argmax(), NEAR_PEAK * rows.max()
+
+        def urgency(point: Point) -> float:
+            if isinstance(point, tuple):
+                return float(max(loads[self._ledger.row(node)] for node in point))
+            if point not in placement.schedule.graph.constants:
+                return float(loads[self._ledger.row(point)])
+            excess = placement.made[point].layout.tile_elements[fullest] - point.size / len(tiles)
+            return float(near_peak + EXCESS_WEIGHT * excess * point.dtype.itemsize)
+
+        return urgency
+
+    def _moves(self, point: Point) -> Iterator[Move]:
+        loads = self._state.tile_loads if self._state.pressure else None
+        for move in moves_at(self.editor, point, loads):
+            if self.budget <= 0:
+                return
+            yield move
+
+    def _improve(self, point: Point) -> dict[Point, None]:
+        """Take the moves here that gain, and give the points that they disturb."""
+        disturbed: dict[Point, None] = {}
+        for move in self._moves(point):
+            before, mark = self._state, self.editor.mark()
+            changed = self._make(move)
+            if before.pressure or self.editor.cycles < before.cycles:
+                self._measure()
+            if self._keep_if_better(move, before, mark):
+                disturbed |= self._around(changed)
+        return disturbed
+
+    def _jump(self) -> bool:
+        """Find a move that loses by itself but gains with the moves that it opens up."""
+        for point in self._points:
+            for move in self._moves(point):
+                before, mark, taken = self._state, self.editor.mark(), len(self.steps)
+                nearby = self._around(self._make(move))
+                self._measure()
+                for other in self._points:
+                    if other in nearby and other != point:
+                        nearby |= self._improve(other)
+                moves = [move, *(step.move for step in self.steps[taken:])]
+                del self.steps[taken:]
+                subjects = tuple(tensor for each in moves for tensor in each.subjects)
+                together = Move(subjects, "; and ".join(each.text for each in moves))
+                if self._keep_if_better(together, before, mark):
+                    self._pending |= {**nearby, point: None}
+                    return True
+        return False
+
+    def _make(self, move: Move) -> list[Node | Tensor]:
+        self.budget -= 1
+        progress.report("Searching", self._total - self.budget, self._total)
+        mark = self.editor.mark()
+        try:
+            changed = self.editor.apply(move)
+        except Error:  # an op refuses it, so it changes nothing
+            self.editor.undo(mark)
+            return []
+        self._unseen += changed
+        return changed
+
+    def _keep_if_better(self, move: Move, before: State, mark: tuple[int, int]) -> bool:
+        if self._state.score < before.score:
+            self.steps.append(TakenMove(move, _saving(before, self._state), mark))
+            return True
+        self._unseen += self.editor.undo(mark)
+        self._state = before
+        return False
+
+    def _measure(self) -> None:
+        self._ledger.update(self._unseen)
+        self._unseen, loads, cycles = [], self._ledger.loads(), self.editor.cycles
+        peak, pressure = max(int(loads[0].max()), 1), 0.0
+        if self._memory or peak > self._limit:
+            spread = sum(np.log(((each / peak) ** NORM).sum() + 1e-9) for each in loads)
+            soft = peak * np.exp(spread / (2 * NORM)) * (1 + cycles) ** (1 / CYCLES_FOR_MEMORY)
+            pressure = round(float(soft), 1)
+        self._state = State(pressure, cycles, *loads)
+
+    def _around(self, changed: list[Node | Tensor]) -> dict[Point, None]:
+        """What changed, with the tensors that it takes, their makers, and free tensors upstream."""
+        near = list(changed)
+        for node in (each for each in changed if isinstance(each, Node)):
+            near += [*node.inputs, *self.editor.feeders.get(node, ())]
+            near += [tensor.producer for tensor in node.inputs if tensor.producer]
+        return dict.fromkeys(self._point_of[each] for each in near if each in self._point_of)
+
+
+def _saving(before: State, after: State) -> str:
+    cycles, size = before.cycles - after.cycles, int(before.row_loads.max() - after.row_loads.max())
+    if not before.pressure:
+        return f"saves {cycles:,} cycles"
+    memory = (
+        f"saves about {size:,} B on the fullest tile" if size > 0 else "lowers a peak of memory"
+    )
+    return f"{memory}, and {'saves' if cycles >= 0 else 'costs'} {abs(cycles):,} cycles"

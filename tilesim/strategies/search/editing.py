@@ -1,0 +1,169 @@
+"""Change a placement's decisions, plan again only the ops that notice, and take it back."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tilesim.graph.graph import Node, Tensor
+from tilesim.layouts import Layout
+from tilesim.program.program import Copy
+from tilesim.strategies.placement import Placement
+from tilesim.strategies.search.wishes import Consumer, consumers_of, wish_of
+
+_ABSENT = object()
+
+
+@dataclass(frozen=True)
+class Move:
+    """New decisions. `subjects` and `text` are for `explain`; None takes a remap away."""
+
+    subjects: tuple[Tensor, ...]
+    text: str
+    layouts: Mapping[Tensor, Layout] = field(default_factory=dict)
+    options: Mapping[Node, Hashable] = field(default_factory=dict)
+    preloaded: Mapping[Node, frozenset[int]] = field(default_factory=dict)
+    remaps: Mapping[Tensor, Layout | None] = field(default_factory=dict)
+
+
+class Editor:
+    def __init__(self, placement: Placement) -> None:
+        self.placement, schedule = placement, placement.schedule
+        self.cycles = sum(map(self._cycles_of, placement.lowered))
+        free = (t for t in schedule.free if t.size and t not in schedule.graph.pinned)
+        self.consumers = {tensor: consumers_of(placement, tensor) for tensor in free}
+        self.feeders: dict[Node, list[Tensor]] = defaultdict(list)
+        # A free tensor that only one op takes, and can create, follows that op's changes of mind.
+        self.followers: dict[Node, list[Consumer]] = defaultdict(list)
+        self._last_wish: dict[Consumer, Hashable] = {}
+        for consumers in self.consumers.values():
+            for each in consumers:
+                self.feeders[each.node].append(each.tensor)
+            direct = [each for each in consumers if each.is_direct]
+            if (
+                len(direct) == 1
+                and placement.planner.roles(direct[0].node)[direct[0].index].creates
+            ):
+                self.followers[direct[0].node].append(direct[0])
+                wish = wish_of(placement, direct[0])
+                self._last_wish[direct[0]] = wish and wish.key
+        self._log: list[tuple[dict[Any, Any], Any, Any]] = []
+        self._queue: list[tuple[int, Node]] = []
+        self._queued: set[Node] = set()
+        self.touched: list[Node | Tensor] = []
+
+    def is_copied(self, consumer: Consumer) -> bool:
+        """Whether each run copies the tensor on its way into the consumer."""
+        actions = self.placement.lowered[consumer.node].fragment.actions
+        moves = (move for action in actions if isinstance(action, Copy) for move in action.moves)
+        return any(move.source.origin == consumer.index for move in moves)
+
+    def moves_data(self, consumer: Consumer) -> bool:
+        """Whether the consumer copies the tensor or, if it takes no other, anything at all."""
+        actions = self.placement.lowered[consumer.node].fragment.actions
+        alone = len(consumer.node.inputs) == 1
+        return self.is_copied(consumer) or (alone and any(isinstance(a, Copy) for a in actions))
+
+    def mark(self) -> tuple[int, int]:
+        return len(self._log), self.cycles
+
+    def undo(self, mark: tuple[int, int]) -> list[Node | Tensor]:
+        """Go back to a mark, and say which nodes and tensors that changes."""
+        length, self.cycles = mark
+        changed = []
+        while len(self._log) > length:
+            table, key, old = self._log.pop()
+            if old is _ABSENT:
+                table.pop(key, None)
+            else:
+                table[key] = old
+            changed += [key] * (table is self.placement.lowered)
+        return changed
+
+    def apply(self, move: Move) -> list[Node | Tensor]:
+        """Make a move, and say which nodes and tensors that changes."""
+        placement = self.placement
+        self.touched, self._queue, self._queued = [], [], set()
+        for node, option in move.options.items():
+            self._set(placement.options, node, option)
+            self._push(node)
+        for node, indices in move.preloaded.items():
+            self._set(placement.preloaded, node, indices)
+            self._push(node)
+        for tensor, layout in move.layouts.items():
+            self._set(placement.layouts, tensor, layout)
+        for tensor, remap in move.remaps.items():
+            self._set(placement.remaps, tensor, _ABSENT if remap is None else remap)
+        for tensor in (*move.layouts, *move.remaps):
+            self._refresh(tensor)
+        led: set[Node] = set()
+        while self._queue:
+            node = self._queue[0][1]
+            if node not in led:
+                led.add(node)
+                self._lead(node, move)
+            else:
+                self._queued.remove(heapq.heappop(self._queue)[1])
+                self._redo(node, node.outputs)
+        return self.touched
+
+    def _lead(self, node: Node, move: Move) -> None:
+        for consumer in self.followers.get(node, ()):
+            wish = wish_of(self.placement, consumer)
+            if wish is not None and wish.key != self._last_wish[consumer]:
+                self._set(self._last_wish, consumer, wish.key)
+                if consumer.tensor not in move.layouts:
+                    self._set(self.placement.layouts, consumer.tensor, wish)
+                    self._refresh(consumer.tensor)
+
+    def _refresh(self, tensor: Tensor) -> None:
+        if tensor.producer is None:
+            self._redo(None, (tensor,))
+        else:
+            self._push(tensor.producer)
+
+    def _redo(self, node: Node | None, tensors: tuple[Tensor, ...]) -> None:
+        placement = self.placement
+        owners: list[Node | Tensor] = [*tensors] if node is None else [node, *tensors]
+        before = [placement.placed[tensor] for tensor in tensors]
+        self._remember(placement.lowered, owners)
+        self._remember(placement.made, tensors)
+        self._remember(placement.placed, tensors)
+        self.cycles -= sum(map(self._cycles_of, owners))
+        if node is None:
+            placement.place(tensors[0])
+        else:
+            placement.lower(node)
+        self.cycles += sum(map(self._cycles_of, owners))
+        self.touched += owners
+        for tensor, old in zip(tensors, before):
+            new = placement.placed[tensor]
+            if new.homes != old.homes or new.layout.key != old.layout.key:
+                for consumer, _ in placement.schedule.consumers[tensor]:
+                    self._push(consumer)
+
+    def _cycles_of(self, owner: Node | Tensor) -> int:
+        lowered, schedule = self.placement.lowered.get(owner), self.placement.schedule
+        return (
+            lowered.fragment.cycles
+            if lowered and (owner in schedule.executed or owner in schedule.read)
+            else 0
+        )
+
+    def _push(self, node: Node) -> None:
+        if node not in self._queued:
+            self._queued.add(node)
+            heapq.heappush(self._queue, (node.order, node))
+
+    def _remember(self, table: dict[Any, Any], keys: Iterable[Any]) -> None:
+        self._log += [(table, key, table.get(key, _ABSENT)) for key in keys]
+
+    def _set(self, table: dict[Any, Any], key: Any, value: Any) -> None:
+        self._remember(table, [key])
+        if value is _ABSENT:
+            table.pop(key, None)
+        else:
+            table[key] = value

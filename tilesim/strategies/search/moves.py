@@ -1,0 +1,181 @@
+"""The moves that a search may make at a node or at a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tilesim.dtypes import Ints
+from tilesim.graph.graph import Node, Tensor
+from tilesim.layouts import Layout, blocked
+from tilesim.lowering.op import ViewOp
+from tilesim.strategies.search.editing import Editor, Move
+from tilesim.strategies.search.wishes import consumers_of, wish_of
+
+# A tensor on at most this share of the tiles may start on another tile.
+MOVABLE_SHARE = 0.9
+# A split along one axis is tried if it uses this share of the tiles.
+LEAST_SPLIT_SHARE = 0.125
+KEEPS = "keeps its copies of constants on the tiles between runs"
+
+Twins = tuple[Node, ...]
+Point = Twins | Tensor
+
+
+def kind_of(node: Node) -> Hashable:
+    """What twins have in common."""
+    return node.op, tuple(tensor.spec for tensor in node.inputs)
+
+
+def decision_points(editor: Editor) -> list[Point]:
+    """Ops, free tensors and shared tensors, in the order of the schedule.
+
+    Equal ops on equal shapes are one point: they share their code, and peak alike.
+    """
+    schedule = editor.placement.schedule
+    twins: dict[Hashable, list[Node]] = {}
+    points: dict[Hashable, None] = {}
+    for node in schedule.nodes:
+        if not isinstance(node.op, ViewOp) and all(t.size for t in (*node.inputs, *node.outputs)):
+            key = kind_of(node)
+            twins.setdefault(key, []).append(node)
+            points.setdefault(key)
+        for tensor in node.inputs:
+            if tensor in editor.consumers or (tensor.size and len(schedule.consumers[tensor]) > 1):
+                points.setdefault(tensor)
+    points.update(dict.fromkeys(editor.consumers))
+    return [key if isinstance(key, Tensor) else tuple(twins[key]) for key in points]
+
+
+def moves_at(editor: Editor, point: Point, tile_loads: Ints | None) -> Iterator[Move]:
+    """`tile_loads` is given when memory matters. Each move starts from the state of the moment."""
+    if isinstance(point, tuple):
+        yield from _other_preloads(editor, point, tile_loads is not None)
+        yield from _other_options(editor, point, tile_loads is not None)
+        return
+    if point in editor.consumers:
+        yield from _other_layouts(editor, point, tile_loads)
+    if len(editor.placement.schedule.consumers[point]) > 1:
+        yield from _shared_remaps(editor, point)
+
+
+def _move_of(nodes: Twins, text: str, **decisions: Any) -> Move:
+    subjects = tuple(tensor for node in nodes for tensor in (*node.inputs, *node.outputs))
+    others = f", like {len(nodes) - 1} more of its kind," if len(nodes) > 1 else ""
+    return Move(subjects, f"{nodes[0].label}{others} {text}", **decisions)
+
+
+def _other_preloads(editor: Editor, nodes: Twins, tight: bool) -> Iterator[Move]:
+    """Keep an op's copies of constants on the tiles, or stop keeping them."""
+    placement = editor.placement
+    wanted = {
+        node: frozenset()
+        if tight
+        else placement.constant_inputs(node).intersection(
+            placement.lowered[node].fragment.copies.values()
+        )
+        for node in nodes
+    }
+    changed = {
+        node: kept
+        for node, kept in wanted.items()
+        if kept != placement.preloaded.get(node, frozenset())
+    }
+    if changed:
+        text = "fetches its constants at each run" if tight else KEEPS
+        yield _move_of(tuple(changed), text, preloaded=changed)
+
+
+def _other_options(editor: Editor, nodes: Twins, tight: bool) -> Iterator[Move]:
+    placement, first = editor.placement, nodes[0]
+    layouts = [placement.placed[tensor].layout for tensor in first.inputs]
+    for keeping in (False,) if tight else (True, False):
+        if not keeping and not tight and any(map(placement.preloaded.get, nodes)):
+            return
+        kept = {node: placement.constant_inputs(node) if keeping else frozenset() for node in nodes}
+        if keeping and not kept[first]:
+            continue
+        site = replace(placement.planner.site(first), preloaded=kept[first], tight=tight)
+        for option in dict.fromkeys([*first.op.options(site, layouts), None]):
+            if any(option != placement.options.get(node) for node in nodes):
+                text = f"uses {'its own first choice' if option is None else option}"
+                options = dict.fromkeys(nodes, option)
+                yield _move_of(
+                    nodes, text + f" and {KEEPS}" * keeping, options=options, preloaded=kept
+                )
+
+
+def _other_layouts(editor: Editor, tensor: Tensor, tile_loads: Ints | None) -> Iterator[Move]:
+    placement = editor.placement
+    is_constant = tensor in placement.schedule.graph.constants
+    if (
+        is_constant
+        and tile_loads is None
+        and not any(map(editor.moves_data, editor.consumers[tensor]))
+    ):
+        return
+    seen = {placement.layouts[tensor].key}
+
+    def move(layout: Layout | None, text: str) -> Iterator[Move]:
+        if layout is not None and layout.key not in seen:
+            seen.add(layout.key)
+            yield Move((tensor,), f"{tensor.name!r} {text}", layouts={tensor: layout})
+
+    for consumer in editor.consumers[tensor]:
+        yield from move(wish_of(placement, consumer), f"lies as {consumer.node.label} wants it")
+    if tensor.producer is not None:
+        source = placement.placed[tensor.producer.inputs[0]].layout
+        if source.shape == tensor.shape and not source.is_broadcast:
+            yield from move(source.packed(), "stays where its op's input lies")
+    layout = placement.layouts[tensor]
+    used = np.flatnonzero(layout.tile_elements)
+    if (width := used[-1] - used[0] + 1) <= MOVABLE_SHARE * layout.tiles:
+        # The run of tiles with the least on them, or with the least to do for the consumer.
+        if tile_loads is None:
+            loads = _busy_tiles(editor, tensor)
+        else:
+            loads = tile_loads - layout.tile_elements * tensor.dtype.itemsize
+        sums = np.cumsum(np.concatenate([[0], loads, loads[: width - 1]]))
+        start = int((sums[width:] - sums[:-width]).argmin())
+        yield from move(layout.rotated(start - used[0]), f"starts on tile {start}")
+    yield from move(placement.planner.site_for().linear(tensor.spec), "is mapped linearly")
+    for axis in range(0 if is_constant or tensor.ndim < 2 else tensor.ndim):
+        parts = min(tensor.shape[axis], layout.tiles)
+        if parts >= LEAST_SPLIT_SHARE * layout.tiles:
+            splits = [parts if each == axis else 1 for each in range(tensor.ndim)]
+            yield from move(
+                blocked(tensor.shape, splits).on(layout.tiles), f"is split along axis {axis}"
+            )
+
+
+def _busy_tiles(editor: Editor, tensor: Tensor) -> Ints:
+    busy = np.zeros(editor.placement.planner.target.tiles, np.int64)
+    for consumer in editor.consumers[tensor]:
+        busy += editor.placement.made[consumer.node.outputs[0]].layout.tile_elements
+    return busy
+
+
+def _shared_remaps(editor: Editor, tensor: Tensor) -> Iterator[Move]:
+    """Worth trying unless it would only replace the one copy that a consumer makes anyway."""
+    placement = editor.placement
+    present = placement.remaps.get(tensor)
+    if present is not None:
+        yield Move((tensor,), f"{tensor.name!r} is not remapped", remaps={tensor: None})
+    copying = [
+        consumer
+        for consumer in consumers_of(placement, tensor)
+        if consumer.is_direct and editor.moves_data(consumer)
+    ]
+    if len(copying) < 2 and all(map(editor.is_copied, copying)):
+        return
+    seen = {placement.placed[tensor].layout.key}
+    for consumer in copying:
+        wish = wish_of(placement, consumer)
+        if wish is not None and wish.key not in seen:
+            seen.add(wish.key)
+            text = f"{tensor.name!r} is remapped once for all its consumers"
+            text += f", as {consumer.node.label} wants it"
+            yield Move((tensor,), text, remaps={tensor: wish})
