@@ -21,9 +21,10 @@ from tilesim.errors import Error
 from tilesim.files import writing
 from tilesim.lab.cases import expand
 from tilesim.lab.figures import Result
-from tilesim.lab.results import contests, csv_text, json_text, winning_cycles
+from tilesim.lab.results import contests, csv_text, json_text
 from tilesim.lab.sweeps import Sweep, sweep
 from tilesim.text import counted, visible
+from tilesim.verdicts import verdict, winning_cycles
 
 COLUMNS = {
     "cycles": "cycles",
@@ -31,7 +32,8 @@ COLUMNS = {
     "max_tile_bytes": "fullest tile B",
     "total_bytes": "total B",
 }
-STYLES = {"* winner": "bold green", "no fit": "yellow", "failed": "red"}
+STYLES = {"winner": "bold green", "fits": "", "misfit": "yellow", "failed": "red"}
+REMARKS = {"winner": "* winner", "misfit": "no fit", "failed": "failed"}
 
 
 class Grid(NamedTuple):
@@ -87,10 +89,10 @@ def _write_files(results: list[Result], csv: Path | None, html: Path | None) -> 
 
 
 def _show_json(done: Sweep) -> None:
-    folder = _baseline_folder()
-    results = [
-        (case.seen_from(folder) if folder else case).result(outcome) for case, outcome in done.rows
-    ]
+    rows = done.rows
+    if folder := _baseline_folder():
+        rows = [(case.seen_from(folder), outcome) for case, outcome in rows]
+    results = [case.result(outcome) for case, outcome in rows]
     partial = {"interrupted": True} if done.interrupted else {}
     terminal.write(json_text({**partial, "results": results}))
 
@@ -107,18 +109,13 @@ def _baseline_folder() -> Path | None:
 
 def _show_tables(results: Sequence[Result]) -> None:
     for contest in contests(results):
-        first, best = contest[0], winning_cycles(contest)
-        verdicts = [_verdict(result, best) for result in contest]
-        rows = [
-            (
-                result["strategy"],
-                *(f"{result[name]:,}" if name in result else "" for name in COLUMNS),
-                verdict,
-            )
-            for result, verdict in zip(contest, verdicts)
-        ]
+        first = contest[0]
+        rows = []
+        for result in contest:
+            figures = [f"{result[name]:,}" if name in result else "" for name in COLUMNS]
+            rows.append((result["strategy"], *figures, _remark(result, contest)))
         terminal.heading(setting(first["model"], first["dims"], first["target"], first["tiles"]))
-        styles = [STYLES.get(verdict, "") for verdict in verdicts]
+        styles = [STYLES[verdict(result, contest)] for result in contest]
         terminal.table(("strategy", *COLUMNS.values(), "result"), rows, range(1, 6), styles)
         _show_problems(contest)
         terminal.say()
@@ -126,13 +123,11 @@ def _show_tables(results: Sequence[Result]) -> None:
         terminal.say("* fewest cycles among the plans that fit. Cycles are estimates.", "dim")
 
 
-def _verdict(result: Result, best: int | None) -> str:
-    if "error" in result:
-        return "failed"
-    if not result["fits"]:
-        return "no fit"
-    if result["cycles"] == best:
-        return "* winner"
+def _remark(result: Result, contest: Sequence[Result]) -> str:
+    """A plan that fits but did not win is told how far behind it is."""
+    if remark := REMARKS.get(verdict(result, contest)):
+        return remark
+    best = winning_cycles(contest)
     return f"{result['cycles'] / best - 1:+,.1%}" if best else "slower"
 
 

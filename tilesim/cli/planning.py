@@ -33,7 +33,8 @@ class Request:
 
     def planned(self) -> tuple[ts.Plan, str]:
         """The plan and its title."""
-        compile, model = self.compiler(), resolve_model(self.model)
+        compile = self.compiler()
+        model = resolve_model(self.model)
         plan = compile(model.build(self.dims))
         return plan, self.title(plan, model.completed(self.dims))
 
@@ -57,5 +58,6 @@ def duration(cycles: int, target: ts.Target) -> str:
 
 def explain(request: Request, tensor: str | None) -> None:
     with working():
-        text = request.planned()[0].explain(tensor)
+        plan, _ = request.planned()
+        text = plan.explain(tensor)
     terminal.say(text)

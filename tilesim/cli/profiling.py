@@ -131,12 +131,15 @@ def memory_chart(tile_bytes: Sequence[int], blocks: str) -> list[str]:
     heights = [math.ceil(int(band.max()) * CHART_ROWS * levels / (top or 1)) for band in bands]
     thickness = CHART_COLUMNS // len(bands)
     labels = [f"{top:,} B", *[""] * (CHART_ROWS - 2), "0 B"]
-    margin, lines = len(labels[0]), []
+    margin = len(labels[0])
+    lines = []
     for label, row in zip(labels, reversed(range(CHART_ROWS))):
         bars = (blocks[min(max(height - row * levels, 0), levels)] for height in heights)
         lines.append(f"{label:>{margin}} |{''.join(bar * thickness for bar in bars)}")
-    last = f"tile {tiles - 1:,}".rjust(thickness * len(bands) - len("tile 0")) * (tiles > 1)
-    return [*lines, f"{'':{margin}}  tile 0{last}"]
+    ruler = "tile 0"
+    if tiles > 1:
+        ruler += f"tile {tiles - 1:,}".rjust(thickness * len(bands) - len(ruler))
+    return [*lines, f"{'':{margin}}  {ruler}"]
 
 
 def _show_fullest_tile(plan: ts.Plan) -> None:

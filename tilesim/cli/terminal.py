@@ -75,12 +75,13 @@ def table(
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False)
     needed = 0
     for index, header in enumerate(headers):
-        widest = max(map(len, [header, *(row[index] for row in cells)]))
         if index in numbers:
             grid.add_column(header, justify="right", no_wrap=True)
+            column = [header, *(row[index] for row in cells)]
+            needed += COLUMN_GAP + max(map(len, column))
         else:
             grid.add_column(header, overflow="fold")
-        needed += COLUMN_GAP + (widest if index in numbers else NARROWEST_TEXT)
+            needed += COLUMN_GAP + NARROWEST_TEXT
     for index, row in enumerate(cells):
         grid.add_row(*map(_indented, row), style=styles[index] if styles else None)
     _show(grid, console(width=max(console().width, needed)))

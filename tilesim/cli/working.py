@@ -22,7 +22,8 @@ class Activity:
     """What is going on. A display reads it at its own pace, so reporting costs almost nothing."""
 
     def __init__(self) -> None:
-        self._stage, self._cases = ("Starting", 0, 0), (0, 0)
+        self._stage = ("Starting", 0, 0)
+        self._cases = (0, 0)
 
     def on_stage(self, stage: str, done: int, total: int) -> None:
         self._stage = stage, done, total
@@ -31,8 +32,11 @@ class Activity:
         self._cases = done, total
 
     def __str__(self) -> str:
-        (stage, done, total), (finished, cases) = self._stage, self._cases
-        text = visible(stage) + (f" {done:,}/{total:,}" if total else "")
+        stage, done, total = self._stage
+        finished, cases = self._cases
+        text = visible(stage)
+        if total:
+            text += f" {done:,}/{total:,}"
         return f"{finished:,} of {cases:,} cases done. {text}" if cases else text
 
 

@@ -21,7 +21,8 @@ KINDS = {str: "some text", bool: "true or false", dict: "an object", list: "a li
 
 def read_results(path: Path) -> list[tuple[Case, Result]]:
     """What `compare --json` printed: each case as it is written, with its figures."""
-    document, rows = _document(path), []
+    document = _document(path)
+    rows = []
     with _within(f"baseline {path}"):
         if document.get("interrupted"):
             raise Error("it is from an interrupted sweep, so cases are missing; record it again")
@@ -37,7 +38,8 @@ def read_results(path: Path) -> list[tuple[Case, Result]]:
 
 def read_plans(path: Path) -> dict[str, Result]:
     """What the pytest fixture recorded: the figures of each plan of one test."""
-    document, plans = _document(path), {}
+    document = _document(path)
+    plans = {}
     with _within(f"baseline {path}"):
         for name, result in _field(document, "plans", dict).items():
             with _within(f"plan {name!r}"):
@@ -55,7 +57,9 @@ def locate(case: Case, baseline: Path) -> Case:
     folder = baseline.resolve().parent
     for field, (path, _) in case.files().items():
         if not (folder / path).is_file():
-            hint = f"; {path} does exist from here, so record it again from there" * path.is_file()
+            hint = ""
+            if path.is_file():
+                hint = f"; {path} does exist from here, so record it again from there"
             raise Error(
                 f"baseline {baseline}: there is no {field} file {path}."
                 f" Paths start from the baseline's folder, {folder}{hint}"
@@ -74,7 +78,7 @@ def _document(path: Path) -> dict[str, Any]:
             raise Error(f"it is not valid JSON, or is cut short: {cause}") from None
         version = _count(_checked(document, dict, "it"), "format")
         if version != FORMAT:
-            advice = "; upgrade tilesim" * (version > FORMAT)
+            advice = "; upgrade tilesim" if version > FORMAT else ""
             raise Error(f"it has format {version}, and this tilesim reads format {FORMAT}{advice}")
     return document
 

@@ -36,7 +36,8 @@ class Case:
         found = {}
         for field in ("model", "strategy"):
             if reference := usercode.split_reference(getattr(self, field)):
-                found[field] = reference[0], f":{reference[1]}"
+                path, name = reference
+                found[field] = path, f":{name}"
         if is_onnx(self.model):
             found["model"] = Path(self.model), ""
         if self.target not in BUILT_IN:
@@ -87,11 +88,18 @@ def expand(
     return cases
 
 
+@dataclass(frozen=True)
+class _Built:
+    model: str
+    dims: dict[str, int]
+    graph: ts.Graph
+
+
 class Evaluator:
     """Plans cases, and keeps the last graph, which the next case most often shares."""
 
     def __init__(self) -> None:
-        self._last: tuple[str, dict[str, int], ts.Graph] | None = None
+        self._last: _Built | None = None
 
     def __call__(self, case: Case) -> Result:
         """The case's figures, or its `error`."""
@@ -102,11 +110,12 @@ class Evaluator:
             return failure(cause)
 
     def _graph(self, case: Case) -> ts.Graph:
-        if self._last is None or self._last[:2] != (case.model, case.dims):
+        if self._last is None or self._last.model != case.model or self._last.dims != case.dims:
             self._last = None  # two large graphs may be one too many
             progress.report(f"Building {case.model}")
-            self._last = case.model, case.dims, resolve_model(case.model).build(case.dims)
-        return self._last[2]
+            graph = resolve_model(case.model).build(case.dims)
+            self._last = _Built(case.model, case.dims, graph)
+        return self._last.graph
 
 
 def failure(cause: BaseException) -> Result:

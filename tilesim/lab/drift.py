@@ -55,11 +55,13 @@ def drift(old: Result, new: Result, tolerance: float) -> list[Change]:
 def _causes(old: Result, new: Result, figure: str) -> tuple[Change, ...]:
     if "ops" not in old:
         return ()
-    shares = [
-        Change(label, *(side["ops"].get(label, {}).get(figure, 0) for side in (old, new)))
-        for label in {**new["ops"], **old["ops"]}
-    ]
-    changed = sorted((x for x in shares if x.old != x.new), key=lambda x: -abs(x.new - x.old))
+    changed = []
+    for label in {**new["ops"], **old["ops"]}:
+        before = old["ops"].get(label, {}).get(figure, 0)
+        after = new["ops"].get(label, {}).get(figure, 0)
+        if before != after:
+            changed.append(Change(label, before, after))
+    changed.sort(key=lambda change: -abs(change.new - change.old))
     if rest := changed[MOST_OPS:]:
         olds, news = sum(x.old for x in rest), sum(x.new for x in rest)
         changed[MOST_OPS:] = [Change(counted(len(rest), "other op"), olds, news)]

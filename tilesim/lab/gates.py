@@ -39,7 +39,8 @@ class Gate:
         name = f"plan {len(self._seen) + 1}" if name is None else str(name)
         if name in self._seen:
             raise Error(f"this test has already checked a plan named {name!r}")
-        self._seen[name] = new = {**_setting(plan), **figures(plan)}
+        new = {**_setting(plan), **figures(plan)}
+        self._seen[name] = new
         # Read even for an update, which must leave alone a file that it does not understand.
         recorded = read_plans(self._path) if self._path.exists() else {}
         if self._update:

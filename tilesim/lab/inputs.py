@@ -114,5 +114,6 @@ def _batch(name: str, paths: Sequence[Path], template: Template, sixteen_bits: b
                 " the pictures of a batch must have one size"
             )
     kept = [axis for axis in "NHWC" if axis in form]
-    batch = np.stack(pictures)[tuple(slice(None) if axis in form else 0 for axis in "NHWC")]
+    without_the_others = tuple(slice(None) if axis in kept else 0 for axis in "NHWC")
+    batch = np.stack(pictures)[without_the_others]
     return np.ascontiguousarray(batch.transpose([kept.index(axis) for axis in form]))

@@ -64,7 +64,8 @@ def on_processes(cases: Sequence[Case], jobs: int) -> Iterator[tuple[int, Result
                 workers.append(_Worker())
             for worker in workers:
                 if waiting and worker not in busy:
-                    busy[worker], case = waiting.popleft()
+                    index, case = waiting.popleft()
+                    busy[worker] = index
                     worker.begin(case)
             ready = wait([worker.pipe for worker in busy])
             for worker in [worker for worker in busy if worker.pipe in ready]:

@@ -1,4 +1,4 @@
-"""A comparison's results: who won, and their JSON and CSV."""
+"""A comparison's results: their contests, and their JSON and CSV."""
 
 from __future__ import annotations
 
@@ -25,11 +25,6 @@ def contests(results: Sequence[Result]) -> list[list[Result]]:
         key = json.dumps([result[name] for name in ("model", "dims", "target", "tiles")])
         groups.setdefault(key, []).append(result)
     return list(groups.values())
-
-
-def winning_cycles(contest: Sequence[Result]) -> int | None:
-    """The fewest cycles among the plans that fit."""
-    return min((result["cycles"] for result in contest if result.get("fits")), default=None)
 
 
 def json_text(fields: Mapping[str, Any], levels: int = OPEN_LEVELS) -> str:

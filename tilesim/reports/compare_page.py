@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
+from tilesim import verdicts
 from tilesim.program.profile import SCALARS
 from tilesim.reports import charts, rendering
 from tilesim.reports.charts import BYTES_AXIS, CYCLES_AXIS, Json, axis, figure, literal
@@ -40,15 +41,10 @@ class Contest:
 
     @property
     def best(self) -> int | None:
-        """The fewest cycles among the cases that fit."""
-        return min((case["cycles"] for case in self.cases if case["fits"]), default=None)
+        return verdicts.winning_cycles(self.cases)
 
     def verdict(self, case: Json) -> str:
-        if case["error"] is not None:
-            return "failed"
-        if not case["fits"]:
-            return "misfit"
-        return "winner" if case["cycles"] == self.best else "fits"
+        return verdicts.verdict(case, self.cases)
 
 
 def compare_html(results: list[dict[str, Any]]) -> str:
@@ -69,7 +65,10 @@ def compare_html(results: list[dict[str, Any]]) -> str:
     for field in MEASURES:
         figures[f"beside-{field}"] = [_side_by_side(contest, field) for contest in contests]
         figures[f"across-{field}"] = [_across(each, field, strategies) for each in sweeps.values()]
-    verdicts = [(case, contest.verdict(case)) for contest in contests for case in contest.cases]
+    by_verdict: dict[str, list[str]] = {name: [] for name in get_args(verdicts.Verdict)}
+    for contest in contests:
+        for case in contest.cases:
+            by_verdict[contest.verdict(case)].append(case["strategy"])
     return rendering.page(
         "compare.html",
         title="Strategies compared",
@@ -77,10 +76,7 @@ def compare_html(results: list[dict[str, Any]]) -> str:
         contests=contests,
         sweeps=list(sweeps),
         strategies=strategies,
-        by_verdict={
-            wanted: [case["strategy"] for case, verdict in verdicts if verdict == wanted]
-            for wanted in ("winner", "misfit", "failed")
-        },
+        by_verdict=by_verdict,
         count=len(cases),
         data={"figures": figures},
     )
@@ -88,11 +84,16 @@ def compare_html(results: list[dict[str, Any]]) -> str:
 
 def _case(result: Json) -> Json:
     """A result with every key present, and no figures if it failed."""
-    error = result.get("error") or (None if result.get("cycles") is not None else "no result")
-    dims = ", ".join(f"{name}={size}" for name, size in sorted((result.get("dims") or {}).items()))
+    error = result.get("error") or None
+    if error is None and result.get("cycles") is None:
+        error = "no result"
+    model = result["model"]
+    if dims := result.get("dims"):
+        sizes = ", ".join(f"{name}={size}" for name, size in sorted(dims.items()))
+        model = f"{model} ({sizes})"
     return {
         **{name: None if error else result[name] for name in SCALARS},
-        "study": f"{result['model']}{f' ({dims})' if dims else ''} on {result['target']}",
+        "study": f"{model} on {result['target']}",
         "tiles": result.get("tiles"),
         "strategy": str(result["strategy"]),
         "error": error,

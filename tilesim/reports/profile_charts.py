@@ -36,7 +36,7 @@ def liveness(live: Mapping[str, Ints], limit: int) -> Json:
     chart = _stacked_kinds(live, "Step")
     peak = int(np.sum(list(live.values()), axis=0).max())
     chart["layout"]["yaxis"]["range"] = [0, HEADROOM * max(peak, 1)]
-    chart["layout"]["shapes"] = [_limit_line(limit)] * (limit < HEADROOM * peak)
+    chart["layout"]["shapes"] = [_limit_line(limit)] if limit < HEADROOM * peak else []
     return chart
 
 
