@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 from collections.abc import Sequence
 from functools import cached_property
@@ -15,6 +14,7 @@ from tilesim import limits
 from tilesim.dtypes import Ints
 from tilesim.errors import Error
 from tilesim.layouts import packing, reshaping
+from tilesim.layouts.notebook import layout_html
 from tilesim.layouts.overlap import BoxTree, restrict
 from tilesim.layouts.table import (
     COUNT,
@@ -51,7 +51,7 @@ class Layout:
         return f"Layout(shape={self.shape}, {len(self.rows)} boxes on {used} of {self.tiles} tiles)"
 
     def _repr_html_(self) -> str:
-        return str(importlib.import_module("tilesim.reports.notebook").layout_html(self))
+        return layout_html(self)
 
     def __eq__(self, other: object) -> bool:
         """Equal layouts put each element at the same address of the same tile."""

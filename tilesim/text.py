@@ -14,6 +14,11 @@ def visible_lines(text: str) -> str:
     return "\n".join(map(visible, text.split("\n")))
 
 
+def encodable(text: str) -> str:
+    """A name from a file system may hold lone surrogates, which no UTF-8 file can."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def dims_text(dims: Mapping[str, object]) -> str:
     return " ".join(f"{name}={size}" for name, size in dims.items())
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import importlib
 import os
 import threading
 from collections.abc import Iterator, Mapping
@@ -16,6 +15,7 @@ import numpy as np
 from tilesim import catalog, dtypes, usercode
 from tilesim.compiler.assembly import assemble
 from tilesim.compiler.explaining import explain
+from tilesim.compiler.notebook import plan_html
 from tilesim.dtypes import Array
 from tilesim.engine.engine import Engine, require_host_memory
 from tilesim.errors import Error, OutOfMemoryError, unknown
@@ -49,7 +49,7 @@ class Plan:
         return f"Plan({self.strategy} on {self.target.name}, {self.profile!r})"
 
     def _repr_html_(self) -> str:
-        return str(importlib.import_module("tilesim.reports.notebook").plan_html(self))
+        return plan_html(self)
 
     @cached_property
     def profile(self) -> Profile:

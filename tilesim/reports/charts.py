@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from tilesim.reports.vocabulary import PHASES
+from tilesim.vocabulary import PHASES
 
 Json: TypeAlias = dict[str, Any]
 

@@ -11,8 +11,8 @@ from tilesim import verdicts
 from tilesim.program.profile import SCALARS
 from tilesim.reports import charts, rendering
 from tilesim.reports.charts import BYTES_AXIS, CYCLES_AXIS, Json, axis, figure, literal
-from tilesim.reports.vocabulary import ALARM, KINDS, PHASES
 from tilesim.text import counted
+from tilesim.vocabulary import ALARM, KINDS, PHASES
 
 LINE_COLOURS = ("#66758a", "#ee8a2b", "#3572c6", "#1f9488", "#8f62c9", "#c9518f", "#8a9a1f")
 # Strategies often tie, and a solid line would hide the one beneath it.

@@ -15,7 +15,7 @@ from tilesim.program.profile import Profile, StepProfile
 from tilesim.reports import charts
 from tilesim.reports.charts import BYTES_AXIS, CYCLES_AXIS, Json, axis, figure, literal
 from tilesim.reports.spans import spans
-from tilesim.reports.vocabulary import ALARM, KINDS, PHASES, size
+from tilesim.vocabulary import ALARM, KINDS, PHASES, size
 
 MOST_OPS = 12
 EXCHANGE_BANDS = 128

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tilesim.layouts.picture import GOLDEN, HUES, Picture, picture
 from tilesim.program.profile import Profile, StepProfile
 from tilesim.reports import profile_charts, rendering
 from tilesim.reports.charts import Json
-from tilesim.reports.picture import GOLDEN, HUES, Picture, picture
-from tilesim.reports.vocabulary import KINDS
+from tilesim.vocabulary import KINDS
 
 if TYPE_CHECKING:
     from tilesim.compiler.plan import Plan

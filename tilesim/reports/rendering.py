@@ -7,8 +7,8 @@ from typing import Any
 
 import jinja2
 
-from tilesim.reports import vocabulary
-from tilesim.text import counted
+from tilesim import vocabulary
+from tilesim.text import counted, encodable
 
 
 @functools.cache
@@ -32,14 +32,9 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-def fragment(template: str, **values: Any) -> str:
-    text = _environment().get_template(template).render(values)
-    # A name from a file system may hold lone surrogates, which no UTF-8 file can.
-    return text.encode(errors="backslashreplace").decode()
-
-
 def page(template: str, **values: Any) -> str:
     """A whole page, with Plotly inside it."""
     from plotly.offline import get_plotlyjs  # slow to import, and only pages need it
 
-    return fragment(template, plotly_js=get_plotlyjs(), **values)
+    text = _environment().get_template(template).render(values, plotly_js=get_plotlyjs())
+    return encodable(text)

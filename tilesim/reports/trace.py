@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tilesim.program.profile import StepProfile
 from tilesim.reports.spans import spans
-from tilesim.reports.vocabulary import PHASES
+from tilesim.vocabulary import PHASES
 
 if TYPE_CHECKING:
     from tilesim.compiler.plan import Plan

@@ -77,6 +77,7 @@ def test_a_sweep_may_be_empty_or_all_failures(results):
     assert "no target" in compare_html(results[-1:])
 
 
-def test_plotly_is_imported_only_for_a_page():
-    code = "import sys, tilesim.reports.notebook; sys.exit('plotly' in sys.modules)"
+@pytest.mark.parametrize(("module", "slow"), [("reports", "plotly"), ("compiler.plan", "jinja2")])
+def test_only_a_page_pays_for_its_libraries(module, slow):
+    code = f"import sys, tilesim.{module}; sys.exit({slow!r} in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

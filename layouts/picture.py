@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tilesim.dtypes import Array, Ints
-from tilesim.layouts import Layout
-from tilesim.layouts.table import HOME, START, STRIDE, blank
+from tilesim.layouts.overlap import BoxTree
+from tilesim.layouts.table import HOME, START, STRIDE, TILE, blank
 from tilesim.limits import Shape
+
+if TYPE_CHECKING:
+    from tilesim.layouts.layout import Layout
 
 MOST_ROWS, MOST_COLUMNS = 96, 192
 NO_TILE = -1
@@ -38,11 +42,11 @@ class Picture:
             "Down": [axis for axis in axes if axis < self.split],
             "Across": [axis for axis in axes if axis >= self.split],
         }
-        parts = [
-            f"{side}: {'axes' if held[1:] else 'axis'} {', '.join(map(str, held))}."
-            for side, held in sides.items()
-            if held
-        ]
+        parts = []
+        for side, held in sides.items():
+            if held:
+                noun = "axis" if len(held) == 1 else "axes"
+                parts.append(f"{side}: {noun} {', '.join(map(str, held))}.")
         if self.tiles.size == (elements := math.prod(self.shape)):
             return " ".join([*parts, "Every element is shown."])
         return " ".join([*parts, f"A sample of {self.tiles.size:,} of {elements:,} elements."])
@@ -92,13 +96,14 @@ def _spread(length: int, count: int) -> Ints:
 
 def _owners(layout: Layout, indices: tuple[Ints, ...]) -> Ints:
     """The tile of each element of a grid, in C order."""
+    rows = layout.rows
     if layout.elements > math.prod(layout.shape):  # keep one of each box that tiles replicate
-        _, first = np.unique(layout.rows[:, :HOME, :STRIDE], axis=0, return_index=True)
-        layout = Layout(layout.shape, layout.rows[first], layout.tiles)
+        _, first = np.unique(rows[:, :HOME, :STRIDE], axis=0, return_index=True)
+        rows = rows[first]
     points = blank(math.prod(map(len, indices)), len(indices))
     for axis, grid in enumerate(np.meshgrid(*indices, indexing="ij")):
         points[:, axis, START] = grid.ravel()
-    point, row = layout.tree.pairs(points).T
+    point, row = BoxTree(rows).pairs(points).T
     tiles = np.full(len(points), NO_TILE, np.int64)
-    tiles[point] = layout.row_tiles[row]
+    tiles[point] = rows[row, HOME, TILE]
     return tiles

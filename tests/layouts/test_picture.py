@@ -8,7 +8,7 @@ from PIL import Image
 
 from tests.support import oracle
 from tilesim import layouts
-from tilesim.reports.picture import MOST_COLUMNS, MOST_ROWS, picture
+from tilesim.layouts.picture import MOST_COLUMNS, MOST_ROWS, picture
 
 
 @pytest.mark.parametrize("most", [3, 30])
