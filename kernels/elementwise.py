@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from numba import types
 from numba.core import cgutils
 
 from tilesim.dtypes import Array, Ints
+from tilesim.jit_cache import source_stamp
 from tilesim.kernels.codegen import I64, VectorAccess, either
 from tilesim.kernels.intrinsics import intrinsic
-from tilesim.kernels.lanes import FORMULAS, Lanes
+from tilesim.kernels.lanes import Lanes
 from tilesim.kernels.launching import Vertex, built_in
 from tilesim.kernels.records import line_count, line_offset, record_length
 
 WIDTH = 8
+# Jitted code can be given a name, but no Python function.
+_formulas: dict[str, Callable[..., Lanes]] = {}
 
 
 @intrinsic
@@ -23,7 +28,7 @@ def _apply(typing: Any, name: Any, arrays: Any, offsets: Any, strides: Any, coun
     """One line of `count` elements. Explicit vectors stay fast when the output is an input too."""
     if not hasattr(name, "literal_value"):
         return None
-    formula = FORMULAS[name.literal_value]
+    formula = _formulas[name.literal_value]
     used = range(1 + formula.__code__.co_argcount)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
@@ -53,9 +58,10 @@ def _apply(typing: Any, name: Any, arrays: Any, offsets: Any, strides: Any, coun
 
 
 @functools.cache
-def elementwise(name: str) -> Vertex:
+def elementwise(name: str, formula: Callable[..., Lanes]) -> Vertex:
     """The vertex for a formula. It takes three inputs, and ignores those that it has no use for."""
-    operands = 1 + FORMULAS[name].__code__.co_argcount
+    _formulas[name] = formula
+    operands = 1 + formula.__code__.co_argcount
     second, third = min(2, operands - 1), operands - 1
 
     def apply_formula(a: Array, b: Array, c: Array, out: Array, records: Ints) -> None:
@@ -74,4 +80,4 @@ def elementwise(name: str) -> Vertex:
                 _apply(name, (out, a, b, c), offsets, strides, loop[0])
             position += record_length(record, operands)
 
-    return built_in(apply_formula, name)
+    return built_in(apply_formula, f"{name}_{source_stamp(Path(formula.__code__.co_filename))}")

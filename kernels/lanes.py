@@ -1,8 +1,7 @@
-"""The elementwise formulas, written once over LLVM vectors for every dtype."""
+"""Lanes: arithmetic on LLVM vectors, in which a formula is written once for every dtype."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -130,7 +129,7 @@ def _kind(dtype: Any) -> str:
     return "b" if dtype == types.boolean else "i" if dtype.signed else "u"
 
 
-def _power(base: Lanes, exponent: Lanes) -> Lanes:
+def power(base: Lanes, exponent: Lanes) -> Lanes:
     if base.kind == "f":
         return base.libm("powf", exponent)
     builder = base.builder
@@ -144,50 +143,9 @@ def _power(base: Lanes, exponent: Lanes) -> Lanes:
             builder.store(value.value, cell)
     result = base._new(builder.load(cells[0]))
     return exponent.compare("<", 0).pick(
-        _absolute(base).compare("==", 1).pick(result, base * 0), result
+        absolute(base).compare("==", 1).pick(result, base * 0), result
     )
 
 
-def _absolute(x: Lanes) -> Lanes:
+def absolute(x: Lanes) -> Lanes:
     return x.llvm("fabs") if x.kind == "f" else x.compare("<", 0).pick(-x, x)
-
-
-def _gelu_tanh(x: Lanes) -> Lanes:
-    return x * 0.5 * (((x + x * x * x * 0.044715) * 0.7978845608028654).libm("tanhf") + 1)
-
-
-def _comparison(relation: str) -> Callable[[Lanes, Lanes], Lanes]:
-    return lambda a, b: a.compare(relation, b)
-
-
-FORMULAS: dict[str, Callable[..., Lanes]] = {
-    "cast": lambda x: x,
-    "negative": lambda x: -x,
-    "abs": _absolute,
-    "square": lambda x: x * x,
-    "sqrt": lambda x: x.llvm("sqrt"),
-    "exp": lambda x: x.libm("expf"),
-    "log": lambda x: x.libm("logf"),
-    "erf": lambda x: x.libm("erff"),
-    "tanh": lambda x: x.libm("tanhf"),
-    "sigmoid": lambda x: x.constant(1) / ((-x).libm("expf") + 1),
-    "relu": lambda x: x.extreme(">", x.constant(0)),
-    "gelu": lambda x: x * 0.5 * ((x * 0.7071067811865476).libm("erff") + 1),
-    "gelu_tanh": _gelu_tanh,
-    "add": lambda a, b: a + b,
-    "subtract": lambda a, b: a - b,
-    "multiply": lambda a, b: a * b,
-    "divide": lambda a, b: a / b,
-    "power": _power,
-    "maximum": lambda a, b: a.extreme(">", b),
-    "minimum": lambda a, b: a.extreme("<", b),
-    "equal": _comparison("=="),
-    "not_equal": _comparison("!="),
-    "less": _comparison("<"),
-    "less_equal": _comparison("<="),
-    "greater": _comparison(">"),
-    "greater_equal": _comparison(">="),
-    "relu_gradient": lambda grad, y: y.compare(">", 0).pick(grad, grad.constant(0)),
-    "where": lambda test, a, b: test.pick(a, b),
-    "multiply_add": lambda a, b, c: a * b + c,
-}

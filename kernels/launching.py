@@ -20,9 +20,9 @@ from tilesim.kernels.half import half
 from tilesim.kernels.intrinsics import INDEX, intrinsic, make_array
 
 MAX_ARRAYS = 8
-IDLE = -1
 RAISED = -1
-ADDRESS, FIRST_ARRAY, ARRAYS, ITEMSIZES = range(4)
+ADDRESS, FIRST_ARRAY, ARRAYS, ACTIVE = range(4)  # the columns of a task
+BASE, OFFSETS, LENGTHS, ITEMSIZE = range(4)  # the columns of an array
 POSITION_BITS = 48
 WARMED_BYTES = 1024
 SHARED_ARRAY_BYTES = 1 << 20
@@ -97,17 +97,27 @@ def read_fault(code: int) -> tuple[int, int]:
 def launch(tasks: Ints, arrays: Ints, faults: Ints, parallel: bool = True) -> bool:
     """Run each tile's tasks in order, and say whether any faulted.
 
-    A task is ADDRESS, FIRST_ARRAY, ARRAYS and the ITEMSIZES. `arrays[tile, i]` is an address and a
-    length; a task's first length is IDLE where it does not run. A tile stops at its first fault,
-    and `faults[tile]` gets the task and the code.
+    On a tile, an array starts at BASE plus that tile's entry of OFFSETS. That, LENGTHS and ACTIVE
+    are the addresses of rows with a word for each tile, so tasks can share them. A tile stops at
+    its first fault, and `faults[tile]` gets the task and the code.
     """
     threads = numba.get_num_threads() if parallel else 1
     with _launching:
         return bool(_launch(tasks, arrays, faults, np.zeros(16, np.int64), threads))
 
 
+def _load_entry(builder: Any, row: Any, tile: Any) -> Any:
+    return builder.load(builder.gep(builder.inttoptr(row, I64.as_pointer()), [tile]))
+
+
 @intrinsic
-def _call(typing: Any, task: Any, arrays: Any) -> Any:
+def _entry(typing: Any, row: Any, tile: Any) -> Any:
+    """A tile's word of the row at an address."""
+    return INDEX(INDEX, INDEX), lambda context, builder, _, args: _load_entry(builder, *args)
+
+
+@intrinsic
+def _call(typing: Any, task: Any, arrays: Any, tile: Any) -> Any:
     """Call a compiled vertex. All dtypes are passed alike, so only the number of arrays matters."""
     kind = types.Array(types.uint8, 1, "C")
 
@@ -126,8 +136,10 @@ def _call(typing: Any, task: Any, arrays: Any) -> Any:
             switch.add_case(I64(count), block)
             values = []
             for i in range(count):
-                data = builder.inttoptr(word(spans, 2 * i), I8.as_pointer())
-                length, size = word(spans, 2 * i + 1), word(task_data, ITEMSIZES + i)
+                base, offsets, lengths, size = (word(spans, 4 * i + column) for column in range(4))
+                address = builder.add(base, _load_entry(builder, offsets, args[2]))
+                data = builder.inttoptr(address, I8.as_pointer())
+                length = _load_entry(builder, lengths, args[2])
                 values.append(make_array(context, builder, kind, data, length, size))
             callee = context.call_conv.get_function_type(INDEX, [kind] * count).as_pointer()
             pointer = builder.inttoptr(word(task_data, ADDRESS), callee)
@@ -139,7 +151,7 @@ def _call(typing: Any, task: Any, arrays: Any) -> Any:
         builder.position_at_end(done)
         return builder.load(code)
 
-    return INDEX(task, arrays), emit
+    return INDEX(task, arrays, INDEX), emit
 
 
 @intrinsic
@@ -157,26 +169,29 @@ def _prefetch(typing: Any, address: Any) -> Any:
 
 
 @jit.helper
-def _warm(task: Ints, arrays: Ints) -> None:
+def _warm(arrays: Ints, count: int, tile: int) -> None:
     """A tile's arrays are often too short for the CPU's own prefetcher to notice."""
-    for i in range(0 if arrays[0, 1] == IDLE else task[ARRAYS]):
-        size = arrays[i, 1] * task[ITEMSIZES + i]
-        for offset in range(0, min(size, WARMED_BYTES) if size < SHARED_ARRAY_BYTES else 0, 64):
-            _prefetch(arrays[i, 0] + offset)
+    for i in range(count):
+        size = _entry(arrays[i, LENGTHS], tile) * arrays[i, ITEMSIZE]
+        if size < SHARED_ARRAY_BYTES:
+            address = arrays[i, BASE] + _entry(arrays[i, OFFSETS], tile)
+            for offset in range(0, min(size, WARMED_BYTES), 64):
+                _prefetch(address + offset)
 
 
 @jit.helper
 def _work(tasks: Ints, arrays: Ints, faults: Ints, shared: Ints, batch: int) -> None:
-    first = _claim(shared, batch)
-    while first < len(arrays):
-        for tile in range(first, min(first + batch, len(arrays))):
-            for task in range(len(tasks)):
-                if tile + 1 < len(arrays):
-                    _warm(tasks[task], arrays[tile + 1, tasks[task, FIRST_ARRAY] :])
-                own = arrays[tile, tasks[task, FIRST_ARRAY] :]
-                code = 0 if own[0, 1] == IDLE else _call(tasks[task], own)
+    tiles, first = len(faults), _claim(shared, batch)
+    while first < tiles:
+        for tile in range(first, min(first + batch, tiles)):
+            for number in range(len(tasks)):
+                task = tasks[number]
+                own = arrays[task[FIRST_ARRAY] :]
+                if tile + 1 < tiles and _entry(task[ACTIVE], tile + 1):
+                    _warm(own, task[ARRAYS], tile + 1)
+                code = _call(task, own, tile) if _entry(task[ACTIVE], tile) else 0
                 if code:
-                    faults[tile, 0], faults[tile, 1] = task, code
+                    faults[tile, 0], faults[tile, 1] = number, code
                     shared[-1] = 1
                     break
         first = _claim(shared, batch)
@@ -184,7 +199,7 @@ def _work(tasks: Ints, arrays: Ints, faults: Ints, shared: Ints, batch: int) -> 
 
 def _run_tiles(tasks: Ints, arrays: Ints, faults: Ints, shared: Ints, threads: int) -> int:
     # Threads claim tiles as they go, because the busy tiles are often all at one end.
-    batch = max(1, len(arrays) // (64 * threads))
+    batch = max(1, len(faults) // (64 * threads))
     if threads == 1:
         _work(tasks, arrays, faults, shared, batch)
     else:

@@ -2,36 +2,24 @@
 
 from __future__ import annotations
 
-import importlib as _importlib
 import typing as _typing
 
 from tilesim.errors import Error, OutOfMemoryError
 
 if _typing.TYPE_CHECKING:
     from tilesim import extend, layouts, ops
-    from tilesim.compiler.plan import Plan, compile
+    from tilesim.api import (
+        Graph,
+        Plan,
+        Profile,
+        Search,
+        Strategy,
+        Target,
+        Tensor,
+        compile,
+        gradients,
+    )
     from tilesim.formats.onnx import load, save
-    from tilesim.graph.graph import Graph, Tensor
-    from tilesim.hardware.target import Target
-    from tilesim.passes.gradients import gradients
-    from tilesim.program.profile import Profile
-    from tilesim.strategies.custom import Strategy
-    from tilesim.strategies.search.search import Search
-
-# Names load on first use, so that `tilesim --help` and the pytest plugin need no Numba.
-_HOMES = {
-    "Graph": "graph.graph",
-    "Plan": "compiler.plan",
-    "Profile": "program.profile",
-    "Search": "strategies.search.search",
-    "Strategy": "strategies.custom",
-    "Target": "hardware.target",
-    "Tensor": "graph.graph",
-    "compile": "compiler.plan",
-    "gradients": "passes.gradients",
-    "load": "formats.onnx",
-    "save": "formats.onnx",
-}
 
 __all__ = [
     "Error",
@@ -54,10 +42,27 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _typing.Any:
-    if name in _HOMES:
-        return getattr(_importlib.import_module(f"tilesim.{_HOMES[name]}"), name)
+    """Names load on first use, so that `tilesim --help` and the pytest plugin need no Numba."""
+    if name == "layouts":
+        import tilesim.layouts
+
+        return tilesim.layouts
+    if name == "ops":
+        import tilesim.ops
+
+        return tilesim.ops
+    if name == "extend":
+        import tilesim.extend
+
+        return tilesim.extend
+    if name in ("load", "save"):
+        import tilesim.formats.onnx
+
+        return getattr(tilesim.formats.onnx, name)
     if name in __all__:
-        return _importlib.import_module(f"tilesim.{name}")
+        import tilesim.api
+
+        return getattr(tilesim.api, name)
     raise AttributeError(f"module 'tilesim' has no attribute {name!r}")
 
 

@@ -1,16 +1,18 @@
 """What a user's own op is made of. The built-in ops are made of the same; see docs/extending.md."""
 
-from tilesim.graph.graph import Node, Spec
+from tilesim.graph.tensor import Node, Spec
 from tilesim.kernels import fault, read, vertex, write
 from tilesim.lowering.builder import Builder
-from tilesim.lowering.op import Op, Role, ViewOp
+from tilesim.lowering.op import Composite, Op, Role, ViewOp
 from tilesim.lowering.site import Site
-from tilesim.program.program import Value
+from tilesim.program.variables import Params, Value
 
 __all__ = [
     "Builder",
+    "Composite",
     "Node",
     "Op",
+    "Params",
     "Role",
     "Site",
     "Spec",

@@ -25,7 +25,7 @@ class Request:
 
     def compiler(self) -> Callable[[ts.Graph], ts.Plan]:
         """Refuses a bad target or strategy now, ahead of a model that is slow to build."""
-        from tilesim.compiler.plan import resolve_strategy
+        from tilesim.compiler.pipeline import resolve_strategy
 
         target, strategy = resolve_target(self.target, self.tiles), resolve_strategy(self.strategy)
         progress.report(f"Building {self.model}")

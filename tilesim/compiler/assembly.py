@@ -3,89 +3,161 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
 
-from tilesim.compiler.overwriting import overwrite_dead_inputs
-from tilesim.dtypes import Array
-from tilesim.graph.graph import Node, Tensor
-from tilesim.lowering.builder import Fragment
+from tilesim.constants import Values
+from tilesim.graph.context import Loop
+from tilesim.graph.tensor import Node, Tensor
+from tilesim.lowering.builder import variable_bytes
+from tilesim.lowering.fragment import Fragment
+from tilesim.lowering.overwriting import overwrite_dead_inputs
 from tilesim.lowering.planner import Home, Placed
+from tilesim.program import tree
+from tilesim.program.actions import Copy, Preload, Stream
 from tilesim.program.allocator import allocate
-from tilesim.program.program import Copy, Preload, Program, Step, Stream, Value, Variable, aligned
-from tilesim.strategies.placement import Placement
+from tilesim.program.program import Draft, Program, Purpose, Step
+from tilesim.program.variables import Kind, Value, Variable
+from tilesim.strategies.placement import Placement, source_home
+
+UNREAD = -1  # in the place of the variable of an input whose values are not read
+Part = Step | tree.Repeat[Step] | tree.Call[Step]
 
 
 @dataclass(frozen=True)
 class Assembly:
     program: Program
-    steps_of: dict[Node | Tensor, range]
-    in_place_notes: dict[Node | Tensor, str]
+    purposes: dict[Node, Purpose]  # each node's steps have this very object
+    in_place_notes: dict[Node, str]
+
+    def steps_of(self, node: Node) -> list[int]:
+        return self._positions.get(id(self.purposes.get(node)), [])
+
+    @cached_property
+    def _positions(self) -> dict[int, list[int]]:
+        positions: dict[int, list[int]] = {}
+        for position, step in enumerate(self.program.steps):
+            positions.setdefault(id(step.purpose), []).append(position)
+        return positions
 
 
 def assemble(placement: Placement) -> Assembly:
-    schedule, target = placement.schedule, placement.planner.target
-    variables: list[Variable] = []
-    number: dict[Home, int] = {}
-    steps: list[Step] = []
-    constants: list[tuple[Step, Array]] = []
-    preloads: list[tuple[Preload, Step]] = []
-    steps_of: dict[Node | Tensor, range] = {}
-    may_overwrite: dict[Node | Tensor, tuple[int, Fragment]] = {}
+    writer = _Writer(placement)
+    draft = writer.draft()
+    if placement.planner.inplace:
+        draft, notes = overwrite_dead_inputs(draft, writer.may_overwrite)
+    else:
+        notes = dict.fromkeys(writer.may_overwrite, "It is out of place, because inplace=False.")
+    return Assembly(allocate(draft), writer.purposes, notes)
 
-    def stream(tensor: Tensor, placed: Placed, op: str, name: str) -> Step:
-        value = Value(placed.layout, tensor.dtype, tuple(range(len(placed.homes))), 0)
-        action = Stream("stream_out" if op == "output" else "stream_in", name, value, target)
-        return Step(action, [number[home] for home in placed.homes], op, name, (tensor.name,))
 
-    def emit(owner: Node | Tensor, op: str, inputs: tuple[Tensor, ...], name: str) -> None:
-        fragment, homes = placement.lowered[owner]
-        for home, variable in zip(homes[fragment.borrowed :], fragment.variables):
-            number[home] = len(variables)
-            variables.append(
-                Variable(_name(fragment, home[1], name, inputs), variable.bytes, variable.kind)
-            )
-        bound = [number.get(home, -1) for home in homes]  # -1: an input that is not read
-        names, shapes = tuple(x.name for x in inputs), tuple(x.shape for x in inputs)
-        steps_of[owner] = range(len(steps), len(steps) + len(fragment.actions))
-        steps.extend(Step(action, bound, op, name, names, shapes) for action in fragment.actions)
-        loading = Step(Copy((), None, target), bound.copy(), op, name)
-        preloads.extend((preload, loading) for preload in fragment.preloads)
+class _Writer:
+    """Numbers the variables, and binds each fragment's slots to them."""
+
+    def __init__(self, placement: Placement) -> None:
+        self._placement, self._target = placement, placement.planner.target
+        self._variables: list[Variable] = []
+        self._number: dict[Home, int] = {}
+        self._constants: list[tuple[Step, Values]] = []
+        self._preloads: list[tuple[Preload, Step]] = []
+        self._loops: list[Loop] = []  # those that are open
+        self._bodies: list[list[Part]] = [[]]  # the program's, then each open loop's
+        self._steps = 0
+        self.purposes: dict[Node, Purpose] = {}
+        self.may_overwrite: dict[Node, tuple[int, Fragment]] = {}
+
+    def draft(self) -> Draft:
+        schedule = self._placement.schedule
+        for tensor in schedule.tensors:
+            if tensor.producer is None:
+                self._add_source(tensor)
+        for node in schedule.nodes:
+            if node in schedule.executed:
+                self._enter_loops(node.context.loops)
+                for tensor in node.inputs:
+                    self._add_remap(tensor)
+                self._add_node(node)
+        self._enter_loops(())
+        for name, tensor in schedule.outputs.items():
+            self._add_remap(tensor)
+            self._add_step(self._stream("output", name, tensor, self._placement.placed[tensor]))
+        body = tree.Sequence(tuple(self._bodies[0]))
+        return Draft(self._target, self._variables, body, self._constants, self._preloads)
+
+    def _add_source(self, tensor: Tensor) -> None:
+        schedule, placed = self._placement.schedule, self._placement.made[tensor]
+        values = schedule.graph.constants.held.get(tensor)
+        if values is not None and tensor not in schedule.read:
+            return
+        site = self._placement.planner.site_for()
+        sizes = site.once(variable_bytes, placed.layout, tensor.dtype.itemsize)
+        kind: Kind = "temporary" if values is None else "always_live"
+        self._declare(source_home(tensor), Variable(tensor.name, sizes, kind))
+        if values is None:
+            self._add_step(self._stream("input", tensor.name, tensor, placed))
+        else:
+            self._constants.append((self._stream("constant", tensor.name, tensor, placed), values))
+
+    def _add_remap(self, tensor: Tensor) -> None:
+        node = self._placement.remap_nodes.get(tensor)
+        if node is not None and self._placement.runs(node) and node not in self.purposes:
+            self._add_node(node)
+
+    def _add_node(self, node: Node) -> None:
+        fragment, homes = self._placement.lowered[node]
+        for slot in range(fragment.borrowed, len(homes)):
+            own = fragment.variable(slot)
+            self._declare(homes[slot], Variable(_name(node, fragment, slot), own.bytes, own.kind))
+        bound = [self._number.get(home, UNREAD) for home in homes]
+        self.purposes[node] = purpose = _purpose(node)
+        self._bodies[-1] += tree.mapped(
+            fragment.body, lambda each: Step(each, bound, purpose)
+        ).parts
+        self._steps += len(fragment.actions)
+        for preload in fragment.preloads:
+            self._preloads.append((preload, Step(Copy((), None, self._target), bound, purpose)))
         if fragment.overwritable:
-            may_overwrite[owner] = len(steps) - 1, fragment
+            self.may_overwrite[node] = self._steps - 1, fragment
 
-    def emit_remaps(tensors: tuple[Tensor, ...]) -> None:
-        for tensor in tensors:
-            if tensor in placement.lowered and tensor in schedule.read:
-                emit(tensor, "remap", (tensor,), f"{tensor.name} remapped")
+    def _add_step(self, step: Step) -> None:
+        self._bodies[-1].append(step)
+        self._steps += 1
 
-    sources = tuple(tensor for tensor in schedule.tensors if tensor.producer is None)
-    for tensor in sources:
-        values, placed = schedule.graph.constants.get(tensor), placement.made[tensor]
-        if values is None or tensor in schedule.read:
-            number[placed.homes[0]] = len(variables)
-            sizes = aligned(placed.layout.tile_elements * tensor.dtype.itemsize)
-            variables.append(
-                Variable(tensor.name, sizes, "temporary" if values is None else "always_live")
-            )
-            if values is None:
-                steps.append(stream(tensor, placed, "input", tensor.name))
-            else:
-                constants.append((stream(tensor, placed, "constant", tensor.name), values))
-    for tensor in schedule.tensors:
-        node = tensor.producer
-        if node is not None and node in schedule.executed and tensor is node.outputs[0]:
-            emit_remaps(tuple(x for x in dict.fromkeys(node.inputs) if x not in steps_of))
-            emit(node, node.op.name, node.inputs, tensor.name)
-    for name, tensor in schedule.outputs.items():
-        emit_remaps((tensor,) * (tensor not in steps_of))
-        steps.append(stream(tensor, placement.placed[tensor], "output", name))
+    def _enter_loops(self, loops: tuple[Loop, ...]) -> None:
+        """Close the open loops that are not among these, and open the rest."""
+        while tuple(self._loops) != loops[: len(self._loops)]:
+            body = tree.Sequence(tuple(self._bodies.pop()))
+            self._bodies[-1].append(tree.Repeat(self._loops.pop().count, body))
+        for loop in loops[len(self._loops) :]:
+            self._loops.append(loop)
+            self._bodies.append([])
 
-    notes = overwrite_dead_inputs(variables, steps, may_overwrite, placement.planner.inplace)
-    return Assembly(allocate(target, variables, steps, constants, preloads), steps_of, notes)
+    def _declare(self, home: Home, variable: Variable) -> None:
+        self._number[home] = len(self._variables)
+        self._variables.append(variable)
+
+    def _stream(
+        self, op: Literal["input", "constant", "output"], name: str, tensor: Tensor, placed: Placed
+    ) -> Step:
+        value = Value(placed.layout, tensor.dtype, tuple(range(len(placed.homes))), 0)
+        action = Stream("stream_out" if op == "output" else "stream_in", name, value, self._target)
+        bound = [self._number[home] for home in placed.homes]
+        return Step(action, bound, Purpose(op, name, inputs=(tensor.name,)))
 
 
-def _name(fragment: Fragment, own: int, result: str, inputs: tuple[Tensor, ...]) -> str:
-    kind = fragment.variables[own].name
-    origin = fragment.copies.get(fragment.borrowed + own)
+def _purpose(node: Node) -> Purpose:
+    return Purpose(
+        *node.written,
+        part="" if node.context.part_of is None else node.op.name,
+        scope=node.context.scope,
+        inputs=tuple(tensor.name for tensor in node.inputs),
+        input_shapes=tuple(tensor.shape for tensor in node.inputs),
+    )
+
+
+def _name(node: Node, fragment: Fragment, slot: int) -> str:
+    result, origin = node.outputs[0].name, fragment.copies.get(slot)
     if origin is not None:
-        return f"{inputs[origin].name} copy for {result}"
+        return f"{node.inputs[origin].name} copy for {result}"
+    kind = fragment.variable(slot).name
     return f"{result} {kind}" if kind else result

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from tilesim.compiler.assembly import Assembly
-from tilesim.graph.graph import Node, Tensor
+from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.op import ViewOp
-from tilesim.program.program import Copy
+from tilesim.program.actions import Copy, Delivery
+from tilesim.program.program import Step
 from tilesim.strategies.placement import Placement
 
 MOST_COPIES = 8
@@ -46,10 +47,11 @@ def _origin(placement: Placement, assembly: Assembly, tensor: Tensor) -> Iterato
         yield f"Its layout follows {names} through {node.label}."
         while followed:
             root, followed = followed[0], _followed(placement, followed[0])
-    if root in placement.reasons:
-        if root is not tensor:
-            yield f"That goes back to {root.name!r}:"
-        yield from ("  " * (root is not tensor) + line for line in placement.reasons[root]())
+    if root is tensor and root in placement.reasons:
+        yield from placement.reasons[root].lines()
+    elif root in placement.reasons:
+        yield f"That goes back to {root.name!r}:"
+        yield from (f"  {line}" for line in placement.reasons[root].lines())
     elif root.producer is not None:
         subject = (
             "Its layout" if root is tensor else f"That goes back to {root.name!r}, whose layout"
@@ -58,42 +60,54 @@ def _origin(placement: Placement, assembly: Assembly, tensor: Tensor) -> Iterato
     if node is None:
         return
     yield from placement.lowered[node].fragment.notes
-    if isinstance(node.op, ViewOp):
-        alias = placement.planner.inplace
-        yield (
-            "It is a view in place: an alias."
-            if alias
-            else "It is out of place, because inplace=False."
-        )
+    if isinstance(node.op, ViewOp) and placement.planner.inplace:
+        yield "It is a view in place: an alias."
+    elif isinstance(node.op, ViewOp):
+        yield "It is out of place, because inplace=False."
     elif node in assembly.in_place_notes:
         yield assembly.in_place_notes[node]
 
 
+def _family(placement: Placement, tensor: Tensor) -> tuple[set[Tensor], dict[Node, None]]:
+    """The tensor with those that take after it, and the nodes that take any of them."""
+    family, members = {tensor}, [tensor]
+    takers: dict[Node, None] = {}
+    for member in members:
+        if member in placement.remaps:
+            takers[placement.remap_node(member)] = None
+        for node, _ in placement.schedule.consumers[member]:
+            takers[node] = None
+            for out in node.outputs:
+                if out not in family and member in _followed(placement, out):
+                    family.add(out)
+                    members.append(out)
+    return family, takers
+
+
 def _copies(placement: Placement, assembly: Assembly, tensor: Tensor) -> list[str]:
     """The copies of this tensor, and of those that take after it."""
-    family, found = [tensor], []
-    owners: dict[Node | Tensor, None] = {}
-    for member in family:
-        owners[member] = None
-        for node, _ in placement.schedule.consumers[member]:
-            owners[node] = None
-            heirs = [out for out in node.outputs if member in _followed(placement, out)]
-            family += [out for out in heirs if out not in owners]
-            owners.update(dict.fromkeys(heirs))
-    for owner in owners:
-        inputs = owner.inputs if isinstance(owner, Node) else (owner,)
-        for index in assembly.steps_of.get(owner, ()):
+    family, takers = _family(placement, tensor)
+    found = []
+    for node in takers:
+        for index in assembly.steps_of(node):
             step = assembly.program.steps[index]
-            for move in step.action.moves if isinstance(step.action, Copy) else ():
-                if move.source.origin is not None and inputs[move.source.origin] in owners:
-                    cost = move.cost
-                    text = (
-                        f"  step {index}: {step.tensor_behind(move.source)!r} for {step.label}:"
-                        f" {cost.exchange_bytes:,} B exchanged, {cost.copy_bytes:,} B on-tile,"
-                        f" in a step of {step.action.cost.cycles:,} cycles"
-                    )
-                    found.append((-cost.exchange_bytes - cost.copy_bytes, index, text))
+            for each in step.action.deliveries if isinstance(step.action, Copy) else ():
+                if each.source.origin is not None and node.inputs[each.source.origin] in family:
+                    text = _copy_text(index, step, each, assembly.program.times[index])
+                    found.append((-each.cost.exchange_bytes - each.cost.copy_bytes, index, text))
     if not found:
         return ["It causes no copies."]
-    more = [f"  and {len(found) - MOST_COPIES:,} smaller ones"] * (len(found) > MOST_COPIES)
-    return ["Copies that it causes:", *(text for *_, text in sorted(found)[:MOST_COPIES]), *more]
+    lines = ["Copies that it causes:", *(text for *_, text in sorted(found)[:MOST_COPIES])]
+    if len(found) > MOST_COPIES:
+        lines.append(f"  and {len(found) - MOST_COPIES:,} smaller ones")
+    return lines
+
+
+def _copy_text(index: int, step: Step, delivery: Delivery, times: int) -> str:
+    cost = delivery.cost
+    text = (
+        f"  step {index}: {step.tensor_behind(delivery.source)!r} for {step.label}:"
+        f" {cost.exchange_bytes:,} B exchanged, {cost.copy_bytes:,} B on-tile,"
+        f" in a step of {step.action.cost.cycles:,} cycles"
+    )
+    return text if times == 1 else f"{text}, {times:,} times"

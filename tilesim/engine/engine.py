@@ -2,35 +2,29 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
-import psutil
 
 from tilesim import progress
+from tilesim.constants import resolved
 from tilesim.dtypes import Array, Ints
 from tilesim.engine.phases import Phase, phases
 from tilesim.engine.tasks import Task, TileMemory
-from tilesim.errors import Error, OutOfMemoryError
+from tilesim.errors import Error
 from tilesim.kernels.launching import RAISED, launch, read_fault
-from tilesim.program.program import Program, Step, Stream, Value
+from tilesim.program import tree
+from tilesim.program.actions import Stream
+from tilesim.program.program import Program, Step
+from tilesim.program.variables import Value
 
-CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
-
-def require_host_memory(needed: int) -> None:
-    """Refuse a run that needs more bytes than the host has free."""
-    free = psutil.virtual_memory().available
-    for path in map(Path, CGROUP_LIMITS):
-        if path.exists() and (limit := path.read_text().strip()).isdigit():
-            free = min(free, int(limit) - psutil.Process().memory_info().rss)
-    if needed > free:
-        raise OutOfMemoryError(
-            f"running this plan needs {needed:,} B of host memory, and {free:,} B are free."
-            " It can still be profiled, which needs no data"
-        )
+class _Loop(NamedTuple):
+    times: int
+    body: list[Phase | _Loop]
 
 
 class Engine:
@@ -45,16 +39,33 @@ class Engine:
         self._faults = np.zeros((program.target.tiles, 2), np.int64)
         for done, (step, values) in enumerate(program.constants):
             progress.report("Loading constants", done, len(program.constants))
-            self._run_alone(step, {step.name: np.ascontiguousarray(values)}, {})
+            array = np.require(resolved(values), requirements=["C", "A"])
+            self._run_alone(step, {step.purpose.name: array}, {})
+            self.memory.forget_tables()
         for preload, step in program.preloads:
-            for phase in phases(program, self.memory.move(step, preload)):
+            for phase in phases(program, self.memory.deliver(step, preload)):
                 self._launch(phase, {}, {})
         self.memory.forget_tables()
-        self._phases = list(phases(program, self._tasks()))
+        self._prepared = 0
+        self._body = self._prepare(program.body)
 
-    def _tasks(self) -> Iterator[Task]:
-        for done, step in enumerate(self.program.steps):
-            progress.report("Preparing steps", done, len(self.program.steps))
+    def _prepare(self, body: tree.Sequence[Step]) -> list[Phase | _Loop]:
+        """No phase reaches across the edge of a loop."""
+        prepared: list[Phase | _Loop] = []
+        steps: list[Step] = []
+        for part in tree.inlined(body):
+            if isinstance(part, tree.Repeat):
+                prepared += phases(self.program, self._tasks(steps))
+                prepared.append(_Loop(part.count, self._prepare(part.body)))
+                steps = []
+            else:
+                steps.append(part)
+        return [*prepared, *phases(self.program, self._tasks(steps))]
+
+    def _tasks(self, steps: Iterable[Step]) -> Iterator[Task]:
+        for step in steps:
+            progress.report("Preparing steps", self._prepared, len(self.program.steps))
+            self._prepared += 1
             yield from self.memory.tasks(step)
 
     def run(
@@ -67,14 +78,25 @@ class Engine:
         outputs = {out.name: np.empty(out.value.shape, out.value.dtype) for out in self._outputs}
         with self._lock:
             if before_step is None:
-                for done, phase in enumerate(self._phases):
-                    progress.report("Running", done, len(self._phases))
-                    self._launch(phase, inputs, outputs)
+                for done, part in enumerate(self._body):
+                    progress.report("Running", done, len(self._body))
+                    self._run_part(part, inputs, outputs)
             else:
-                for index, step in enumerate(self.program.steps):
+                numbers = itertools.count()
+                for index in tree.executed(tree.mapped(self.program.body, lambda _: next(numbers))):
                     before_step(index)
-                    self._run_alone(step, inputs, outputs)
+                    self._run_alone(self.program.steps[index], inputs, outputs)
         return outputs
+
+    def _run_part(
+        self, part: Phase | _Loop, inputs: Mapping[str, Array], outputs: Mapping[str, Array]
+    ) -> None:
+        if isinstance(part, Phase):
+            self._launch(part, inputs, outputs)
+            return
+        for _ in range(part.times):
+            for inner in part.body:
+                self._run_part(inner, inputs, outputs)
 
     def _run_alone(
         self, step: Step, inputs: Mapping[str, Array], outputs: Mapping[str, Array]

@@ -11,8 +11,9 @@ import numpy as np
 
 from tilesim.dtypes import Array
 from tilesim.engine.tasks import Task
-from tilesim.kernels.launching import IDLE, ITEMSIZES, MAX_ARRAYS
-from tilesim.program.program import Compute, Program, Stream
+from tilesim.kernels.launching import BASE
+from tilesim.program.actions import Compute, Stream
+from tilesim.program.program import Program
 
 MOST_TASKS = 24
 # Less work than this is done sooner than a second thread wakes up.
@@ -22,29 +23,25 @@ PARALLEL_FROM_CYCLES = 50_000
 class Phase:
     """Tasks in the form that `kernels.launching.launch` takes."""
 
-    def __init__(self, tasks: Sequence[Task], tiles: int) -> None:
-        self.table = np.zeros((len(tasks), ITEMSIZES + MAX_ARRAYS), np.int64)
-        arrays = np.empty((sum(len(task.spans) for task in tasks), 2, tiles), np.int64)
-        self._streams: list[tuple[int, Stream]] = []
+    def __init__(self, tasks: Sequence[Task]) -> None:
         self.calls = [(task.step, task.call) for task in tasks]
         self.parallel = sum(map(_work, tasks)) >= PARALLEL_FROM_CYCLES
-        first = 0
-        for row, task in zip(self.table, tasks):
-            sizes = [dtype.itemsize for dtype, _, _ in task.spans]
-            row[: ITEMSIZES + len(sizes)] = task.address, first, len(sizes), *sizes
-            for position, (_, address, length) in enumerate(task.spans, first):
-                arrays[position, 0], arrays[position, 1] = address, length
-            arrays[first, 1, ~task.active] = IDLE
-            if task.host_span is not None and isinstance(task.step.action, Stream):
-                self._streams.append((first + task.host_span, task.step.action))
-            first += len(sizes)
-        self.arrays = np.ascontiguousarray(arrays.transpose(2, 0, 1))
+        self._streams: list[tuple[int, Stream]] = []
+        table: list[tuple[int, ...]] = []
+        arrays: list[tuple[int, ...]] = []
+        for task in tasks:
+            if task.host_argument is not None and isinstance(task.step.action, Stream):
+                self._streams.append((len(arrays) + task.host_argument, task.step.action))
+            table.append((task.address, len(arrays), len(task.arguments), task.active.ctypes.data))
+            for dtype, base, offsets, lengths in task.arguments:
+                arrays.append((base, offsets.ctypes.data, lengths.ctypes.data, dtype.itemsize))
+        self.table, self.arrays = np.array(table, np.int64), np.array(arrays, np.int64)
 
     def connect(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
         """Point the streams at this run's host arrays."""
         for position, stream in self._streams:
             host = inputs if stream.kind == "stream_in" else outputs
-            self.arrays[:, position, 0] = host[stream.name].ctypes.data
+            self.arrays[position, BASE] = host[stream.name].ctypes.data
 
 
 def _work(task: Task) -> float:
@@ -66,13 +63,13 @@ def phases(program: Program, tasks: Iterable[Task]) -> Iterator[Phase]:
             or _overlap(program, task.remote_reads, writes)
             or _overlap(program, task.writes, remote_reads)
         ):
-            yield Phase(group, program.target.tiles)
+            yield Phase(group)
             group, writes, remote_reads = [], set(), set()
         group.append(task)
         writes.update(task.writes)
         remote_reads.update(task.remote_reads)
     if group:
-        yield Phase(group, program.target.tiles)
+        yield Phase(group)
 
 
 def _overlap(program: Program, some: Iterable[int], others: set[int]) -> bool:

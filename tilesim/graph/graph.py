@@ -1,94 +1,25 @@
-"""Graph, Tensor and Node: what a user builds, with no layout chosen yet."""
+"""Graph: what a user builds, with no layout chosen yet."""
 
 from __future__ import annotations
 
-import importlib
-import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tilesim import dtypes, limits
-from tilesim.dtypes import Array, DType
+from tilesim.constants import Constants, Values, distinct
 from tilesim.errors import Error
+from tilesim.graph.context import Context
+from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.layouts import Layout
 from tilesim.layouts.mappers import checked_layout
-from tilesim.limits import Shape
 
 if TYPE_CHECKING:
     from tilesim.lowering.op import Op
-
-
-class Spec(NamedTuple):
-    """A tensor's shape and dtype."""
-
-    shape: Shape
-    dtype: DType
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-
-def _operator(function: str, reflected: bool = False) -> Any:
-    def method(self: Tensor, *arguments: Any, **options: Any) -> Any:
-        # Looked up late, because the ops are built on this module.
-        apply = getattr(importlib.import_module("tilesim.ops.operators"), function)
-        return apply(*arguments, self) if reflected else apply(self, *arguments, **options)
-
-    return method
-
-
-class Tensor:
-    """A value in a graph. Graphs and ops make tensors; they hold no data."""
-
-    # NumPy then leaves `array * tensor` to this class.
-    __array_ufunc__ = None
-
-    def __init__(self, graph: Graph, name: str, spec: Spec, producer: Node | None = None) -> None:
-        self.graph, self.name, self.spec, self.producer = graph, name, spec, producer
-        self.shape, self.dtype, self.size = spec.shape, spec.dtype, spec.size
-        self.ndim = len(spec.shape)
-        self.order = len(graph.tensors)
-
-    def __repr__(self) -> str:
-        return f"Tensor({self.name!r}, {self.shape}, {self.dtype})"
-
-    def __bool__(self) -> bool:
-        raise Error(f"tensor {self.name!r} has no value until it is run; use ops.where to choose")
-
-    def __iter__(self) -> Iterator[Tensor]:
-        if not self.shape:
-            raise TypeError("a scalar tensor has no rows")
-        return (self[row] for row in range(self.shape[0]))
-
-    __add__, __radd__ = _operator("add"), _operator("add", True)
-    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
-    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
-    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
-    __pow__, __rpow__ = _operator("power"), _operator("power", True)
-    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
-    __lt__, __le__ = _operator("less"), _operator("less_equal")
-    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
-    __neg__, __getitem__, sum = _operator("negative"), _operator("index"), _operator("sum")
-
-
-@dataclass(eq=False)
-class Node:
-    """One use of an op."""
-
-    op: Op
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
-    order: int
-
-    @property
-    def label(self) -> str:
-        return f"{self.op.name} {self.outputs[0].name!r}"
 
 
 class Graph:
@@ -99,13 +30,13 @@ class Graph:
         self.nodes: list[Node] = []
         self.inputs: dict[str, Tensor] = {}
         self.outputs: dict[str, Tensor] = {}
-        self.constants: dict[Tensor, Array] = {}
+        self.constants: Constants[Tensor] = Constants()
         self.pinned: dict[Tensor, Layout] = {}
         self.bounds: dict[str, tuple[float, float]] = {}
-        self.folded: dict[Tensor, tuple[Tensor, ...]] = {}  # constants worked into a result
+        self.context = Context()
         self._names: set[str] = set()
         self._counts: Counter[str] = Counter()
-        self._scope = ""
+        self._reserved: set[str] = set()
 
     def input(
         self,
@@ -140,8 +71,16 @@ class Graph:
         shape = limits.checked_shape(values.shape, f"{what}: the shape")
         tensor = self._declare(name, Spec(shape, dtype), layout, what)
         # A broadcast array stays one, so a huge weight of one value can be profiled.
-        distinct = values[tuple(slice(None if stride else 1) for stride in values.strides)]
-        self.constants[tensor] = np.broadcast_to(np.array(distinct, dtype, order="C"), shape)
+        copied = np.array(distinct(values), dtype, order="C")
+        self.constants.held[tensor] = np.broadcast_to(copied, shape)
+        return tensor
+
+    def hold(self, name: str, spec: Spec, values: Values) -> Tensor:
+        """A constant whose values are neither copied nor looked at, and may be deferred."""
+        what = f"constant {name!r}"
+        shape = limits.checked_shape(spec.shape, f"{what}: the shape")
+        tensor = self._add(name, Spec(shape, dtypes.checked_dtype(spec.dtype, what)))
+        self.constants.held[tensor] = values
         return tensor
 
     def output(self, name: str, tensor: Tensor) -> None:
@@ -151,14 +90,23 @@ class Graph:
             raise Error(f"the graph already has an output named {name!r}")
         self.outputs[name] = tensor
 
-    @contextmanager
-    def scope(self, name: str) -> Iterator[None]:
+    def scope(self, name: str) -> AbstractContextManager[None]:
         """Ops made inside are named `name/...`, which is how profiles show them."""
-        outer, self._scope = self._scope, f"{self._scope}{name}/"
+        outer = self.context
+        path = f"{outer.scope}/{name}" if outer.scope else f"{name}"
+        return self.within(replace(outer, prefix=f"{outer.prefix}{name}/", scope=path))
+
+    def folding(self) -> AbstractContextManager[None]:
+        """Ops made inside are worked out on the host, if all that they take is constant."""
+        return self.within(replace(self.context, folds=True))
+
+    @contextmanager
+    def within(self, context: Context) -> Iterator[None]:
+        outer, self.context = self.context, context
         try:
             yield
         finally:
-            self._scope = outer
+            self.context = outer
 
     def rename(self, tensor: Tensor, name: str) -> Tensor:
         """Give an op's result a name of your own."""
@@ -172,20 +120,35 @@ class Graph:
             tensor.name = name
         return tensor
 
+    def reserve(self, names: Iterable[str]) -> None:
+        """Keep names that will be given later from being made up."""
+        self._reserved.update(names)
+
     def fresh_name(self, stem: str) -> str:
-        stem = self._scope + stem
+        stem = self.context.prefix + stem
         while True:
             self._counts[stem] += 1
-            bare = self._scope and self._counts[stem] == 1
+            bare = self.context.prefix and self._counts[stem] == 1
             name = stem if bare else f"{stem}:{self._counts[stem]}"
-            if name not in self._names:
+            if name not in self._names and name not in self._reserved:
                 return name
 
-    def add_node(self, op: Op, inputs: Sequence[Tensor], specs: Sequence[Spec]) -> Node:
-        node = Node(op, tuple(inputs), (), len(self.nodes))
-        node.outputs = tuple(self._add(self.fresh_name(op.name), spec, node) for spec in specs)
+    def add_node(
+        self, op: Op, inputs: Sequence[Tensor], specs: Sequence[Spec], names: Sequence[str] = ()
+    ) -> Node:
+        names = names or [self.fresh_name(op.name) for _ in specs]
+        node = Node(op, tuple(inputs), (), len(self.nodes), self.context)
+        node.outputs = tuple(self._add(name, spec, node) for name, spec in zip(names, specs))
         self.nodes.append(node)
         return node
+
+    def in_order(self) -> Iterator[Tensor | Node]:
+        """The inputs, the constants and the nodes, as they were declared."""
+        for tensor in self.tensors:
+            if tensor.producer is None:
+                yield tensor
+            elif tensor is tensor.producer.outputs[0]:
+                yield tensor.producer
 
     def require_own(self, tensor: Any, what: str) -> None:
         if not isinstance(tensor, Tensor):

@@ -51,6 +51,9 @@ class Target:
                 raise Error(f"{what} must be between 0.001 and 1,000,000, found {value!r}")
             object.__setattr__(self, field.name, value)
 
+    def __hash__(self) -> int:
+        return hash((self.name, self.tiles))  # quick, as a target is part of many keys
+
     @classmethod
     def named(cls, name: str, /, **overrides: Any) -> Target:
         """A built-in chip, with any of its fields overridden."""

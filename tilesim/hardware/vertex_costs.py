@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,27 +11,7 @@ import numpy as np
 from tilesim.dtypes import FLOAT, HALF, UINT8, DType, Ints
 from tilesim.hardware.target import Target
 
-# (cycles, elements) of a worker's inner loop, for float and for half.
-_PLAIN = (3, 2), (3, 4)
-_COMPARE = (14, 4), (9, 4)
-_LOOPS = {
-    **dict.fromkeys(("add", "subtract", "multiply", "relu", "relu_gradient"), _PLAIN),
-    **dict.fromkeys(("negative", "square", "abs"), ((2, 2), (2, 4))),
-    **dict.fromkeys(("maximum", "minimum", "where", "multiply_add"), ((3, 2), (4, 4))),
-    **dict.fromkeys(("equal", "not_equal", "less", "less_equal"), _COMPARE),
-    **dict.fromkeys(("greater", "greater_equal"), _COMPARE),
-    **dict.fromkeys(("log", "tanh"), ((12, 2), (4, 4))),
-    "divide": ((10, 2), (21, 4)),
-    "exp": ((6, 2), (4, 4)),
-    "sigmoid": ((12, 2), (6, 4)),
-    "sqrt": ((10, 2), (23, 4)),
-    "erf": ((41, 1), (13, 1)),
-    "power": ((312, 1), (325, 1)),
-    # No published loops: erf or tanh, and the plain operations around it.
-    "gelu": ((47, 1), (16, 1)),
-    "gelu_tanh": ((33, 2), (25, 4)),
-}
-_INTEGER_LOOP = 7, 1
+INTEGER_LOOP = 7, 1
 
 MATRIX_VERTEX_CYCLES = 90
 MATRIX_PASS_CYCLES = 25
@@ -47,12 +29,22 @@ def vector_width(dtype: DType) -> int:
     return max(8 // dtype.itemsize, 1)
 
 
-def elementwise(target: Target, formula: str, inputs: int, dtype: DType, elements: Ints) -> Any:
-    cycles, width = _LOOPS[formula][dtype == HALF]
-    if dtype.kind != "f":
-        cycles, width = max(_INTEGER_LOOP, (cycles // width, 1))
-    loop = cycles * ceil_div(ceil_div(elements, target.workers), width)
-    return 20 + target.workers * (17 + loop) if inputs == 1 else 11 + target.workers * (29 + loop)
+@dataclass(frozen=True)
+class InnerLoop:
+    """A worker's loop in an elementwise vertex, as (cycles, elements) for float and for half."""
+
+    of_floats: tuple[int, int]
+    of_halves: tuple[int, int]
+
+    def cycles(self, target: Target, inputs: Sequence[DType], out: DType, elements: Ints) -> Any:
+        dtype = inputs[-1]
+        cycles, width = self.of_halves if dtype == HALF else self.of_floats
+        if dtype.kind != "f":
+            cycles, width = max(INTEGER_LOOP, (cycles // width, 1))
+        loop = cycles * ceil_div(ceil_div(elements, target.workers), width)
+        if len(inputs) == 1:
+            return 20 + target.workers * (17 + loop)
+        return 11 + target.workers * (29 + loop)
 
 
 def cast(target: Target, old: DType, new: DType, elements: Ints) -> Any:
@@ -66,22 +58,9 @@ def cast(target: Target, old: DType, new: DType, elements: Ints) -> Any:
     return 12 + target.workers * (18 + work)
 
 
-def fill(target: Target, dtype: DType, elements: Ints) -> Any:
+def block_copy(target: Target, dtype: DType, elements: Ints) -> Any:
+    """Copying or filling one run: a unary vertex's start, then the tile's full rate."""
     return 20 + target.workers * 17 + elements * dtype.itemsize / target.copy_bytes_per_cycle
-
-
-def normalize(target: Target, dtype: DType, pixels: Ints) -> Any:
-    fixed, each = {UINT8: (29, 8), HALF: (52, 11), FLOAT: (52, 17)}[dtype]
-    rounds = pixels // target.workers + (pixels % target.workers > 1)
-    return target.workers * (fixed + each * rounds)
-
-
-def spline_weighting(dtype: DType, inputs: int, splines: int, elements: Any) -> Any:
-    return 15.0 * inputs * splines * (dtype.itemsize // 2) * elements
-
-
-def spline_basis(dtype: DType, elements: Ints) -> Any:
-    return 30 * (dtype.itemsize // 2) * elements
 
 
 def reduce_rows(target: Target, dtype: DType, outputs: Any, partials: Any) -> Any:
@@ -96,18 +75,6 @@ def reduce_columns(target: Target, dtype: DType, outputs: Any, partials: Any) ->
     """The partials are whole rows of outputs, and the workers share the columns."""
     vectors = ceil_div(ceil_div(outputs, vector_width(dtype)), target.workers)
     return target.workers * (16 + vectors * (10 + partials))
-
-
-def gather(target: Target, dtype: DType, indices: Any, width: Any, held: Any) -> Any:
-    """`held` is the tile's share of the table's rows, and so of indices spread evenly."""
-    each, words = ceil_div(indices, target.workers), ceil_div(width * dtype.itemsize, 8)
-    # A row that misses is still written, as zeros.
-    return target.workers * (30 + each * (held * (19 + 2 * words) + (1 - held) * (8 + words)))
-
-
-def scatter_add(target: Target, indices: Any, width: Any, held: Any) -> Any:
-    each = ceil_div(indices, target.workers)
-    return target.workers * (38 + each * (held * (8 + 3 * width) + (1 - held) * 5))
 
 
 def matrix_pass(target: Target, dtype: DType) -> tuple[int, int, int]:

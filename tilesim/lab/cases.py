@@ -11,7 +11,7 @@ from pathlib import Path
 
 import tilesim as ts
 from tilesim import progress, usercode
-from tilesim.compiler.plan import resolve_strategy
+from tilesim.compiler.pipeline import resolve_strategy
 from tilesim.errors import Error, unknown
 from tilesim.hardware.target import BUILT_IN, resolve_target
 from tilesim.lab.figures import Result, figures

@@ -10,7 +10,7 @@ import numpy as np
 import tilesim as ts
 from tilesim import dtypes, progress
 from tilesim.dtypes import Array
-from tilesim.engine.engine import require_host_memory
+from tilesim.engine.host import require_host_memory
 from tilesim.errors import Error
 from tilesim.lab.inputs import InputFiles
 from tilesim.lab.models import Model

@@ -9,7 +9,7 @@ import numpy as np
 from tilesim import dtypes
 from tilesim.dtypes import Array
 from tilesim.errors import Error
-from tilesim.graph.graph import Tensor
+from tilesim.graph.tensor import Tensor
 
 
 def sample(tensor: Tensor, seed: int) -> Array:

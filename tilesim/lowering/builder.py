@@ -1,12 +1,12 @@
-"""The builder with which an op writes its steps, and the fragment of program that results."""
+"""The builder with which an op writes its steps."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,79 +14,19 @@ from tilesim.dtypes import Array, DType, Ints
 from tilesim.errors import Error
 from tilesim.hardware import copy_costs, vertex_costs
 from tilesim.hardware.copy_costs import CopyCost
+from tilesim.hardware.target import Target
 from tilesim.kernels import copying
 from tilesim.kernels.launching import Vertex
 from tilesim.layouts import Layout
 from tilesim.layouts.mappers import from_boxes
 from tilesim.layouts.sharing import Groups, find_groups
 from tilesim.layouts.transfers import transfer
+from tilesim.lowering.fragment import Fragment
+from tilesim.lowering.memo import Memo
 from tilesim.lowering.site import Site
-from tilesim.program.program import (
-    Compute,
-    Copy,
-    Delivery,
-    Params,
-    Preload,
-    Value,
-    Variable,
-    VertexCall,
-    Whole,
-    aligned,
-)
-
-
-@dataclass(eq=False)
-class Fragment:
-    """One op's steps, for one way in which its inputs lie.
-
-    The first `borrowed` slots are the inputs' variables, and `variables` fill the rest.
-    """
-
-    borrowed: int
-    variables: list[Variable] = field(default_factory=list)
-    actions: list[Copy | Compute] = field(default_factory=list)
-    preloads: list[Preload] = field(default_factory=list)
-    outputs: tuple[Value, ...] = ()
-    demands: dict[int, Layout] = field(default_factory=dict)  # how the op needed each input
-    copies: dict[int, int | None] = field(default_factory=dict)  # the input that a slot copies
-    notes: list[str] = field(default_factory=list)  # for `explain`
-    overwritable: tuple[Value, ...] = ()  # the last step's operands, if its output may replace one
-
-    @cached_property
-    def cycles(self) -> int:
-        return sum(action.cost.cycles for action in self.actions)
-
-    @cached_property
-    def preloaded_bytes(self) -> Any:
-        return sum(each.bytes for each in self.variables if each.kind == "always_live")
-
-    @cached_property
-    def code_bytes(self) -> Any:
-        return sum(each.total("code_bytes") for each in self.actions if isinstance(each, Copy))
-
-    @cached_property
-    def results(self) -> list[int]:
-        """The slots of its own variables that outlive it."""
-        return sorted({slot for out in self.outputs for slot in out.slots if slot >= self.borrowed})
-
-    @cached_property
-    def uses(self) -> dict[int, tuple[int, int]]:
-        """The first and the last action that touches each slot."""
-        uses: dict[int, tuple[int, int]] = {}
-        for index, action in enumerate(self.actions):
-            for slot in (*action.reads, *action.writes):
-                uses[slot] = uses.get(slot, (index,))[0], index
-        return uses
-
-    @cached_property
-    def live_bytes(self) -> Ints:
-        """What its own variables take, `[action, tile]`."""
-        live = np.zeros((len(self.actions), self.actions[0].target.tiles), np.int64)
-        for slot, (first, last) in self.uses.items():
-            if slot >= self.borrowed and self.variables[slot - self.borrowed].kind != "always_live":
-                end = None if slot in self.results else last + 1
-                live[first:end] += self.variables[slot - self.borrowed].bytes
-        return live
+from tilesim.program import tree
+from tilesim.program.actions import Compute, Copy, Delivery, Preload, VertexCall
+from tilesim.program.variables import Params, Value, Variable, Whole, aligned
 
 
 class Builder:
@@ -99,15 +39,16 @@ class Builder:
         self.output_layouts = output_layouts  # the strategy's, where the op leaves them free
         self._inputs = inputs
         self._fragment = Fragment(len({slot for value in inputs for slot in value.slots}))
-        self._moves: list[Delivery] = []
+        self._parts: list[Copy | Compute | tree.Repeat[Copy | Compute]] = []
+        self._deliveries: list[Delivery] = []
+        self._joint: list[tuple[VertexCall, Array]] | None = None
 
     def allocate(
         self, layout: Layout, dtype: Any, name: str = "", follows: Value | None = None
     ) -> Value:
         """A new variable. `follows` is the input whose layout it takes after, for `explain`."""
         layout, dtype = layout.on(self.target.tiles).packed(), np.dtype(dtype)
-        key = "bytes", layout.key, dtype.itemsize
-        sizes = self.site.memo(key, lambda: aligned(layout.tile_elements * dtype.itemsize))
+        sizes = self.site.once(variable_bytes, layout, dtype.itemsize)
         slot = self._new_slot(Variable(name, sizes))
         return Value(layout, dtype, (slot,), follows.origin if follows else None)
 
@@ -122,7 +63,7 @@ class Builder:
         if len(value.slots) == 1 and not (stays and self.groups(layout).shared):
             if value.layout.key == layout.key:
                 return Value(layout, value.dtype, value.slots, value.origin)
-            shift, _ = self._route(value, layout)
+            shift = self._route(value, layout).shift
             if shift is not None:
                 there = layout.shifted(shift) if shift.any() else layout
                 return Value(there, value.dtype, value.slots, value.origin)
@@ -133,11 +74,14 @@ class Builder:
     def copy(self, value: Value, layout: Layout, name: str = "") -> Value:
         """A copy of `value` in a new variable."""
         made = self.allocate(layout, value.dtype, name, follows=value)
-        if any(move.destination.slots[0] in value.slots for move in self._moves):
-            self._end_exchange()
-        if made.layout.elements:
-            self._moves.append(Delivery(value, made, self._route(value, made.layout)[1]))
+        self._deliver(value, made)
         return made
+
+    def overwrite(self, destination: Value, value: Value) -> None:
+        """Copy `value` over a variable that the op takes, as a loop does with what it carries."""
+        if any(destination.slots[0] in each.source.slots for each in self._deliveries):
+            self._end_exchange()
+        self._deliver(value, destination)
 
     def everywhere(self, value: Value, like: Value) -> Value:
         """All of `value`, in C order, on each tile that holds some of `like`."""
@@ -157,7 +101,8 @@ class Builder:
         """Run `vertex(*inputs, *outputs[, params])` on each tile that holds some of an output.
 
         `cycles` is a number, or one for each tile. `params` is a row of numbers for all tiles, or
-        a row for each. `rules[i]` words what input `i` must obey, for when the vertex faults.
+        a row for each, or a function that gives `Params` once a run needs them. `rules[i]` words
+        what input `i` must obey, for when the vertex faults.
         """
         if not isinstance(vertex, Vertex):
             raise Error("compute: the vertex must be a function marked @vertex")
@@ -172,27 +117,31 @@ class Builder:
         ):
             raise Error("compute: an output must be allocated by this op, not be one of its inputs")
         active = functools.reduce(np.logical_or, [out.layout.tile_elements > 0 for out in outputs])
-        call = VertexCall(
-            vertex, tuple(inputs), tuple(outputs), self._params(params), active, rules or {}
-        )
-        self.launch([call], cycles)
-
-    def launch(self, calls: Sequence[VertexCall], cycles: Any) -> None:
-        """Several vertices as one step."""
-        self._end_exchange()
-        active = functools.reduce(np.logical_or, [call.active for call in calls])
         if np.shape(cycles) not in ((), active.shape):
             raise Error(f"compute: cycles must be one number or {len(active)}, one for each tile")
         tile_cycles = np.where(active, cycles, 0)
         if not 0 <= tile_cycles.min() <= tile_cycles.max() < np.inf:
             raise Error("compute: cycles must be finite and not negative")
-        if active.any():
-            self._fragment.actions.append(Compute(tuple(calls), tile_cycles, self.target))
+        call = VertexCall(
+            vertex, tuple(inputs), tuple(outputs), self._params(params), active, rules or {}
+        )
+        if self._joint is None:
+            self._launch([(call, tile_cycles)])
+        else:
+            self._joint.append((call, tile_cycles))
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """The vertices inside are launched as one step, after all fetches. Their cycles add up."""
+        self._joint = []
+        yield
+        joint, self._joint = self._joint, None
+        self._launch(joint)
 
     def filled(self, layout: Layout, dtype: DType, value: float, name: str = "") -> Value:
         """A new variable with `value` in every element."""
         made = self.allocate(layout, dtype, name)
-        cycles = vertex_costs.fill(self.target, dtype, made.layout.tile_elements)
+        cycles = vertex_costs.block_copy(self.target, dtype, made.layout.tile_elements)
         bits = np.array([value]).astype(dtype).view(made.bits().dtype)
         self.compute(copying.fill, [], [made.bits()], cycles, bits)
         return made
@@ -211,10 +160,11 @@ class Builder:
         self._fragment.notes.append(sentence)
 
     def groups(self, layout: Layout) -> Groups:
-        return self.site.memo(("groups", layout.key), lambda: find_groups(layout))
+        return self.site.once(find_groups, layout)
 
     def finish(self, outputs: Sequence[Value]) -> Fragment:
         self._end_exchange()
+        self._fragment.body = tree.Sequence(tuple(self._parts))
         self._fragment.outputs = tuple(outputs)
         return self._fragment
 
@@ -229,22 +179,32 @@ class Builder:
         self._fragment.preloads.append(Preload(value, made))
         return made
 
-    def _route(self, value: Value, layout: Layout) -> tuple[Ints | None, CopyCost]:
-        def work_out() -> tuple[Ints | None, CopyCost]:
-            moves = transfer(value.layout, layout, self.groups(layout))
-            return moves.shift(), copy_costs.price(moves, value.layout, size, self.target)
+    def _deliver(self, value: Value, destination: Value) -> None:
+        if any(each.destination.slots[0] in value.slots for each in self._deliveries):
+            self._end_exchange()
+        if destination.layout.elements:
+            route = self._route(value, destination.layout)
+            self._deliveries.append(Delivery(value, destination, route.cost, route.table_bytes))
 
-        size = value.dtype.itemsize
-        return self.site.memo(("route", value.layout.key, layout.key, size), work_out)
+    def _route(self, value: Value, layout: Layout) -> _Route:
+        itemsize, memo = value.dtype.itemsize, self.site.remembered
+        return memo.call(_route, value.layout, layout, itemsize, self.target, memo)
+
+    def _launch(self, priced: Sequence[tuple[VertexCall, Array]]) -> None:
+        self._end_exchange()
+        calls = tuple(call for call, _ in priced if call.active.any())
+        if calls:
+            tile_cycles = functools.reduce(np.add, (cycles for _, cycles in priced))
+            self._parts.append(Compute(calls, tile_cycles, self.target))
 
     def _end_exchange(self) -> None:
-        if not self._moves:
+        if not self._deliveries:
             return
-        moves, self._moves = tuple(self._moves), []
-        sizes = aligned(np.sum([move.cost.buffer_bytes for move in moves], axis=0))
+        deliveries, self._deliveries = tuple(self._deliveries), []
+        sizes = aligned(np.sum([each.cost.buffer_bytes for each in deliveries], axis=0))
         buffer = Variable("exchange buffer", sizes, "exchange_buffer")
         slot = self._new_slot(buffer) if sizes.any() else None
-        self._fragment.actions.append(Copy(moves, slot, self.target))
+        self._parts.append(Copy(deliveries, slot, self.target))
 
     def _new_slot(self, variable: Variable) -> int:
         self._fragment.variables.append(variable)
@@ -261,6 +221,22 @@ class Builder:
             )
         starts = np.arange(tiles) * (rows.shape[-1] if rows.ndim == 2 else 0)
         return lambda: Params(rows.reshape(-1), starts, starts + rows.shape[-1])
+
+
+def variable_bytes(layout: Layout, itemsize: int) -> Ints:
+    return aligned(layout.tile_elements * itemsize)
+
+
+class _Route(NamedTuple):
+    shift: Ints | None  # if the source already lies as wanted: how far along its buffer
+    cost: CopyCost
+    table_bytes: int
+
+
+def _route(source: Layout, wanted: Layout, itemsize: int, target: Target, memo: Memo) -> _Route:
+    made = transfer(source, wanted, memo.call(find_groups, wanted))
+    cost = copy_costs.price(made, source, itemsize, target)
+    return _Route(made.shift(), cost, made.moves.records.nbytes)
 
 
 def _is_one_run(value: Value) -> bool:

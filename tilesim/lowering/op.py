@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
+
 from tilesim import dtypes, limits
+from tilesim.constants import distinct
+from tilesim.dtypes import Array
 from tilesim.errors import Error
-from tilesim.graph.graph import Graph, Node, Spec, Tensor
-from tilesim.layouts import Layout
+from tilesim.graph.graph import Graph
+from tilesim.graph.tensor import Node, Spec, Tensor
+from tilesim.layouts import Layout, table
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.site import Site
-from tilesim.program.program import Value
+from tilesim.program.variables import Value
 
 
 @dataclass(frozen=True)
@@ -59,13 +64,34 @@ class Op:
         """Write the steps that make the outputs from these input values."""
         raise Error(f"op {self.name} defines no `lower`")
 
-    def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
-        """The gradient of input `index`, given that of the output."""
+    def evaluate(self, *arrays: Any) -> Array:
+        """The output, worked out on the host. Only an op that has this can be folded."""
         raise NotImplementedError
 
     @property
+    def can_evaluate(self) -> bool:
+        return type(self).evaluate is not Op.evaluate
+
+    def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
+        """The gradient of input `index`, given that of the only output."""
+        raise NotImplementedError
+
+    def gradients(
+        self, node: Node, grads: Sequence[Tensor | None], indices: Sequence[int]
+    ) -> Iterable[Tensor | None]:
+        """The gradients of the inputs at `indices`, given those of all outputs. None is zero."""
+        (grad,) = grads
+        assert grad is not None
+        return (self.gradient(node, grad, index) for index in indices)
+
+    @property
     def has_gradient(self) -> bool:
-        return type(self).gradient is not Op.gradient
+        kind = type(self)
+        return kind.gradient is not Op.gradient or kind.gradients is not Op.gradients
+
+    def varies_with(self, index: int) -> bool:
+        """False for an input to which no gradient flows."""
+        return True
 
     def __call__(self, *inputs: Tensor) -> Tensor:
         return self.apply(*inputs)[0]
@@ -102,6 +128,33 @@ class ViewOp(Op):
     def role(self, index: int, site: Site) -> Role:
         return Role(unwinds=True)
 
+    @property
+    def only_aliases(self) -> bool:
+        """False for a view with steps of its own, such as filling a border."""
+        return type(self).lower is ViewOp.lower
+
+    @property
+    def can_evaluate(self) -> bool:
+        return self.only_aliases
+
+    def evaluate(self, *arrays: Any) -> Array:
+        """Each array is taken for a buffer on one tile, and read through the view's boxes."""
+        buffers = [np.ravel(distinct(array)) for array in arrays]
+        layout = self.forward(*(_lying(array, number) for number, array in enumerate(arrays)))
+        boxes = []
+        for *axes, (_, offset, source, _) in layout.rows.tolist():
+            place = tuple(slice(start, start + n * step, step) for start, n, step, _ in axes)
+            counts = [count for _, count, _, _ in axes]
+            strides = [stride * arrays[0].itemsize for _, _, _, stride in axes]
+            elements = np.lib.stride_tricks.as_strided(buffers[source][offset:], counts, strides)
+            boxes.append((place, elements))
+        if len(boxes) == 1:  # so that what only repeats takes no memory
+            return boxes[0][1]
+        out = np.empty(layout.shape, arrays[0].dtype)
+        for place, elements in boxes:
+            out[place] = elements
+        return out
+
     def lower(self, b: Builder, *inputs: Any) -> Value:
         values = [value if b.inplace else b.copy(value, value.layout) for value in inputs]
         slots = {slot: None for value in values for slot in value.slots}
@@ -112,6 +165,39 @@ class ViewOp(Op):
             unchanged = sources == list(range(len(sources)))
             layouts.append(value.layout if unchanged else value.layout.renumbered(sources))
         return Value(layouts[0], values[0].dtype, tuple(slots), 0).view(self.forward(*layouts))
+
+
+def _lying(array: Array, buffer: int) -> Layout:
+    """The layout of an array whose distinct elements are in C order in a buffer."""
+    shape = distinct(array).shape
+    return Layout(shape, table.whole(shape), 1).broadcast(array.shape).renumbered([buffer])
+
+
+class Composite(Op):
+    """An op made of others. It is one node until the compiler expands it."""
+
+    def expand(self, *inputs: Any) -> Tensor | Sequence[Tensor]:
+        """Make the outputs from the input tensors with other ops."""
+        raise Error(f"op {self.name} defines no `expand`")
+
+    def expanded(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        result = self.expand(*inputs)
+        return [result] if isinstance(result, Tensor) else list(result)
+
+    def infer(self, *inputs: Any) -> Spec | list[Spec]:
+        return [output.spec for output in self.expanded(stand_ins(inputs))]
+
+
+def stand_ins(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Like tensors in a spare graph, on which to try something out."""
+    spare, made = Graph(), {}
+    for tensor in dict.fromkeys(tensors):
+        values = tensor.graph.constants.held.get(tensor)
+        if values is None:
+            made[tensor] = spare.input(tensor.name, *tensor.spec)
+        else:
+            made[tensor] = spare.hold(tensor.name, tensor.spec, values)
+    return [made[tensor] for tensor in tensors]
 
 
 def graph_of(op: str, *operands: Any) -> Graph:

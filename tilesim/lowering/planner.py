@@ -8,16 +8,18 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from tilesim.errors import Error
-from tilesim.graph.graph import Node, Spec, Tensor
+from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.hardware.target import Target
 from tilesim.layouts import Layout
 from tilesim.layouts.mappers import checked_layout
-from tilesim.lowering.builder import Builder, Fragment
+from tilesim.lowering.builder import Builder
+from tilesim.lowering.fragment import Fragment
+from tilesim.lowering.memo import Memo
 from tilesim.lowering.op import Op, Role, ViewOp
 from tilesim.lowering.site import Site
-from tilesim.program.program import Value
+from tilesim.program.variables import Value
 
-# A variable is known by who makes it: (node, slot), or (tensor, slot) for what no op makes.
+# A variable is known by who makes it: (node, its number there), or (input or constant, 0).
 Home = tuple[Node | Tensor, int]
 
 
@@ -40,15 +42,13 @@ class Lowered(NamedTuple):
 class Planner:
     def __init__(self, target: Target, inplace: bool) -> None:
         self.target, self.inplace = target, inplace
-        self._memory: dict[Hashable, Any] = {}
+        self._memo = Memo()
         self._roles: dict[Node, list[Role]] = {}
 
     def forget(self, keep: Iterable[Fragment] = (), beyond: int = 0) -> None:
         """Free the remembered work, if there are more than `beyond` pieces of it."""
-        if len(self._memory) > beyond:
-            kept = {id(fragment) for fragment in keep}
-            for key in [key for key, value in self._memory.items() if id(value) not in kept]:
-                del self._memory[key]
+        if len(self._memo) > beyond:
+            self._memo.keep_only(keep)
 
     def site(self, node: Node, option: Hashable = None) -> Site:
         inputs, outputs = (tuple(t.spec for t in side) for side in (node.inputs, node.outputs))
@@ -57,7 +57,7 @@ class Planner:
     def site_for(
         self, inputs: tuple[Spec, ...] = (), outputs: tuple[Spec, ...] = (), option: Hashable = None
     ) -> Site:
-        return Site(inputs, outputs, self.target, option, self._memory)
+        return Site(inputs, outputs, self.target, option, self._memo)
 
     def roles(self, node: Node) -> list[Role]:
         if node not in self._roles:
@@ -71,56 +71,67 @@ class Planner:
     def wish(
         self, node: Node, index: int, known: Mapping[int, Layout], option: Hashable = None
     ) -> Layout | None:
-        def ask() -> Layout | None:
-            layout = node.op.wish(index, site, known)
-            if layout is None or _is_built_in(node.op):
-                return layout
-            what = f"the wish of {node.label} for {node.inputs[index].name!r}"
-            return checked_layout(layout, site.inputs[index].shape, what, self.target.tiles)
-
         if _has_empty(node):
             return None
-        site = self.site(node, option)
-        waited = tuple(layout.key for layout in known.values())
-        return site.memo(("wish", node.op, site.inputs, option, index, waited), ask)
+        try:
+            return self._memo.call(_wish, node.op, self.site(node, option), index, *_split(known))
+        except _BadWish as cause:
+            raise Error(
+                f"the wish of {node.label} for {node.inputs[index].name!r}{cause}"
+            ) from None
 
     def lower(
-        self,
-        owner: Node | Tensor,
-        op: Op,
-        site: Site,
-        inputs: Sequence[Placed],
-        output_layouts: Sequence[Layout] = (),
+        self, node: Node, site: Site, inputs: Sequence[Placed], free: Sequence[Layout] = ()
     ) -> Lowered:
+        """`free` has the layouts of the outputs, where the op leaves them to the strategy."""
         slot_of: dict[Home, int] = {}
-        slots = [tuple(slot_of.setdefault(h, len(slot_of)) for h in each.homes) for each in inputs]
-        layouts = [*(each.layout for each in inputs), *output_layouts]
-        key = (
-            op,
-            site.inputs,
-            site.option,
-            site.preloaded,
-            tuple(slots),
-            tuple(layout.key for layout in layouts),
+        slots = tuple(
+            tuple(slot_of.setdefault(home, len(slot_of)) for home in each.homes) for each in inputs
         )
-
-        def build() -> Fragment:
-            values = [
-                Value(each.layout, spec.dtype, own, index)
-                for index, (each, spec, own) in enumerate(zip(inputs, site.inputs, slots))
-            ]
-            return _build(op, Builder(site, values, output_layouts, self.inplace), values)
-
+        layouts = tuple(each.layout for each in inputs)
         try:
-            fragment = site.memo(key, build)
+            fragment = site.once(
+                _fragment, node.op, site, self.inplace, layouts, slots, tuple(free)
+            )
         except Error as cause:
-            what = owner.label if isinstance(owner, Node) else f"remap of {owner.name!r}"
-            raise Error(f"{what}: {cause}") from None
-        own = ((owner, slot) for slot in range(len(fragment.variables)))
+            raise Error(f"{node.label}: {cause}") from None
+        own = ((node, slot) for slot in range(len(fragment.variables)))
         return Lowered(fragment, (*slot_of, *own))
 
 
-def _build(op: Op, b: Builder, inputs: Sequence[Value]) -> Fragment:
+class _BadWish(Error):
+    pass
+
+
+def _split(known: Mapping[int, Layout]) -> tuple[tuple[int, ...], tuple[Layout, ...]]:
+    return tuple(known), tuple(known.values())
+
+
+def _wish(
+    op: Op, site: Site, index: int, waited: tuple[int, ...], layouts: tuple[Layout, ...]
+) -> Layout | None:
+    layout = op.wish(index, site, dict(zip(waited, layouts)))
+    if layout is None or _is_built_in(op):
+        return layout
+    try:
+        return checked_layout(layout, site.inputs[index].shape, "", site.target.tiles)
+    except Error as cause:
+        raise _BadWish(str(cause)) from None
+
+
+def _fragment(
+    op: Op,
+    site: Site,
+    inplace: bool,
+    layouts: tuple[Layout, ...],
+    slots: tuple[tuple[int, ...], ...],
+    free: tuple[Layout, ...],
+) -> Fragment:
+    inputs = [
+        Value(layout, spec.dtype, own, index)
+        for index, (layout, spec, own) in enumerate(zip(layouts, site.inputs, slots))
+    ]
+    b = Builder(site, inputs, free, inplace)
     specs = b.site.outputs
     if not any(spec.size for spec in specs):
         return b.finish([b.allocate(b.site.linear(spec), spec.dtype) for spec in specs])

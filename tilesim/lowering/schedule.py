@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from tilesim.errors import Error, unknown
-from tilesim.graph.graph import Graph, Node, Tensor
+from tilesim.graph.graph import Graph
+from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.planner import Planner
 
 
 class Schedule:
+    """`nodes` is the order in which ops run. It is the graph's own, so a pass can change it."""
+
     def __init__(self, graph: Graph, planner: Planner) -> None:
-        if not graph.outputs:
-            raise Error("the graph has no outputs; name one with g.output(name, tensor)")
         self.graph = graph
         self.inputs, self.outputs = dict(graph.inputs), dict(graph.outputs)
         self.read = set(self.outputs.values())  # tensors whose values count, not only their layouts
@@ -34,15 +34,3 @@ class Schedule:
             for index, tensor in enumerate(node.inputs):
                 self.consumers[tensor].append((node, index))
         self.free = [t for t in self.tensors if t.producer is None or t.producer.op.free_outputs]
-        self._named = {**self.outputs, **{tensor.name: tensor for tensor in graph.tensors}}
-
-    def find(self, tensor: Tensor | str) -> Tensor:
-        """A tensor of the schedule, given as itself, by its name, or by an output's name."""
-        if isinstance(tensor, str):
-            if tensor not in self._named:
-                raise unknown("tensor", tensor, self._named)
-            tensor = self._named[tensor]
-        self.graph.require_own(tensor, "the plan")
-        if tensor not in self.consumers:
-            raise Error(f"tensor {tensor.name!r} is not in the plan, because no output needs it")
-        return tensor

@@ -3,35 +3,51 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from dataclasses import dataclass, field
+from typing import TypeVar, TypeVarTuple
 
-from tilesim.graph.graph import Spec
+from tilesim.graph.tensor import Spec
 from tilesim.hardware.target import Target
 from tilesim.layouts import Layout, Region
 from tilesim.layouts.mappers import default_mapping
+from tilesim.limits import Shape
+from tilesim.lowering.memo import Memo
 
+Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
 class Site:
+    """Equal ops at equal sites are planned alike."""
+
     inputs: tuple[Spec, ...]
     outputs: tuple[Spec, ...]
-    target: Target
+    target: Target = field(compare=False)  # a compilation has only one
     option: Hashable  # one of the op's `options`, or None for its own choice
-    memory: dict[Hashable, Any]
+    remembered: Memo = field(compare=False, repr=False)
     preloaded: frozenset[int] = frozenset()  # constant inputs whose copies stay on the tiles
     tight: bool = False  # whether `options` should save memory, and not cycles
 
+    def once(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+        """`function(*arguments)`, worked out once in a compilation."""
+        return self.remembered.call(function, *arguments)
+
     def memo(self, key: Hashable, make: Callable[[], Result]) -> Result:
-        """`make()`, worked out once in a compilation for each key."""
-        if key not in self.memory:
-            self.memory[key] = make()
-        return cast(Result, self.memory[key])
+        """As `once`, for a caller that vouches for its own key."""
+        cell: list[Result] = self.once(_empty_cell, key)
+        if not cell:
+            cell.append(make())
+        return cell[0]
 
     def linear(self, spec: Spec) -> Layout:
         """The default linear mapping, from tile 0."""
-        size, tiles = spec.dtype.itemsize, self.target.tiles
-        key = "linear", spec.shape, size
-        return self.memo(key, lambda: default_mapping(Region.of(spec.shape), tiles, size))
+        return self.once(_linear, spec.shape, spec.dtype.itemsize, self.target.tiles)
+
+
+def _empty_cell(key: Hashable) -> list[Result]:
+    return []
+
+
+def _linear(shape: Shape, itemsize: int, tiles: int) -> Layout:
+    return default_mapping(Region.of(shape), tiles, itemsize)

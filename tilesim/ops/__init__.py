@@ -1,99 +1,48 @@
 """The ops. Where NumPy has a function of the same name, they follow its rules."""
 
-from tilesim.ops.elementwise.functions import (
-    abs,
-    add,
-    cast,
-    clip,
-    divide,
-    equal,
-    erf,
-    exp,
-    gelu,
-    greater,
-    greater_equal,
-    less,
-    less_equal,
-    log,
-    maximum,
-    minimum,
-    multiply,
-    multiply_add,
-    negative,
-    not_equal,
-    power,
-    relu,
-    sigmoid,
-    sqrt,
-    square,
-    subtract,
-    tanh,
-    where,
-)
-from tilesim.ops.image import normalize_image
-from tilesim.ops.indexing.tables import gather, scatter_add
-from tilesim.ops.normalization.norms import batch_norm, layer_norm, softmax
-from tilesim.ops.reductions.reduce import max, mean, sum
-from tilesim.ops.splines.basis import spline_basis
-from tilesim.ops.splines.weighting import spline_weighting
-from tilesim.ops.views.axes import broadcast_to, expand_dims, reshape, reverse, squeeze, transpose
-from tilesim.ops.views.remapping import remap
-from tilesim.ops.views.slicing import concat, pad, split
-from tilesim.ops.windows.convolution import average_pool, conv, max_pool
-from tilesim.ops.windows.matrices import matmul
+import inspect as _inspect
+import typing as _typing
 
-__all__ = [
-    "abs",
-    "add",
-    "average_pool",
-    "batch_norm",
-    "broadcast_to",
-    "cast",
-    "clip",
-    "concat",
-    "conv",
-    "divide",
-    "equal",
-    "erf",
-    "exp",
-    "expand_dims",
-    "gather",
-    "gelu",
-    "greater",
-    "greater_equal",
-    "layer_norm",
-    "less",
-    "less_equal",
-    "log",
-    "matmul",
-    "max",
-    "max_pool",
-    "maximum",
-    "mean",
-    "minimum",
-    "multiply",
-    "multiply_add",
-    "negative",
-    "normalize_image",
-    "not_equal",
-    "pad",
-    "power",
-    "relu",
-    "remap",
-    "reshape",
-    "reverse",
-    "scatter_add",
-    "sigmoid",
-    "softmax",
-    "spline_basis",
-    "spline_weighting",
-    "split",
-    "sqrt",
-    "square",
-    "squeeze",
-    "subtract",
-    "sum",
-    "tanh",
-    "transpose",
-    "where",
-]
+from tilesim.graph import tensor as _tensor
+from tilesim.ops.elementwise.activations import *
+from tilesim.ops.elementwise.arithmetic import *
+from tilesim.ops.elementwise.comparisons import *
+from tilesim.ops.elementwise.defining import cast as cast
+from tilesim.ops.elementwise.transcendental import *
+from tilesim.ops.image import normalize_image as normalize_image
+from tilesim.ops.indexing.tables import *
+from tilesim.ops.loops.scanning import scan as scan
+from tilesim.ops.normalization.batch import batch_norm as batch_norm
+from tilesim.ops.normalization.layer import layer_norm as layer_norm
+from tilesim.ops.normalization.softmax import softmax as softmax
+from tilesim.ops.reductions.reduce import *
+from tilesim.ops.splines.basis import spline_basis as spline_basis
+from tilesim.ops.splines.weighting import spline_weighting as spline_weighting
+from tilesim.ops.views import slicing as _slicing
+from tilesim.ops.views.axes import *
+from tilesim.ops.views.remapping import remap as remap
+from tilesim.ops.views.slicing import concat as concat
+from tilesim.ops.views.slicing import pad as pad
+from tilesim.ops.views.slicing import split as split
+from tilesim.ops.windows.convolution import conv as conv
+from tilesim.ops.windows.matrices import matmul as matmul
+from tilesim.ops.windows.pooling import *
+
+_tensor.Tensor.operators = _tensor.Operators(
+    add=add,
+    subtract=subtract,
+    multiply=multiply,
+    divide=divide,
+    power=power,
+    matmul=matmul,
+    less=less,
+    less_equal=less_equal,
+    greater=greater,
+    greater_equal=greater_equal,
+    negative=negative,
+    subscript=_slicing.index,
+    sum=sum,
+)
+
+if not _typing.TYPE_CHECKING:  # a type checker follows the imports
+    __all__ = sorted(name for name, each in globals().items() if _inspect.isfunction(each))

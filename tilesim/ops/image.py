@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from tilesim import dtypes, limits
-from tilesim.dtypes import FLOAT, HALF, UINT8, DType
+from tilesim.dtypes import FLOAT, HALF, UINT8, DType, Ints
 from tilesim.errors import Error
-from tilesim.graph.graph import Spec, Tensor
-from tilesim.hardware import vertex_costs
+from tilesim.graph.tensor import Spec, Tensor
 from tilesim.kernels.normalizing import normalize, normalize_bytes
 from tilesim.layouts import Layout, linear
 from tilesim.layouts.table import COUNT, HOME, OFFSET, STRIDE
@@ -20,7 +19,7 @@ from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op, Role, graph_of
 from tilesim.lowering.site import Site
 from tilesim.ops.operands import as_tensor, tensor
-from tilesim.program.program import Value
+from tilesim.program.variables import Value
 
 GRAIN_BYTES = 12
 
@@ -65,10 +64,16 @@ class NormalizeImage(Op):
         dtype, pixels = b.site.outputs[0].dtype, b.fetch(image, wanted)
         out = b.allocate(_widened(wanted.packed()), dtype, follows=image if as_it_lies else None)
         inputs = [pixels, b.everywhere(offsets, out), b.everywhere(scales, out)]
-        cycles = vertex_costs.normalize(b.target, image.dtype, wanted.tile_elements // 3)
+        cycles = _cycles(b.target.workers, image.dtype, wanted.tile_elements // 3)
         vertex = normalize_bytes if image.dtype == UINT8 else normalize
         b.compute(vertex, inputs, [out], cycles, np.array([self.scale], dtype).astype(FLOAT))
         return out
+
+
+def _cycles(workers: int, dtype: DType, pixels: Ints) -> Any:
+    fixed, each = {UINT8: (29, 8), HALF: (52, 11), FLOAT: (52, 17)}[dtype]
+    rounds = pixels // workers + (pixels % workers > 1)
+    return workers * (fixed + each * rounds)
 
 
 def _output_dtype(image: Tensor) -> DType:

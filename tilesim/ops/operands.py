@@ -9,7 +9,8 @@ import numpy as np
 from tilesim import dtypes
 from tilesim.dtypes import FLOAT, DType
 from tilesim.errors import Error
-from tilesim.graph.graph import Graph, Tensor
+from tilesim.graph.graph import Graph
+from tilesim.graph.tensor import Tensor
 from tilesim.limits import Shape
 from tilesim.lowering.op import graph_of
 

@@ -15,7 +15,7 @@ from tilesim.layouts import Layout
 from tilesim.layouts.mappers import from_boxes
 from tilesim.layouts.sharing import LEAST_SHARE_BYTES, stored_once
 from tilesim.lowering.builder import Builder
-from tilesim.program.program import Value
+from tilesim.program.variables import Value
 
 TWO_STAGES_FROM = 16
 THREE_STAGES_FROM = 125

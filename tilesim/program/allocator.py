@@ -1,88 +1,140 @@
-"""Give every variable an address on every tile, using freed addresses again."""
+"""Give every variable an address on every tile, using freed addresses again.
+
+From the bottom, a tile holds its code, what is always live, and the temporaries. The frames of
+functions start where the temporaries do, and what is live during a Call lies above its frame.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import bisect
+import functools
+import heapq
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from tilesim.dtypes import Array, Ints
-from tilesim.hardware.target import Target
-from tilesim.jit import jit
-from tilesim.program.program import Copy, Preload, Program, Step, Variable, aligned
+from tilesim.dtypes import Ints
+from tilesim.program.actions import Copy
+from tilesim.program.free_lists import FreeLists
+from tilesim.program.liveness import liveness_of
+from tilesim.program.program import Draft, Program, Step
+from tilesim.program.rows import SharedRows
+from tilesim.program.tree import Call, Extent, Function, Outline
+from tilesim.program.variables import Variable, aligned
 
 
-def allocate(
-    target: Target,
-    variables: Sequence[Variable],
-    steps: Sequence[Step],
-    constants: Sequence[tuple[Step, Array]],
-    preloads: Sequence[tuple[Preload, Step]],
-) -> Program:
-    first_use = np.full(len(variables), len(steps))
-    last_use = np.full(len(variables), -1)
-    for index, step in enumerate(steps):
-        for variable in step.touched():
-            first_use[variable] = min(first_use[variable], index)
-            last_use[variable] = index
-
-    code = np.full(target.tiles, target.reserved_bytes)
-    for action in {step.action: None for step in steps}:
+def allocate(draft: Draft) -> Program:
+    outline, variables = Outline(draft.body), draft.variables
+    lifetimes = liveness_of(outline).lifetimes()
+    code = np.full(draft.target.tiles, draft.target.reserved_bytes)
+    for action in {step.action: None for step in outline.leaves}:
         if isinstance(action, Copy):
             code += action.total("code_bytes")
     code = aligned(code)
 
-    addresses = np.zeros((len(variables), target.tiles), np.int64)
-    top = code.copy()
-    temporaries = []
-    for index, each in enumerate(variables):
-        if each.kind == "always_live":
-            first_use[index], last_use[index] = 0, len(steps) - 1
-            addresses[index] = top
-            top += each.bytes
-        elif last_use[index] >= 0:
-            temporaries.append(index)
-    if temporaries:
-        # Of those born together the longest-lived goes lowest, which leaves fewer holes.
-        order = np.array(sorted(temporaries, key=lambda v: (first_use[v], -last_use[v])))
-        places = np.stack([variables[index].bytes for index in order], axis=1)
-        live = np.empty((len(order), 3), np.int64)
-        _first_fit(places, first_use[order], last_use[order], top, live)
-        addresses[order] = places.T
+    addresses: dict[int, Ints] = {}
+    base = code
+    for index, variable in enumerate(variables):
+        if variable.kind == "always_live":
+            lifetimes[index] = Extent(0, len(outline.leaves) - 1)
+            addresses[index], base = base, base + variable.bytes
+
+    frames = _Frames(outline.calls, variables, lifetimes, base)
+    addresses.update(frames.addresses)
+    others = [index for index in lifetimes if index not in addresses]
+    placed, top = _first_fit(others, variables, lifetimes, base, frames.floor)
+    addresses.update(placed)
+
+    nowhere, never = np.zeros_like(base), Extent(len(outline.leaves), -1)
+    uses = np.array([lifetimes.get(index, never) for index in range(len(variables))]).reshape(-1, 2)
     return Program(
-        target, variables, steps, constants, preloads, first_use, last_use, addresses, code, top
+        **vars(draft),
+        steps=outline.leaves,
+        times=outline.times,
+        first_use=uses[:, 0],
+        last_use=uses[:, 1],
+        addresses=[addresses.get(index, nowhere) for index in range(len(variables))],
+        code_bytes=code,
+        tile_bytes=np.maximum(top, frames.top),
     )
 
 
-@jit
-def _first_fit(places: Ints, born: Ints, dies: Ints, top: Ints, live: Ints) -> None:
-    """Turn each size in `places[tile]` into an address, and raise `top` to the high-water mark.
+def _first_fit(
+    chosen: Iterable[int],
+    variables: Sequence[Variable],
+    lifetimes: Mapping[int, Extent],
+    base: Ints,
+    floor: Callable[[Extent], Ints],
+) -> tuple[dict[int, Ints], Ints]:
+    """The addresses of the chosen variables, and the high-water mark."""
 
-    `live` holds (address, end, last use) in the order of addresses.
-    """
-    for tile in range(len(top)):
-        floor, count = top[tile], 0
-        for variable in range(len(born)):
-            size = places[tile, variable]
-            if size == 0:
-                continue
-            kept, address, position = 0, floor, -1
-            for i in range(count):
-                if live[i, 2] < born[variable]:
-                    continue
-                if position < 0:
-                    if live[i, 0] - address >= size:
-                        position = kept
-                    else:
-                        address = live[i, 1]
-                live[kept, 0], live[kept, 1], live[kept, 2] = live[i, 0], live[i, 1], live[i, 2]
-                kept += 1
-            if position < 0:
-                position = kept
-            for i in range(kept, position, -1):
-                live[i, 0], live[i, 1], live[i, 2] = live[i - 1, 0], live[i - 1, 1], live[i - 1, 2]
-            live[position, 0], live[position, 1] = address, address + size
-            live[position, 2] = dies[variable]
-            count = kept + 1
-            places[tile, variable] = address
-            top[tile] = max(top[tile], address + size)
+    def birth_order(index: int) -> tuple[int, int, int]:
+        # Of those born together the longest-lived goes lowest, which leaves fewer holes.
+        return lifetimes[index].first, -lifetimes[index].last, index
+
+    free, shared = FreeLists(base), SharedRows()
+    addresses: dict[int, Ints] = {}
+    live: list[tuple[int, int]] = []
+    for index in sorted(chosen, key=birth_order):
+        lifetime = lifetimes[index]
+        while live and live[0][0] < lifetime.first:
+            _, dead = heapq.heappop(live)
+            free.give_back(addresses[dead], variables[dead].bytes)
+        addresses[index] = shared(free.take(variables[index].bytes, floor(lifetime)))
+        heapq.heappush(live, (lifetime.last, index))
+    return addresses, free.top
+
+
+class _Frames:
+    """The addresses of all Calls' variables. A function's first Call decides them."""
+
+    def __init__(
+        self,
+        calls: Sequence[tuple[Call[Step], Extent]],
+        variables: Sequence[Variable],
+        lifetimes: Mapping[int, Extent],
+        base: Ints,
+    ) -> None:
+        self._variables, self._lifetimes, self._base = variables, lifetimes, base
+        self.addresses: dict[int, Ints] = {}
+        self.top = base
+        self._first: dict[Function, tuple[Call[Step], Extent]] = {}
+        self._functions = [call.function for call, _ in calls]
+        # With the steps that copy in and out.
+        self._extents = [Extent(body.first - 1, body.last + 1) for _, body in calls]
+        self._ends: dict[tuple[Function, int, int], Ints] = {}
+        for (call, _), extent in zip(calls, self._extents):
+            first, _ = self._first.setdefault(call.function, (call, extent))
+            if first is call:
+                placed, top = _first_fit(call.frame, variables, lifetimes, base, lambda _: base)
+                self.addresses.update(placed)
+                self.top = np.maximum(self.top, top)
+            else:
+                for own, model in zip(call.frame, first.frame, strict=True):
+                    self.addresses[own] = self.addresses[model]
+
+    def floor(self, lifetime: Extent) -> Ints:
+        """The end of all frame variables that are live at some time within `lifetime`."""
+        begin = bisect.bisect_left(self._extents, lifetime.first, key=lambda each: each.last)
+        end = bisect.bisect_right(self._extents, lifetime.last, key=lambda each: each.first)
+        overlaps = {
+            (
+                function,
+                max(lifetime.first, call.first) - call.first,
+                min(lifetime.last, call.last) - call.first,
+            )
+            for function, call in zip(self._functions[begin:end], self._extents[begin:end])
+        }
+        return functools.reduce(np.maximum, (self._end(*each) for each in overlaps), self._base)
+
+    def _end(self, function: Function, first: int, last: int) -> Ints:
+        """Of the variables that are live between these steps, counted from a Call's start."""
+        if (function, first, last) not in self._ends:
+            call, extent = self._first[function]
+            end = self._base
+            for index in call.frame:
+                born, dies = (each - extent.first for each in self._lifetimes[index])
+                if born <= last and first <= dies:
+                    end = np.maximum(end, self.addresses[index] + self._variables[index].bytes)
+            self._ends[function, first, last] = end
+        return self._ends[function, first, last]

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from tilesim.dtypes import Ints
-from tilesim.program.program import Program, Variable
+from tilesim.program.program import Program
+from tilesim.program.variables import Variable
 
 NAMED_IN_OVERFLOW = 3
+VARIABLE_KINDS = ("always_live", "temporary", "exchange_buffer")
 
 
 class LiveVariable(NamedTuple):
@@ -28,40 +32,53 @@ class Memory:
     def __repr__(self) -> str:
         return f"Memory(fullest tile {self.fullest_tile}: {self.fullest_by_kind()})"
 
+    def _sweep(self) -> Iterator[Ints]:
+        """For each step in turn, the live bytes as `[kind, tile]`. It is one array, changing."""
+        born, dying = defaultdict(list), defaultdict(list)
+        for variable, first, last in self.lifetimes():
+            born[first].append(variable)
+            dying[last].append(variable)
+        live = np.zeros((len(VARIABLE_KINDS), self._program.target.tiles), np.int64)
+        for step in range(len(self._program.steps)):
+            for variable in born[step]:
+                live[VARIABLE_KINDS.index(variable.kind)] += variable.bytes
+            yield live
+            for variable in dying[step]:
+                live[VARIABLE_KINDS.index(variable.kind)] -= variable.bytes
+
     @cached_property
     def live_bytes(self) -> dict[str, Ints]:
         """For each kind of variable, `[step, tile]`."""
-        program, tiles = self._program, self._program.target.tiles
-        steps = len(program.steps)
-        changes = {
-            kind: np.zeros((steps + 1, tiles), np.int64)
-            for kind in ("temporary", "exchange_buffer")
-        }
-        constant = np.zeros(tiles, np.int64)
-        for variable, first, last in self.lifetimes():
-            if variable.kind == "always_live":
-                constant += variable.bytes
-            else:
-                changes[variable.kind][first] += variable.bytes
-                changes[variable.kind][last + 1] -= variable.bytes
-        live = {
-            kind: np.cumsum(change, axis=0, out=change)[:-1] for kind, change in changes.items()
-        }
-        return {"always_live": np.broadcast_to(constant, (steps, tiles)), **live}
+        return dict(zip(VARIABLE_KINDS, np.stack([live.copy() for live in self._sweep()], axis=1)))
+
+    def live_totals(self, tiles: slice = slice(None)) -> dict[str, Ints]:
+        """For each kind of variable, its bytes at each step on these tiles together."""
+        totals = np.stack([live[:, tiles].sum(axis=1) for live in self._sweep()], axis=1)
+        return dict(zip(VARIABLE_KINDS, totals))
 
     @cached_property
+    def _peaks(self) -> tuple[Ints, Ints]:
+        tiles = self._program.target.tiles
+        most, steps = np.full(tiles, -1), np.zeros(tiles, np.int64)
+        kinds = np.zeros((len(VARIABLE_KINDS), tiles), np.int64)
+        for step, live in enumerate(self._sweep()):
+            total = live.sum(axis=0)
+            higher = total > most
+            if higher.any():
+                np.copyto(most, total, where=higher)
+                np.copyto(steps, step, where=higher)
+                np.copyto(kinds, live, where=higher)
+        return steps, kinds
+
+    @property
     def peak_steps(self) -> Ints:
         """For each tile, the step at which most is live on it."""
-        steps: Ints = (self.live_bytes["temporary"] + self.live_bytes["exchange_buffer"]).argmax(
-            axis=0
-        )
-        return steps
+        return self._peaks[0]
 
     @cached_property
     def by_kind(self) -> dict[str, Ints]:
-        """Each tile's bytes at its peak step. The kinds add up to the tile's high-water mark."""
-        tiles = np.arange(self._program.target.tiles)
-        kinds = {kind: live[self.peak_steps, tiles] for kind, live in self.live_bytes.items()}
+        """Each tile's bytes at its peak step. The gaps are the rest of its high-water mark."""
+        kinds = dict(zip(VARIABLE_KINDS, self._peaks[1]))
         kinds["code_and_stack"] = self._program.code_bytes
         return {**kinds, "gaps": self._program.tile_bytes - sum(kinds.values())}
 
@@ -76,7 +93,7 @@ class Memory:
         ).tolist():
             variable = program.variables[index]
             size = int(variable.bytes.sum() if tile is None else variable.bytes[tile])
-            address = None if tile is None else int(program.addresses[index, tile])
+            address = None if tile is None else int(program.addresses[index][tile])
             if size:
                 found.append(LiveVariable(variable.name, variable.kind, size, address))
         return sorted(found, key=lambda variable: -variable.bytes)
@@ -96,7 +113,8 @@ class Memory:
         if rest := live[NAMED_IN_OVERFLOW:]:
             parts.append(f"{len(rest)} more {sum(variable.bytes for variable in rest):,} B")
         parts.append(f"code and stack {kinds['code_and_stack']:,} B")
-        parts += [f"gaps {kinds['gaps']:,} B"] * bool(kinds["gaps"])
+        if kinds["gaps"]:
+            parts.append(f"gaps {kinds['gaps']:,} B")
         return (
             f"plan does not fit: tile {tile} needs {program.tile_bytes[tile]:,} B of"
             f" {program.target.bytes_per_tile:,} B at step {step} ({program.steps[step].label}).\n"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,11 +12,13 @@ import numpy as np
 from tilesim import limits
 from tilesim.dtypes import Ints
 from tilesim.hardware import copy_costs
+from tilesim.hardware.copy_costs import CopyCost
 from tilesim.layouts.transfers import FROM, TO, host_moves, transfer
+from tilesim.program.actions import Copy, Delivery, Stream
 from tilesim.program.memory import Memory
-from tilesim.program.program import Copy, Cost, Program, Step, Stream
+from tilesim.program.program import Program, Step
 
-SCALARS = (
+TOTALS = (
     "cycles",
     "compute_cycles",
     "exchange_cycles",
@@ -25,14 +26,14 @@ SCALARS = (
     "host_cycles",
     "exchange_bytes",
     "copy_bytes",
-    "max_tile_bytes",
-    "total_bytes",
-    "fits",
 )
+SCALARS = (*TOTALS, "max_tile_bytes", "total_bytes", "fits")
 
 
 @dataclass(frozen=True)
 class StepProfile:
+    """A step in a loop is listed once, with the cycles and bytes of all its `times` together."""
+
     index: int
     kind: str  # stream_in, copy, compute or stream_out
     op: str  # the type of the op that the step serves
@@ -48,6 +49,9 @@ class StepProfile:
     copy_bytes: int
     host_bytes: int
     rearranged_on_host: bool
+    part: str = ""  # the op inside a composite one that the step serves
+    scope: str = ""
+    times: int = 1
 
     @property
     def label(self) -> str:
@@ -73,11 +77,9 @@ class Profile:
 
     @classmethod
     def of(cls, program: Program) -> Profile:
-        costs, tile_bytes = (
-            [step.action.cost for step in program.steps],
-            program.tile_bytes.tolist(),
-        )
-        totals = {name: sum(getattr(cost, name) for cost in costs) for name in SCALARS[:7]}
+        costs = [step.action.cost.repeated(n) for step, n in zip(program.steps, program.times)]
+        totals = {name: sum(getattr(cost, name) for cost in costs) for name in TOTALS}
+        tile_bytes = program.tile_bytes.tolist()
         return cls(
             **totals,
             max_tile_bytes=max(tile_bytes),
@@ -94,7 +96,8 @@ class Profile:
 
     @cached_property
     def steps(self) -> list[StepProfile]:
-        return [_step_profile(index, step) for index, step in enumerate(self._program.steps)]
+        timed = zip(self._program.steps, self._program.times)
+        return [_step_profile(index, step, times) for index, (step, times) in enumerate(timed)]
 
     @cached_property
     def memory(self) -> Memory:
@@ -104,15 +107,18 @@ class Profile:
         """Bytes exchanged, `[sender, receiver]`, with the tiles in at most `bins` equal bands."""
         target = self._program.target
         bins = min(limits.integer(bins, "bins", 1), target.tiles)
-        copies = [step.action for step in self._program.steps if isinstance(step.action, Copy)]
-        moves = [move for copy in copies for move in copy.moves if move.cost.exchange_bytes]
-        times = Counter(move.cost for move in moves)
+        times: Counter[CopyCost] = Counter()
+        deliveries: dict[CopyCost, Delivery] = {}
+        for step, count in zip(self._program.steps, self._program.times):
+            for delivery in step.action.deliveries if isinstance(step.action, Copy) else ():
+                if delivery.cost.exchange_bytes:
+                    times[delivery.cost] += count
+                    deliveries[delivery.cost] = delivery
         total = np.zeros((bins, bins), np.int64)
-        for move in {move.cost: move for move in moves}.values():
-            blocks = transfer(move.source.layout, move.destination.layout)
-            total += times[move.cost] * copy_costs.traffic(
-                blocks, move.source.dtype.itemsize, target, bins
-            )
+        for cost, delivery in deliveries.items():
+            blocks = transfer(delivery.source.layout, delivery.destination.layout)
+            itemsize = delivery.source.dtype.itemsize
+            total += times[cost] * copy_costs.traffic(blocks, itemsize, target, bins)
         return total
 
     def to_dict(self) -> dict[str, Any]:
@@ -126,9 +132,9 @@ class Profile:
         return {**scalars, "tile_bytes": list(self.tile_bytes), "steps": steps, "memory": memory}
 
 
-def _step_profile(index: int, step: Step) -> StepProfile:
+def _step_profile(index: int, step: Step, times: int) -> StepProfile:
     action, rearranged = step.action, False
-    cost: Cost = action.cost
+    cost = action.cost.repeated(times)
     moved: list[str] = []
     if isinstance(action, Stream):
         moves = host_moves(action.value.layout, to_host=False)
@@ -137,17 +143,20 @@ def _step_profile(index: int, step: Step) -> StepProfile:
         moved = [step.tensor_behind(action.value)]
     elif isinstance(action, Copy):
         by_size = sorted(
-            action.moves, key=lambda move: -move.cost.exchange_bytes - move.cost.copy_bytes
+            action.deliveries, key=lambda each: -each.cost.exchange_bytes - each.cost.copy_bytes
         )
-        moved = [step.tensor_behind(move.source) for move in by_size]
+        moved = [step.tensor_behind(each.source) for each in by_size]
     return StepProfile(
         index,
         action.kind,
-        step.op,
-        step.name,
+        step.purpose.op,
+        step.purpose.name,
         tuple(dict.fromkeys(moved)),
         cost.cycles,
         cost.exchange_bytes + cost.copy_bytes + cost.host_bytes,
-        **dataclasses.asdict(cost),
+        **vars(cost),
         rearranged_on_host=rearranged,
+        part=step.purpose.part,
+        scope=step.purpose.scope,
+        times=times,
     )

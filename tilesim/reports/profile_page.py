@@ -30,7 +30,7 @@ def profile_html(plan: Plan, title: str) -> str:
     live = [
         {
             "code_and_stack": np.full(len(profile.steps), code[tiles].sum()),
-            **{kind: held[:, tiles].sum(axis=1) for kind, held in memory.live_bytes.items()},
+            **memory.live_totals(tiles),
         }
         for tiles in scopes
     ]
@@ -87,7 +87,8 @@ def _tensors(plan: Plan, copies: list[StepProfile]) -> Json:
     """Tensors and their pictures. Too many are cut to those of `copies`, and the largest."""
     copied = {name for step in copies for name in step.tensors}
     ranked = sorted(plan.tensors, key=lambda tensor: (tensor.name not in copied, -tensor.size))
-    chosen = sorted(ranked[:MOST_TENSORS], key=lambda tensor: tensor.order)
+    shown = set(ranked[:MOST_TENSORS])
+    chosen = [tensor for tensor in plan.tensors if tensor in shown]
     layouts = {plan.layout(tensor).key: plan.layout(tensor) for tensor in chosen}
     places = {key: place for place, key in enumerate(layouts)}
     return {

@@ -20,7 +20,7 @@ THREADS = {phase: thread for thread, phase in enumerate(TRACKS, start=1)}
 def chrome_trace(plan: Plan) -> dict[str, Any]:
     """A track for each phase, one for host streams, and a counter of live memory."""
     target, profile = plan.target, plan.profile
-    live = {kind: held.sum(axis=1).tolist() for kind, held in profile.memory.live_bytes.items()}
+    live = {kind: held.tolist() for kind, held in profile.memory.live_totals().items()}
     events = [_metadata("process_name", 0, name=f"{target.name}, {plan.strategy}")]
     for phase, thread in THREADS.items():
         events.append(_metadata("thread_name", thread, name=TRACKS[phase]))

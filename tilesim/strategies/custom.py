@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 from tilesim.errors import Error
-from tilesim.graph.graph import Tensor
+from tilesim.graph.tensor import Tensor
 from tilesim.hardware.target import Target
 from tilesim.layouts import Layout
 from tilesim.layouts.mappers import checked_layout
@@ -26,14 +27,17 @@ def name_of(strategy: Any) -> str:
     return str(getattr(strategy, "name", getattr(strategy, "__name__", type(strategy).__name__)))
 
 
-def place(schedule: Schedule, planner: Planner, strategy: Strategy) -> Placement:
+def place(
+    schedule: Schedule, planner: Planner, strategy: Strategy, as_written: Callable[[Tensor], Tensor]
+) -> Placement:
+    """The strategy is shown the tensors of the user's own graph."""
     name, given = name_of(strategy), {}
     for tensor in schedule.free:
         if tensor in schedule.graph.pinned:
             continue
         what = f"strategy {name!r}, for tensor {tensor.name!r}"
         try:
-            layout = strategy(tensor, planner.target)
+            layout = strategy(as_written(tensor), planner.target)
         except Exception as cause:
             raise Error(f"{what}: {type(cause).__name__}: {cause}") from cause
         if layout is not None:

@@ -2,17 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
-from dataclasses import replace
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Protocol
 
-from tilesim.graph.graph import Node, Tensor
+from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout
-from tilesim.lowering.planner import Lowered, Placed, Planner
+from tilesim.lowering.planner import Home, Lowered, Placed, Planner
 from tilesim.lowering.schedule import Schedule
 from tilesim.lowering.site import Site
 from tilesim.ops.views.remapping import Remap
 
-SOURCE_SLOT = -1
+
+class Reason(Protocol):
+    """Why a free tensor has its layout. It is put into words only for `explain`."""
+
+    def lines(self) -> list[str]: ...
+
+
+@dataclass(frozen=True)
+class Stated:
+    sentence: str
+    then: Reason | None = None
+
+    def lines(self) -> list[str]:
+        return [self.sentence] if self.then is None else [self.sentence, *self.then.lines()]
+
+
+def source_home(tensor: Tensor) -> Home:
+    """The one variable of an input or a constant."""
+    return tensor, 0
 
 
 class Placement:
@@ -23,12 +42,13 @@ class Placement:
         self.options: dict[Node, Hashable] = {}
         self.remaps: dict[Tensor, Layout] = {}  # tensors copied once for all their consumers
         self.preloaded: dict[Node, frozenset[int]] = {}  # constant inputs whose copies stay
-        # What follows. A tensor as a key of `lowered` stands for its remap.
+        # What follows.
         self.made: dict[Tensor, Placed] = {}
         self.placed: dict[Tensor, Placed] = {}  # as its consumers find it
-        self.lowered: dict[Node | Tensor, Lowered] = {}
+        self.lowered: dict[Node, Lowered] = {}  # the schedule's nodes, and those of the remaps
+        self.remap_nodes: dict[Tensor, Node] = {}  # of each tensor that was ever remapped
         # For `explain`.
-        self.reasons: dict[Tensor, Callable[[], list[str]]] = {}
+        self.reasons: dict[Tensor, Reason] = {}
         self.moves: list[tuple[tuple[Tensor, ...], str]] = []
 
     def known(self, tensor: Tensor) -> Layout:
@@ -46,28 +66,43 @@ class Placement:
         return frozenset(
             index
             for index, tensor in enumerate(node.inputs)
-            if all(
-                owner in constants and slot == SOURCE_SLOT
-                for owner, slot in self.placed[tensor].homes
-            )
+            if all(maker in constants for maker, _ in self.placed[tensor].homes)
         )
+
+    def remap_node(self, tensor: Tensor) -> Node:
+        """The node that copies a tensor for its consumers. It runs just before the first."""
+        if tensor not in self.remap_nodes:
+            copy = Tensor(tensor.graph, f"{tensor.name} remapped", tensor.spec)
+            self.remap_nodes[tensor] = Node(Remap(), (tensor,), (copy,), order=-1)
+        return self.remap_nodes[tensor]
+
+    def is_remap(self, node: Node) -> bool:
+        return self.remap_nodes.get(node.inputs[0]) is node
+
+    def runs(self, node: Node) -> bool:
+        """False for a node of which only the layouts are used, or a remap that was taken away."""
+        if self.is_remap(node):
+            return node in self.lowered and node.inputs[0] in self.schedule.read
+        return node in self.schedule.executed
 
     def place(self, source: Tensor) -> None:
         """Settle an input or a constant."""
-        self._settle(source, Placed(self.layouts[source], ((source, SOURCE_SLOT),)))
+        self._settle(source, Placed(self.layouts[source], (source_home(source),)))
 
     def lower(self, node: Node) -> None:
-        site = self.site(node)
         free = [self.layouts[out] for out in node.outputs if node.op.free_outputs]
         inputs = [self.placed[tensor] for tensor in node.inputs]
-        self.lowered[node] = lowered = self.planner.lower(node, node.op, site, inputs, free)
+        self.lowered[node] = lowered = self.planner.lower(node, self.site(node), inputs, free)
         for index, tensor in enumerate(node.outputs):
             self._settle(tensor, lowered.output(index))
 
     def _settle(self, tensor: Tensor, placed: Placed) -> None:
         self.made[tensor] = self.placed[tensor] = placed
-        self.lowered.pop(tensor, None)
         if tensor in self.remaps:
-            site = self.planner.site_for((tensor.spec,), (tensor.spec,))
-            remap = self.planner.lower(tensor, Remap(), site, [placed], [self.remaps[tensor]])
-            self.lowered[tensor], self.placed[tensor] = remap, remap.output()
+            node = self.remap_node(tensor)
+            remap = self.planner.lower(
+                node, self.planner.site(node), [placed], [self.remaps[tensor]]
+            )
+            self.lowered[node], self.placed[tensor] = remap, remap.output()
+        elif tensor in self.remap_nodes:
+            self.lowered.pop(self.remap_nodes[tensor], None)

@@ -3,6 +3,7 @@
 import copy
 import importlib
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -19,13 +20,14 @@ EXPORTS = {
         extend gradients layouts load ops save""",
     "tilesim.layouts": "Layout Region blocked from_intervals linear",
     "tilesim.kernels": "fault read vertex write",
-    "tilesim.extend": "Builder Node Op Role Site Spec Value ViewOp fault read vertex write",
-    "tilesim.ops": """abs add average_pool batch_norm broadcast_to cast clip concat conv divide
-        equal erf exp expand_dims gather gelu greater greater_equal layer_norm less less_equal log
-        matmul max max_pool maximum mean minimum multiply multiply_add negative normalize_image
-        not_equal pad power relu remap reshape reverse scatter_add sigmoid softmax spline_basis
-        spline_weighting split sqrt square squeeze subtract sum tanh transpose where""",
+    "tilesim.extend": """Builder Composite Node Op Params Role Site Spec Value ViewOp fault read
+        vertex write""",
 }
+FIRST_OPS = """abs add average_pool batch_norm broadcast_to cast clip concat conv divide equal erf
+    exp expand_dims gather gelu greater greater_equal layer_norm less less_equal log matmul max
+    max_pool maximum mean minimum multiply multiply_add negative normalize_image not_equal pad power
+    relu remap reshape reverse scatter_add sigmoid softmax spline_basis spline_weighting split sqrt
+    square squeeze subtract sum tanh transpose where"""
 PRINT_PLANS = """
 import json
 import tilesim as ts
@@ -44,6 +46,13 @@ def test_exported_names(name):
     module = importlib.import_module(name)
     assert sorted(module.__all__) == EXPORTS[name].split()
     assert all(hasattr(module, each) for each in module.__all__)
+
+
+def test_the_exported_ops_are_in_the_manual_and_none_is_ever_dropped():
+    pages = Path(__file__).parents[3].glob("docs/*.md")
+    manual = "".join(page.read_text(encoding="utf-8") for page in pages)
+    assert [name for name in ops.__all__ if not re.search(f"`{name}[`(]", manual)] == []
+    assert set(FIRST_OPS.split()) <= set(ops.__all__)
 
 
 def test_plans_do_not_depend_on_the_hash_seed():

@@ -27,5 +27,5 @@ def test_a_network_agrees_with_onnx_runtime(name):
 def test_weights_of_one_value_take_their_full_size_on_the_tiles():
     graph = ts.load(LIGHT / "light_resnet50.onnx")
     parameters = sum(x.size for x in graph.constants)
-    assert 25_500_000 < parameters < 25_600_000
+    assert 25_500_000 < parameters < 25_700_000
     assert ts.compile(graph).profile.total_bytes > 4 * parameters

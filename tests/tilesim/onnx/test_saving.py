@@ -30,7 +30,6 @@ def structure(g):
         [(name, x.name) for name, x in g.outputs.items()],
         list(g.inputs),
         g.bounds,
-        {y.name: [x.name for x in xs] for y, xs in g.folded.items()},
     )
 
 

@@ -1,5 +1,6 @@
 """Gradients against finite differences of NumPy in float64."""
 
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import tilesim as ts
 from tests.support.running import evaluate, run_on_garbage
 from tilesim import ops
+from tilesim.extend import Composite
 
 NUMPY = SimpleNamespace(
     **vars(np),
@@ -94,18 +96,50 @@ def test_ops_off_the_path_need_no_gradient():
     assert found.tolist() == [2, 3]
 
 
-def test_a_folded_constant_is_refused_and_not_given_a_zero_gradient():
-    g = ts.Graph()
-    scale = g.constant("scale", [1.0, 2.0])
-    y = ops.batch_norm(g.input("x", (3, 2), "float32"), scale, [0, 0], [0, 0], [1, 1])
-    with pytest.raises(ts.Error, match="'scale' was folded"):
-        ts.gradients(ops.sum(y), [scale])
+def test_constant_statistics_have_gradients_although_they_fold():
+    def gradient(x):
+        scale = x.graph.constant("scale", [1.0, 2.0])
+        return ts.gradients(ops.batch_norm(x, scale, [0, 0], [1, 1], [4, 16], 0), [scale])[0]
+
+    assert evaluate(gradient, np.float32([[3, 5], [7, 9]])).tolist() == [4, 3]
+
+
+def test_a_composite_op_has_the_gradients_of_its_parts():
+    x, scale = np.float32([[1, 3], [8, 2]]), np.float32([2, 5])
+
+    def gradient(x, scale):
+        return ts.gradients(ops.layer_norm(x, scale, scale, epsilon=0), [scale], [[1, 2], [3, 4]])[
+            0
+        ]
+
+    assert evaluate(gradient, x, scale).tolist() == [(3 - 1) + 4, (2 - 4) + 6]
+
+
+@dataclass(frozen=True)
+class SumAndDifference(Composite):
+    def expand(self, a, b):
+        return a + b, a - b
+
+    def gradients(self, node, grads, indices):
+        plus, minus = (0 * node.inputs[0] if grad is None else grad for grad in grads)
+        return [plus - minus if index else plus + minus for index in indices]
+
+
+@pytest.mark.parametrize(
+    ("use", "expected"), [(lambda s, d: s * d, [6, -4]), (lambda s, d: d, [1, -1])]
+)
+def test_an_op_with_several_outputs(use, expected):
+    def gradient(a, b):
+        return ops.concat(ts.gradients(use(*SumAndDifference().apply(a, b)), [a, b]))
+
+    assert evaluate(gradient, np.float32([3]), np.float32([2])).tolist() == expected
 
 
 @pytest.mark.parametrize(
     ("apply", "message"),
     [
         (lambda x: ts.gradients(ops.erf(x) + x, [x]), "erf 'erf:1' has no gradient"),
+        (lambda x: ts.gradients(ops.softmax(x), [x]), "softmax 'softmax:1' has no gradient"),
         (lambda x: ts.gradients(ops.max(x), [x]), "max 'max:1' has no gradient"),
         (lambda x: ts.gradients(ops.gather(x, [0]), [x]), "gather 'gather:1' has no gradient"),
         (lambda x: ts.gradients(x > 0, [x]), "float16 or float32"),

@@ -25,7 +25,8 @@ from tilesim.formats.onnx.node import CONVERTERS, GRAPHCORE, OnnxNode
 from tilesim.formats.onnx.reading import blaming, read_array
 from tilesim.formats.onnx.samples import bound_samples
 from tilesim.formats.onnx.values import Constant, Value
-from tilesim.graph.graph import Graph, Spec
+from tilesim.graph.graph import Graph
+from tilesim.graph.tensor import Spec
 
 OLDEST_OPSET = 9
 # How `Graph.fresh_name` names the ops within a scope.

@@ -11,7 +11,7 @@ from tilesim.dtypes import FLOAT, INT64
 from tilesim.formats.onnx.node import GRAPHCORE
 from tilesim.formats.onnx.to_arithmetic import common, write_elementwise, write_reduction
 from tilesim.formats.onnx.writer import Writer
-from tilesim.graph.graph import Node
+from tilesim.graph.tensor import Node
 from tilesim.lowering.op import Op
 from tilesim.ops.elementwise.op import Elementwise
 from tilesim.ops.image import NormalizeImage
@@ -22,8 +22,9 @@ from tilesim.ops.splines.weighting import SplineWeighting
 from tilesim.ops.views.axes import Broadcast, Reshape, Reverse, Transpose
 from tilesim.ops.views.remapping import BACKWARD_MODES, Remap, RemapLike
 from tilesim.ops.views.slicing import Concat, Pad, Slice
-from tilesim.ops.windows.convolution import Conv, Pool
+from tilesim.ops.windows.convolution import Conv
 from tilesim.ops.windows.matrices import Matmul
+from tilesim.ops.windows.pooling import Pool
 from tilesim.ops.windows.problem import Window
 
 # An exporter writes nodes, the last of which gives the op's outputs. It returns the name and the
@@ -45,7 +46,7 @@ def exports(*classes: type[Op]) -> Callable[[Exporter], Exporter]:
 @exports(Elementwise)
 def _elementwise(w: Writer, op: Elementwise, node: Node, xs: list[str]) -> Entry:
     write_elementwise(w, op, node, xs)
-    return "elementwise", {"formula": op.formula, "dtype": op.dtype.name}
+    return "elementwise", {"formula": op.name, "dtype": op.dtype.name}
 
 
 @exports(Reduce)

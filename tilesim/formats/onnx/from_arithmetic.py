@@ -14,8 +14,16 @@ from tilesim.formats.onnx.reading import dtype_of
 from tilesim.formats.onnx.values import Constant, Value, apply, cast, filled, where
 from tilesim.ops.views.axes import distinct_axes
 
+# The nodes that are one formula each, both when loading and when saving.
 UNARY = {"Neg": "negative", "Abs": "abs", "Relu": "relu"}
-OF_FLOATS = {name: name.lower() for name in ("Sqrt", "Exp", "Log", "Erf", "Tanh", "Sigmoid")}
+OF_FLOATS = {
+    "Erf": "erf",
+    "Exp": "exp",
+    "Log": "log",
+    "Sigmoid": "sigmoid",
+    "Sqrt": "sqrt",
+    "Tanh": "tanh",
+}
 BINARY = {"Add": "add", "Sub": "subtract", "Mul": "multiply", "Div": "divide"}
 COMPARISONS = {
     "Equal": "equal",

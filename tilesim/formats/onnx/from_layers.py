@@ -17,7 +17,7 @@ from tilesim.formats.onnx import values
 from tilesim.formats.onnx.from_arithmetic import floats, widened
 from tilesim.formats.onnx.node import OnnxNode, converts
 from tilesim.formats.onnx.values import Constant, Value, apply, cast
-from tilesim.graph.graph import Tensor
+from tilesim.graph.tensor import Tensor
 
 
 @converts("MatMul")

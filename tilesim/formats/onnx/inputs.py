@@ -9,7 +9,7 @@ import onnx
 from tilesim import limits
 from tilesim.errors import Error, unknown
 from tilesim.formats.onnx.reading import Source, blaming, dtype_of, read_model
-from tilesim.graph.graph import Spec
+from tilesim.graph.tensor import Spec
 
 Size = int | str | None
 

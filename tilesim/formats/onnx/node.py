@@ -14,7 +14,8 @@ from tilesim.errors import Error, unknown
 from tilesim.formats.onnx import values
 from tilesim.formats.onnx.reading import read_array
 from tilesim.formats.onnx.values import Constant, Value
-from tilesim.graph.graph import Graph, Tensor
+from tilesim.graph.graph import Graph
+from tilesim.graph.tensor import Tensor
 
 GRAPHCORE = "ai.graphcore"
 REQUIRED: Any = object()

@@ -11,22 +11,19 @@ import numpy as np
 import onnx
 
 from tilesim import ops
-from tilesim.errors import unknown
 from tilesim.formats.onnx.reading import blaming, read_array
 from tilesim.formats.onnx.record import Record, decode_layout
 from tilesim.formats.onnx.values import same_dtype
-from tilesim.graph.graph import Graph, Spec, Tensor
-from tilesim.kernels.lanes import FORMULAS
-from tilesim.ops.elementwise.op import Elementwise
-from tilesim.ops.windows.convolution import Pool
+from tilesim.graph.graph import Graph
+from tilesim.graph.tensor import Spec, Tensor
+from tilesim.ops.elementwise.op import Elementwise, formula_named
+from tilesim.ops.windows.pooling import Pool
 
 
 def _elementwise(*xs: Tensor, formula: str, dtype: str) -> Tensor:
-    if formula not in FORMULAS:
-        raise unknown("formula", formula, FORMULAS)
-    inspect.signature(FORMULAS[formula]).bind(*xs)
+    inspect.signature(formula_named(formula).on_tile).bind(*xs)
     same_dtype(*(xs[1:] if formula == "where" else xs))
-    return Elementwise(formula, np.dtype(dtype))(*xs)
+    return Elementwise(formula_named(formula), np.dtype(dtype))(*xs)
 
 
 def _sum_pool(x: Tensor, **window: Any) -> Tensor:
@@ -97,8 +94,6 @@ def restore(
             tensors.update(zip(names, made))
     for name, entry in record["layouts"].items():
         graph.pinned[tensors[name]] = decode_layout(entry, tensors[name].shape)
-    for name, constants in record["folded"].items():
-        graph.folded[tensors[name]] = tuple(tensors[each] for each in constants)
     for name, tensor in record["outputs"].items():
         graph.output(name, tensors[tensor])
     return graph

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from tilesim.graph.graph import Graph, Node, Tensor
+from tilesim.graph.graph import Graph
+from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.op import ViewOp
 from tilesim.ops.indexing.tables import Gather, ScatterAdd
 from tilesim.ops.splines.basis import SplineBasis

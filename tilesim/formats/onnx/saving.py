@@ -15,7 +15,10 @@ from tilesim.formats.onnx.reading import blaming
 from tilesim.formats.onnx.record import PRODUCER, Record, attach_record, encode_layout
 from tilesim.formats.onnx.values import distinct
 from tilesim.formats.onnx.writer import Writer, element_type
-from tilesim.graph.graph import Graph, Node, Tensor
+from tilesim.graph.graph import Graph
+from tilesim.graph.tensor import Node, Tensor
+from tilesim.passes.expanding import expand_composites
+from tilesim.passes.folding import fold_constants
 
 OPSET, IR_VERSION = 20, 9
 
@@ -27,6 +30,7 @@ def save(graph: Graph, path: str | os.PathLike[str]) -> None:
     if not isinstance(path, str | os.PathLike):
         raise Error(f"save: expected a path, found {type(path).__name__}")
     with blaming("save: the graph"):
+        graph = expand_composites(graph).then(fold_constants).graph
         _require_savable(graph)
         data = _model(graph).SerializeToString()
     with writing(path) as file:
@@ -74,8 +78,7 @@ def _model(graph: Graph) -> onnx.ModelProto:
         model.opset_import.add(domain=GRAPHCORE, version=1)
     layouts = {x.name: encode_layout(layout) for x, layout in graph.pinned.items()}
     outputs = {name: x.name for name, x in graph.outputs.items()}
-    folded = {y.name: [x.name for x in xs] for y, xs in graph.folded.items()}
-    attach_record(model, {"steps": steps, "layouts": layouts, "folded": folded, "outputs": outputs})
+    attach_record(model, {"steps": steps, "layouts": layouts, "folded": {}, "outputs": outputs})
     return model
 
 

@@ -8,7 +8,7 @@ from tilesim.dtypes import BOOL, INT32, INT64, DType
 from tilesim.errors import Error
 from tilesim.formats.onnx.from_arithmetic import BINARY, COMPARISONS, OF_FLOATS, UNARY
 from tilesim.formats.onnx.writer import Writer, element_type
-from tilesim.graph.graph import Node
+from tilesim.graph.tensor import Node
 from tilesim.ops.elementwise.op import Elementwise
 from tilesim.ops.reductions.reduce import Reduce
 
@@ -30,7 +30,7 @@ def common(dtype: DType) -> DType:
 
 
 def write_elementwise(w: Writer, op: Elementwise, node: Node, xs: list[str]) -> None:
-    formula, dtype = op.formula, node.inputs[-1].dtype
+    formula, dtype = op.name, node.inputs[-1].dtype
     if formula == "cast":
         w.node("Cast", *xs, to=element_type(op.dtype))
     elif formula in ("abs", "relu") and dtype.kind in "ub":

@@ -7,7 +7,7 @@ host nothing. Where folding would blow the stored data up, the op is left to the
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -16,8 +16,9 @@ import numpy as np
 from tilesim import limits, ops
 from tilesim.dtypes import BOOL, Array, DType
 from tilesim.errors import Error
-from tilesim.graph.graph import Graph, Tensor
-from tilesim.ops.elementwise.op import Elementwise
+from tilesim.graph.graph import Graph
+from tilesim.graph.tensor import Tensor
+from tilesim.ops.elementwise.op import Elementwise, formula_named
 
 FOLDED_ELEMENTS = 2**20
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
@@ -74,40 +75,14 @@ def same_dtype(*xs: Value) -> DType:
     return xs[0].dtype
 
 
-def _divide(a: Array, b: Array) -> Any:
-    return a / b if a.dtype.kind not in "iu" else (a - np.fmod(a, b)) // b
-
-
-def _power(a: Array, b: Array) -> Any:
-    if a.dtype.kind != "i":
-        return a**b
-    return np.where((b < 0) & (abs(a) != 1), 0, a ** abs(b))
-
-
-_erf = np.vectorize(math.erf, otypes=[float])
-
-# The formulas that NumPy lacks, or defines otherwise than a tile does.
-_FORMULAS: dict[str, Callable[..., Any]] = {
-    "divide": _divide,
-    "power": _power,
-    "erf": _erf,
-    "relu": lambda x: np.maximum(x, 0),
-    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "gelu": lambda x: x / 2 * (1 + _erf(x / math.sqrt(2))),
-    "gelu_tanh": lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
-    "multiply_add": lambda a, b, c: a * b + c,
-    "cast": lambda x: x,
-}
-
-
 def _pointwise(formula: str, dtype: DType, *xs: Value) -> Value:
     known = [x.distinct for x in xs if isinstance(x, Constant)]
     if len(known) == len(xs) and foldable(xs, np.broadcast(*known).size):
-        function = _FORMULAS.get(formula) or getattr(np, formula)
+        function = formula_named(formula).on_host
         result = np.asarray(function(*known)).astype(dtype, copy=False)
         shape = np.broadcast_shapes(*(x.shape for x in xs))
         return Constant(xs[0].graph, np.broadcast_to(result, shape))
-    return Elementwise(formula, dtype)(*map(tensor, xs))
+    return Elementwise(formula_named(formula), dtype)(*map(tensor, xs))
 
 
 def apply(formula: str, first: Value, *others: Value | float) -> Value:

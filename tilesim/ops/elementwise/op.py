@@ -5,51 +5,80 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from tilesim.dtypes import DType
-from tilesim.graph.graph import Node, Spec, Tensor
+from tilesim.constants import distinct
+from tilesim.dtypes import FLOAT, HALF, Array, DType
+from tilesim.errors import unknown
+from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.hardware import vertex_costs
+from tilesim.hardware.vertex_costs import InnerLoop
 from tilesim.kernels.elementwise import elementwise
+from tilesim.kernels.lanes import Lanes
 from tilesim.layouts import Layout, sharing
 from tilesim.layouts.loops import Loops, walk
 from tilesim.layouts.table import COUNT, SOURCE, STEP, TILE
+from tilesim.limits import Shape
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op, Role
 from tilesim.lowering.site import Site
 from tilesim.ops.operands import broadcast_shape
 from tilesim.ops.views.axes import broadcast_axes, summed_to
-from tilesim.program.program import Params, Value, VertexCall, Whole
+from tilesim.program.variables import Params, Value, Whole
 
 LINEAR = -1
 
-# The gradient of input `i`, from the output's gradient `g`, the output `y` and the inputs.
-_GRADIENTS: dict[str, Callable[..., Tensor]] = {
-    "add": lambda i, g, y, a, b: g,
-    "subtract": lambda i, g, y, a, b: -g if i else g,
-    "multiply": lambda i, g, y, a, b: g * (a if i else b),
-    "divide": lambda i, g, y, a, b: -g * y / b if i else g / b,
-    "multiply_add": lambda i, g, y, a, b, c: g if i == 2 else g * (a if i else b),
-    "negative": lambda i, g, y, x: -g,
-    "square": lambda i, g, y, x: g * x * 2,
-    "relu": lambda i, g, y, x: Elementwise("relu_gradient", g.dtype)(g, y),
-    "cast": lambda i, g, y, x: Elementwise("cast", x.dtype)(g),
-}
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """All that there is to one elementwise function."""
+
+    name: str
+    on_tile: Callable[..., Lanes]
+    on_host: Callable[..., Any]
+    loop: InnerLoop | None  # None for a cast, whose cost follows from its two dtypes
+    # For each input, a function of the output's gradient, the output, and the inputs.
+    gradients: Sequence[Callable[..., Tensor]] = ()
+
+    def __post_init__(self) -> None:
+        FORMULAS[self.name] = self
+
+    def __repr__(self) -> str:
+        return f"Formula({self.name})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return formula_named, (self.name,)
+
+    @property
+    def arity(self) -> int:
+        return self.on_tile.__code__.co_argcount
+
+
+FORMULAS: dict[str, Formula] = {}
+
+
+def formula_named(name: str) -> Formula:
+    if name not in FORMULAS:
+        raise unknown("formula", name, FORMULAS)
+    return FORMULAS[name]
 
 
 @dataclass(frozen=True)
 class Elementwise(Op):
-    formula: str
+    """The inputs may mix float16 and float32: the vertex works in float32 either way."""
+
+    formula: Formula
     dtype: DType
 
     @property
     def name(self) -> str:
-        return self.formula
+        return self.formula.name
 
     @property
     def has_gradient(self) -> bool:
-        return self.formula in _GRADIENTS
+        return bool(self.formula.gradients)
 
     def infer(self, *inputs: Tensor) -> Spec:
         return Spec(broadcast_shape(self.name, *inputs), self.dtype)
@@ -57,7 +86,9 @@ class Elementwise(Op):
     def role(self, index: int, site: Site) -> Role:
         full = _full_sized(site)
         others = tuple(other for other in full if other != index)
-        return Role(bool(others), True, waits_on=others[:1]) if index in full else Role()
+        if index not in full:
+            return Role()
+        return Role(creates=bool(others), unwinds=True, waits_on=others[:1])
 
     def wish(self, index: int, site: Site, known: Mapping[int, Layout]) -> Layout | None:
         for other in known.values():
@@ -73,7 +104,7 @@ class Elementwise(Op):
         leaders = _leaders(site, layouts)
         evenly = site.linear(site.outputs[0]).tile_elements.max()
         lopsided = leaders and layouts[leaders[0]].tile_elements.max() > 2 * evenly
-        return [*leaders[1:], *[LINEAR] * bool(lopsided)]
+        return [*leaders[1:], LINEAR] if lopsided else leaders[1:]
 
     def lower(self, b: Builder, *inputs: Value) -> Value:
         site, spec = b.site, b.site.outputs[0]
@@ -85,44 +116,50 @@ class Elementwise(Op):
             out = b.allocate(leader.layout.reshape(spec.shape), spec.dtype, follows=leader)
         operands = [_bring(b, value, out.layout) for value in inputs]
         elements = out.layout.tile_elements
-        if self.formula == "cast":
+        if self.formula.loop is None:
             cycles = vertex_costs.cast(b.target, inputs[0].dtype, spec.dtype, elements)
         else:
-            dtype = inputs[-1].dtype
-            cycles = vertex_costs.elementwise(b.target, self.formula, len(inputs), dtype, elements)
-        b.launch(self._calls(out, operands), cycles)
+            dtypes = [value.dtype for value in inputs]
+            cycles = self.formula.loop.cycles(b.target, dtypes, spec.dtype, elements)
+        self._compute(b, out, operands, cycles)
         b.may_overwrite([operand.value for operand in operands])
         return out
 
+    def evaluate(self, *arrays: Array) -> Array:
+        operands = [distinct(array) for array in arrays]
+        widened = [each.astype(FLOAT) if each.dtype == HALF else each for each in operands]
+        result = np.asarray(self.formula.on_host(*widened)).astype(self.dtype, copy=False)
+        return np.broadcast_to(result, np.broadcast_shapes(*(array.shape for array in arrays)))
+
     def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
-        full = _GRADIENTS[self.formula](index, grad, node.outputs[0], *node.inputs)
+        full = self.formula.gradients[index](grad, node.outputs[0], *node.inputs)
         return summed_to(full, node.inputs[index].shape)
 
-    def _calls(self, out: Value, operands: Sequence[_Operand]) -> list[VertexCall]:
-        """One call, or one for each mix of variables that an aliased concat brings."""
+    def _compute(self, b: Builder, out: Value, operands: Sequence[_Operand], cycles: Any) -> None:
+        """One vertex, or one for each mix of variables that an aliased concat brings."""
+        vertex = elementwise(self.formula.name, self.formula.on_tile)
+        views = [operand.view for operand in operands]
+        parallel = [operand.parallel for operand in operands]
 
-        @functools.cache
-        def loops() -> Loops:
-            views = [operand.view for operand in operands]
-            return walk(out.layout.rows, views, [operand.parallel for operand in operands])
-
-        def call(sources: Sequence[int], own: Callable[[], Loops]) -> VertexCall:
+        def compute(buffers: Sequence[int], loops: Callable[[], Loops], cycles: Any) -> None:
             def params() -> Params:
-                chosen = own()
-                return Params.ragged(chosen.records, chosen.tile_starts(out.layout.tiles))
+                made = loops()
+                return Params.ragged(made.records, made.tile_starts(out.layout.tiles))
 
-            arrays = [operand.array(source) for operand, source in zip(operands, sources)]
-            arrays += arrays[-1:] * (3 - len(arrays))
-            active = out.layout.tile_elements > 0
-            return VertexCall(elementwise(self.formula), tuple(arrays), (out,), params, active)
+            arrays = [operand.array(buffer) for operand, buffer in zip(operands, buffers)]
+            while len(arrays) < 3:  # the vertex ignores these
+                arrays.append(arrays[-1])
+            b.compute(vertex, arrays, [out], cycles, params)
 
         if all(len(operand.value.slots) == 1 for operand in operands):
-            return [call([0] * len(operands), loops)]
-        sources = np.stack([loops().home(1 + k, SOURCE) for k in range(len(operands))], axis=1)
-        return [
-            call(mix, lambda mix=mix: loops().select((sources == mix).all(axis=1)))  # type: ignore[misc]
-            for mix in np.unique(sources, axis=0).tolist()
-        ]
+            compute([0] * len(operands), lambda: walk(out.layout.rows, views, parallel), cycles)
+            return
+        loops = walk(out.layout.rows, views, parallel)
+        buffers = np.stack([loops.home(1 + k, SOURCE) for k in range(len(operands))], axis=1)
+        with b.together():
+            for number, mix in enumerate(np.unique(buffers, axis=0).tolist()):
+                own = functools.partial(loops.select, (buffers == mix).all(axis=1))
+                compute(mix, own, 0 if number else cycles)
 
 
 @dataclass(frozen=True)
@@ -133,15 +170,19 @@ class _Operand:
     view: Layout
     parallel: bool  # the view has the output's boxes, and counts from the value's first element
 
-    def array(self, source: int) -> Value | Whole:
-        return self.value if self.parallel else Whole(self.value.slots[source], self.value.dtype)
+    def array(self, buffer: int) -> Value | Whole:
+        return self.value if self.parallel else self.value.whole(buffer)
+
+
+def _projected(layout: Layout, shape: Shape, site: Site) -> tuple[Layout, Layout]:
+    """What each tile needs of a tensor of `shape` that is broadcast, and its view from `layout`."""
+    needed, view = site.once(sharing.project, layout, broadcast_axes(shape, layout.shape))
+    return site.once(Layout.reshape, needed, shape), view
 
 
 def _bring(b: Builder, value: Value, layout: Layout) -> _Operand:
-    if axes := broadcast_axes(value.shape, layout.shape):
-        key = "project", layout.key, axes
-        needed, view = b.site.memo(key, lambda: sharing.project(layout, axes))
-        needed = b.site.memo((key, value.shape), lambda: needed.reshape(value.shape))
+    if broadcast_axes(value.shape, layout.shape):
+        needed, view = _projected(layout, value.shape, b.site)
         return _Operand(b.fetch(value, needed), view, True)
     if value.shape != layout.shape:
         value = value.reshape(layout.shape)

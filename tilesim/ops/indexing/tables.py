@@ -10,11 +10,14 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tilesim import limits
-from tilesim.dtypes import FLOAT, INT32, DType, Ints
+from tilesim.dtypes import FLOAT, INT32, Array, DType, Ints
 from tilesim.errors import Error
-from tilesim.graph.graph import Spec, Tensor
+from tilesim.graph.tensor import Spec, Tensor
 from tilesim.hardware import vertex_costs
+from tilesim.hardware.vertex_costs import ceil_div
 from tilesim.kernels import indexing
 from tilesim.layouts import Layout
 from tilesim.layouts.sharing import stored_once
@@ -32,7 +35,10 @@ from tilesim.ops.grid import (
     splits,
 )
 from tilesim.ops.operands import as_tensor
-from tilesim.program.program import Value
+from tilesim.ops.views.slicing import along
+from tilesim.program.variables import Value
+
+__all__ = ["gather", "scatter_add"]
 
 HIGHEST_PRIORITY = 1_000_000
 
@@ -57,6 +63,7 @@ class _TableOp(Op):
         raise NotImplementedError
 
     def vertex_cycles(self, site: Site, indices: Any, width: Any, held: Any) -> Any:
+        """`held` is the tile's share of the table's rows, and so of indices spread evenly."""
         raise NotImplementedError
 
     def partial_dtype(self, dtype: DType) -> DType:
@@ -107,16 +114,14 @@ class _TableOp(Op):
         grain = vertex_costs.vector_width(site.inputs[0].dtype)
         return {"r": Axis(sizes["r"]), "c": Axis(sizes["c"], grain), "i": Axis(sizes["i"])}
 
-    def _grid(self, site: Site) -> Grid:
-        def fastest() -> TableSplit:
-            parts, estimates = self._estimates(site)
-            return TableSplit(*parts[:, estimates.best()].tolist())
+    def _fastest(self, site: Site) -> TableSplit:
+        parts, estimates = self._estimates(site)
+        return TableSplit(*parts[:, estimates.best()].tolist())
 
-        split = (
-            site.option
-            if isinstance(site.option, TableSplit)
-            else site.memo((self, site.inputs), fastest)
-        )
+    def _grid(self, site: Site) -> Grid:
+        split = site.option
+        if not isinstance(split, TableSplit):
+            split = site.once(_TableOp._fastest, self, site)
         edges = {
             name: axis.edges(cut) for (name, axis), cut in zip(self._axes(site).items(), split)
         }
@@ -180,7 +185,20 @@ class Gather(_TableOp):
         return data, result
 
     def vertex_cycles(self, site: Site, indices: Any, width: Any, held: Any) -> Any:
-        return vertex_costs.gather(site.target, site.inputs[0].dtype, indices, width, held)
+        workers = site.target.workers
+        words = ceil_div(width * site.inputs[0].dtype.itemsize, 8)
+        hit = 19 + 2 * words
+        miss = 8 + words  # the row is still written, as zeros
+        return workers * (30 + ceil_div(indices, workers) * (held * hit + (1 - held) * miss))
+
+    def evaluate(self, x: Array, index: Array) -> Array:
+        rows = x.shape[self.axis]
+        if index.size and not -rows <= index.min() <= index.max() < rows:
+            raise Error(
+                f"an index must be in [{-rows}, {rows}), found {index.min()} to {index.max()}"
+            )
+        # `numpy.take` would first expand a table that only repeats.
+        return np.asarray(x[along(self.axis, index)])
 
     def lower(self, b: Builder, x: Value, index: Value) -> Value:
         return self.run(b, x.bits(), index, indexing.gather, -x.shape[self.axis])
@@ -221,7 +239,8 @@ class ScatterAdd(_TableOp):
         return data, result
 
     def vertex_cycles(self, site: Site, indices: Any, width: Any, held: Any) -> Any:
-        return vertex_costs.scatter_add(site.target, indices, width, held)
+        workers, hit, miss = site.target.workers, 8 + 3 * width, 5
+        return workers * (38 + ceil_div(indices, workers) * (held * hit + (1 - held) * miss))
 
     def partial_dtype(self, dtype: DType) -> DType:
         return FLOAT if dtype.kind == "f" else dtype

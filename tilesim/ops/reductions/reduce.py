@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.dtypes import FLOAT, INT64, DType, Ints
+from tilesim.dtypes import FLOAT, INT64, Array, DType, Ints
 from tilesim.errors import Error
-from tilesim.graph.graph import Node, Spec, Tensor
+from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.hardware import vertex_costs
 from tilesim.kernels.reducing import reduce_lines
 from tilesim.layouts import Layout, linear, packing, sharing, table
@@ -22,11 +22,13 @@ from tilesim.layouts.table import COUNT, HOME, START, STRIDE, TILE
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op
 from tilesim.lowering.site import Site
-from tilesim.ops.elementwise.functions import cast
+from tilesim.ops.elementwise.defining import cast
 from tilesim.ops.operands import tensor
 from tilesim.ops.partials import stage_count
 from tilesim.ops.views.axes import broadcast_to, distinct_axes, reshape
-from tilesim.program.program import Params, Value, VertexCall, Whole
+from tilesim.program.variables import Params, Value
+
+__all__ = ["max", "mean", "sum"]
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,14 @@ class Reduce(Op):
             out = self._across_tiles(b, out, final, used, teams, spec.dtype if teams == 1 else wide)
         return out.reshape(spec.shape)
 
+    def evaluate(self, x: Array) -> Array:
+        if self.kind == "max":
+            return np.asarray(x.max(self.axes, keepdims=self.keepdims))
+        total = x.sum(
+            self.axes, np.float64 if x.dtype.kind == "f" else None, keepdims=self.keepdims
+        )
+        return np.asarray(total / self._count(x.shape) if self.kind == "mean" else total)
+
     def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
         shape = node.inputs[0].shape
         if self.kind == "mean":
@@ -116,7 +126,9 @@ class Reduce(Op):
         shape, tiles = (len(rows), *final.shape), final.tiles
         source = partials.view(Layout(shape, _numbered(rows, np.arange(len(rows))), tiles, True))
         inbox = b.fetch(source, Layout(shape, _numbered(pieces, pairs[:, 1]), tiles, True))
-        out = b.allocate(Layout(final.shape, owners, tiles, True), dtype, "partials" * (teams > 1))
+        out = b.allocate(
+            Layout(final.shape, owners, tiles, True), dtype, "partials" if teams > 1 else ""
+        )
         index = np.stack([np.arange(len(pieces)), pairs[:, 0]], axis=1)
         self._reduce(
             b, inbox, out, lambda: nest([pieces, owners], index), final.elements == 1, True
@@ -144,11 +156,9 @@ class Reduce(Op):
         outputs = out.layout.tile_elements
         each = vertex_costs.ceil_div(x.layout.tile_elements, np.maximum(outputs, 1))
         estimate = vertex_costs.reduce_rows if along_rows else vertex_costs.reduce_columns
-        source = x if fetched else Whole(x.slots[0], x.dtype)
-        call = VertexCall(
-            reduce_lines(self.kind == "max", x.dtype), (source,), (out,), params, outputs > 0
-        )
-        b.launch([call], estimate(b.target, x.dtype, outputs, each))
+        vertex = reduce_lines(self.kind == "max", x.dtype)
+        cycles = estimate(b.target, x.dtype, outputs, each)
+        b.compute(vertex, [x if fetched else x.whole()], [out], cycles, params)
 
 
 def _numbered(rows: Ints, numbers: Ints) -> Ints:

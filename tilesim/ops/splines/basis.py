@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tilesim import limits
-from tilesim.dtypes import INT32, UINT8, Ints
+from tilesim.dtypes import FLOAT, HALF, INT32, UINT8, Ints
 from tilesim.errors import Error
-from tilesim.graph.graph import Spec, Tensor
-from tilesim.hardware import vertex_costs
+from tilesim.graph.tensor import Spec, Tensor
 from tilesim.kernels import splines
 from tilesim.layouts import Layout, packing, table
 from tilesim.layouts.sharing import by_tile
@@ -21,9 +20,11 @@ from tilesim.layouts.table import COUNT, HOME, OFFSET, STRIDE, TILE
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op, graph_of
 from tilesim.ops.operands import as_tensor, require_float, require_rank, tensor
-from tilesim.program.program import Params, Value, VertexCall
+from tilesim.program.variables import Params, Value
 
 NAME = "spline_basis"
+# Half of the estimate for making a value and its index together.
+ELEMENT_CYCLES = {HALF: 15, FLOAT: 30}
 RULES = {
     0: "pseudo-coordinates must be in [0, 1]",
     1: "kernel sizes must be at least 1, with a product below 2^31",
@@ -59,23 +60,20 @@ class SplineBasis(Op):
         outputs = [
             b.allocate(layout, spec.dtype) for layout, spec in zip(b.output_layouts, b.site.outputs)
         ]
-        calls, local = [], {}
-        for out in outputs:
-            rows = by_tile(out.layout.rows)
-            if out.layout.key not in local:
-                edges = b.fetch(pseudo, _edges_of(rows, pseudo.shape, b.target.tiles))
-                local[out.layout.key] = (
-                    edges,
-                    b.everywhere(kernel_size, out),
-                    b.everywhere(is_open, out),
-                )
-            vertex = splines.spline_basis(self.degree, out.dtype == INT32)
-            params = functools.partial(_boxes, rows, b.target.tiles)
-            active = out.layout.tile_elements > 0
-            calls.append(VertexCall(vertex, local[out.layout.key], (out,), params, active, RULES))
-        # The estimate is for making an element's value and its index together.
-        elements = (outputs[0].layout.tile_elements + outputs[1].layout.tile_elements + 1) // 2
-        b.launch(calls, vertex_costs.spline_basis(pseudo.dtype, elements))
+        local: dict[Hashable, list[Value]] = {}
+        with b.together():
+            for out in outputs:
+                rows = by_tile(out.layout.rows)
+                if out.layout.key not in local:
+                    local[out.layout.key] = [
+                        b.fetch(pseudo, _edges_of(rows, pseudo.shape, b.target.tiles)),
+                        b.everywhere(kernel_size, out),
+                        b.everywhere(is_open, out),
+                    ]
+                vertex = splines.spline_basis(self.degree, out.dtype == INT32)
+                cycles = ELEMENT_CYCLES[pseudo.dtype] * out.layout.tile_elements
+                params = functools.partial(_boxes, rows, b.target.tiles)
+                b.compute(vertex, local[out.layout.key], [out], cycles, params, RULES)
         return outputs
 
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilesim.dtypes import FLOAT, INT32
+from tilesim.dtypes import FLOAT, HALF, INT32
 from tilesim.errors import Error
-from tilesim.graph.graph import Spec, Tensor
+from tilesim.graph.tensor import Spec, Tensor
 from tilesim.hardware import vertex_costs
 from tilesim.kernels import splines
 from tilesim.layouts import Layout
@@ -21,11 +21,12 @@ from tilesim.lowering.site import Site
 from tilesim.ops.grid import Axis, Grid, splits
 from tilesim.ops.operands import as_tensor, require_float, require_rank
 from tilesim.ops.partials import summed
-from tilesim.program.program import Value
+from tilesim.program.variables import Value
 
 NAME = "spline_weighting"
 # What this op alone may fill of a tile before its weights are split.
 TILE_SHARE = 0.9
+TERM_CYCLES = {HALF: 15.0, FLOAT: 30.0}
 
 
 class WeightSplit(NamedTuple):
@@ -97,7 +98,7 @@ class SplineWeighting(Op):
 
         def work(out: Value) -> None:
             # Any of an edge's terms may fall to this tile's kernels, so all are priced.
-            cycles = vertex_costs.spline_weighting(dtype, inputs, terms, out.layout.tile_elements)
+            cycles = TERM_CYCLES[dtype] * inputs * terms * out.layout.tile_elements
             first, count = grid.span("k")
             sizes = grid.params(inputs, grid.span("n")[1], terms, first, first + count, kernels)
             rule = f"an index must be in [0, {kernels})"

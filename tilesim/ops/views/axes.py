@@ -8,12 +8,14 @@ from dataclasses import dataclass
 
 from tilesim import limits
 from tilesim.errors import Error
-from tilesim.graph.graph import Node, Spec, Tensor
+from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.layouts import Layout
 from tilesim.limits import Shape
 from tilesim.lowering.op import ViewOp
 from tilesim.lowering.site import Site
 from tilesim.ops.operands import tensor
+
+__all__ = ["broadcast_to", "expand_dims", "reshape", "reverse", "squeeze", "transpose"]
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tilesim.errors import Error, unknown
-from tilesim.graph.graph import Node, Spec, Tensor
+from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.layouts import Layout
 from tilesim.layouts.mappers import checked_layout
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op, Role
 from tilesim.lowering.site import Site
 from tilesim.ops.operands import tensor
-from tilesim.program.program import Value
+from tilesim.program.variables import Value
 
 BACKWARD_MODES = ("restore", "remap", "identity")
 
@@ -59,6 +59,9 @@ class RemapLike(Remap):
     """Its output takes the layout of a second input, whose values it does not read."""
 
     free_outputs = False
+
+    def varies_with(self, index: int) -> bool:
+        return index == 0
 
 
 def remap(x: Tensor, like: Tensor | Layout | None = None, backward: str = "restore") -> Tensor:

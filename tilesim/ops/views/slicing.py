@@ -11,17 +11,17 @@ import numpy as np
 
 from tilesim import dtypes, limits
 from tilesim.errors import Error, unknown
-from tilesim.graph.graph import Node, Spec, Tensor
+from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.layouts import Layout, Region, combining
 from tilesim.layouts.mappers import default_mapping
 from tilesim.limits import Shape
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import ViewOp, graph_of
 from tilesim.lowering.site import Site
-from tilesim.ops.elementwise.functions import promoted
+from tilesim.ops.elementwise.defining import promoted
 from tilesim.ops.operands import tensor
 from tilesim.ops.views.axes import broadcast_to, expand_dims, reshape, reverse
-from tilesim.program.program import Value
+from tilesim.program.variables import Value
 
 
 def along(axis: int, part: Any) -> tuple[Any, ...]:

@@ -22,9 +22,14 @@ WORTH_STAYING = 1.2
 
 def alternatives(problem: Problem, site: Site, first: Partition, lying: Layout) -> list[Partition]:
     """`first` is the planner's own choice, and `lying` the input's layout in the problem's form."""
-    key = "alternatives", problem, site.tight, site.preloaded
-    found = site.memo(key, lambda: [*(_smaller if site.tight else _faster)(problem, site, first)])
+    found = site.once(_promising, problem, site, first)
     return [each for each in (*found, *_in_place(problem, site, lying)) if each != first]
+
+
+def _promising(problem: Problem, site: Site, first: Partition) -> list[Partition]:
+    if site.tight:
+        return list(_smaller(problem, site, first))
+    return list(_faster(problem, site, first))
 
 
 def _faster(problem: Problem, site: Site, first: Partition) -> Iterator[Partition]:
@@ -65,8 +70,7 @@ def _in_place(problem: Problem, site: Site, lying: Layout) -> Iterator[Partition
     if np.prod(parts, dtype=float) != len(lying.rows):
         return
     travel = Travel.NONE, Travel.NONE if 1 in site.preloaded else Travel.SHARED
-    key = "in place", problem, travel
-    ways = site.memo(key, lambda: planning.ways(problem, site.target, travel=travel))
+    ways = site.once(planning.ways, problem, site.target, "n", 1, travel)
     cycles = ways.estimates.cycles + ways.block_bytes[0] / site.target.exchange_bytes_per_cycle
     same = (np.array(parts)[:, None] == ways.parts).all(axis=0)
     if (same & (ways.estimates.cycles <= WORTH_STAYING * cycles.min())).any():

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from tilesim.dtypes import FLOAT, Array
 from tilesim.errors import Error
-from tilesim.graph.graph import Node, Spec, Tensor
+from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.limits import Shape
 from tilesim.lowering.site import Site
-from tilesim.ops.elementwise.functions import promoted
+from tilesim.ops.elementwise.defining import promoted
 from tilesim.ops.grid import Arrangement
 from tilesim.ops.operands import require_float
 from tilesim.ops.views.axes import expand_dims, reshape, squeeze, summed_to, transpose
@@ -47,6 +48,9 @@ class Matmul(WindowOp):
             Arrangement(site.inputs[1].shape, b, perm, problem.weight_shape),
             Arrangement(out, out, perm, problem.output_shape),
         ]
+
+    def evaluate(self, a: Array, b: Array) -> Array:
+        return np.asarray(np.matmul(a, b, dtype=FLOAT))
 
     def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
         a, b = node.inputs

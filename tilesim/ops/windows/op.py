@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Hashable, Mapping, Sequence
 
+from tilesim.hardware.target import Target
 from tilesim.kernels import sliding
 from tilesim.layouts import Layout
 from tilesim.layouts.combining import stacked
@@ -18,7 +19,7 @@ from tilesim.ops.partials import sum_into
 from tilesim.ops.windows import planning
 from tilesim.ops.windows.alternatives import alternatives
 from tilesim.ops.windows.problem import AXES, Partition, Problem
-from tilesim.program.program import Value
+from tilesim.program.variables import Value
 
 INPUT, WEIGHT, OUTPUT = 0, 1, -1
 GROUPS_LAST = (1, 2, 3, 4, 0)
@@ -62,17 +63,9 @@ class WindowOp(Op):
             for value, each in zip(inputs, arrangements)
         ]
 
-        def lay_out() -> tuple[list[Grid], list[list[Layout]], Layout, list[Layout], Layout]:
-            grids = list(problem.grids(b.target, partition))
-            roles = [*range(len(inputs)), OUTPUT]
-            blocks = [[_blocks(problem, grid, role) for role in roles] for grid in grids]
-            whole, parts = stacked(
-                [stored_once(each[OUTPUT], spec.dtype.itemsize) for each in blocks]
-            )
-            return grids, blocks, whole, parts, arrangements[OUTPUT].backward(whole)
-
-        key = problem, partition, arrangements[OUTPUT]
-        grids, blocks, whole, parts, layout = site.memo(key, lay_out)
+        grids, blocks, whole, parts, layout = site.once(
+            _lay_out, problem, partition, arrangements[OUTPUT], b.target
+        )
         out = b.allocate(whole, spec.dtype)
         for grid, needed, part in zip(grids, blocks, parts):
             local = [b.fetch(value, each) for value, each in zip(operands, needed)]
@@ -81,14 +74,24 @@ class WindowOp(Op):
         return out.view(layout)
 
 
+def _lay_out(
+    problem: Problem, partition: Partition, output: Arrangement, target: Target
+) -> tuple[list[Grid], list[list[Layout]], Layout, list[Layout], Layout]:
+    grids = list(problem.grids(target, partition))
+    roles = (INPUT, WEIGHT, OUTPUT) if problem.has_weights else (INPUT, OUTPUT)
+    blocks = [[_blocks(problem, grid, role) for role in roles] for grid in grids]
+    whole, parts = stacked([stored_once(each[OUTPUT], problem.dtype.itemsize) for each in blocks])
+    return grids, blocks, whole, parts, output.backward(whole)
+
+
 def _partition(problem: Problem, site: Site) -> Partition:
     if isinstance(site.option, Partition):
         return site.option
-    return site.memo(problem, lambda: planning.plan(problem, site.target))
+    return site.once(planning.plan, problem, site.target)
 
 
 def _arranged(site: Site, arrangement: Arrangement, layout: Layout) -> Layout:
-    return site.memo((arrangement, layout.key), lambda: arrangement.forward(layout))
+    return site.once(Arrangement.forward, arrangement, layout)
 
 
 def _blocks(problem: Problem, grid: Grid, role: int, halo: bool = True) -> Layout:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -10,15 +9,15 @@ import numpy as np
 
 from tilesim import progress
 from tilesim.errors import Error
-from tilesim.graph.graph import Node, Tensor
+from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout, Region
 from tilesim.layouts.combining import stacked
 from tilesim.layouts.mappers import default_mapping
 from tilesim.lowering.planner import Planner
 from tilesim.lowering.schedule import Schedule
-from tilesim.strategies.placement import Placement
+from tilesim.strategies.placement import Placement, Stated
 from tilesim.strategies.rules.creators import Candidate, Creators
-from tilesim.strategies.rules.reasons import creator_reasons
+from tilesim.strategies.rules.reasons import ByRule
 
 Goal = Node | Tensor  # to lower a node, or to choose a free tensor's layout
 
@@ -45,7 +44,7 @@ def place(
                 placement.layouts[tensor] = layout.on(tiles)
             except Error as cause:
                 raise Error(f"the pinned layout of {tensor.name!r}: {cause}") from None
-            placement.reasons[tensor] = [reason].copy
+            placement.reasons[tensor] = Stated(reason)
     free = [tensor for tensor in schedule.free if tensor not in placement.layouts]
     creators = Creators(schedule, planner, [] if rule == "linear" else free, rule == "unwind")
     claims = {tensor: _claims(tensor, creators.ranked.get(tensor, [])) for tensor in free}
@@ -55,13 +54,11 @@ def place(
     for tensor, claim in claims.items():
         if claim.rest.size or not claim.shares:
             rest = _linear(planner, tensor, claim.rest)
-            rests[tensor], claim.first_tile = (
-                rest.rotated(next_tile) if next_tile else rest,
-                next_tile,
-            )
+            rests[tensor] = rest.rotated(next_tile) if next_tile else rest
+            claim.first_tile = next_tile
             next_tile = (next_tile + int(np.count_nonzero(rest.tile_elements))) % tiles
-        placement.reasons[tensor] = functools.partial(
-            creator_reasons, tensor, rule, creators, claim.shares, claim.in_cycle, claim.first_tile
+        placement.reasons[tensor] = ByRule(
+            tensor, rule, creators, claim.shares, claim.in_cycle, claim.first_tile
         )
 
     for done, goal in enumerate(order):

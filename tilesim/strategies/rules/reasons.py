@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from tilesim.graph.graph import Tensor
+from tilesim.graph.tensor import Tensor
 from tilesim.layouts import Region
 from tilesim.strategies.rules.creators import Candidate, Creators
 
@@ -16,39 +17,51 @@ NO_CREATOR = {
 }
 
 
-def creator_reasons(
-    tensor: Tensor,
-    rule: str,
-    creators: Creators,
-    shares: Sequence[tuple[Candidate, Region]],
-    in_cycle: bool,
-    first_tile: int,
-) -> list[str]:
-    lines = ["Its best creators wait on each other in a cycle."] * in_cycle
-    for candidate, part in shares:
-        amount = "Its layout" if part.is_whole else f"The layout of {part.size:,} of its elements"
-        like = "".join(f", like {other.name!r}" for other in candidate.waits_for)
-        lines.append(
-            f"{amount} is created by {candidate.node.label} (input {candidate.index}{like})."
-        )
-        if path := [node.label for node in candidate.path()][::-1]:
-            if len(path) > 2 * PATH_ENDS + 1:
-                path[PATH_ENDS:-PATH_ENDS] = [f"{len(path) - 2 * PATH_ENDS:,} more ops"]
-            lines.append(f"  Unwound through: {' -> '.join(path)}.")
-    linear = f"the default linear mapping, from tile {first_tile}"
-    if not shares:
-        lines.append(
-            f"It gets {linear}." if in_cycle else f"{NO_CREATOR[rule]}, so it gets {linear}."
-        )
-    elif rest := tensor.size - sum(part.size for _, part in shares):
-        lines.append(f"The other {rest:,} elements get {linear}.")
-    seen = {(candidate.node, candidate.index) for candidate, _ in shares}
-    for rival in (*creators.ranked.get(tensor, ()), *creators.dropped.get(tensor, ())):
-        if (rival.node, rival.index) not in seen:
-            seen.add((rival.node, rival.index))
-            why = _why_lost(rival, shares[0][0] if shares else None, in_cycle, tensor)
-            lines.append(f"Rival {rival.node.label} (input {rival.index}) lost: {why}.")
-    return lines
+@dataclass(frozen=True)
+class ByRule:
+    tensor: Tensor
+    rule: str
+    creators: Creators
+    shares: Sequence[tuple[Candidate, Region]]
+    in_cycle: bool
+    first_tile: int
+
+    def lines(self) -> list[str]:
+        lines = ["Its best creators wait on each other in a cycle."] if self.in_cycle else []
+        for candidate, part in self.shares:
+            lines += _creation(candidate, part)
+        return [*lines, *self._linear_part(), *self._rivals()]
+
+    def _linear_part(self) -> Iterator[str]:
+        linear = f"the default linear mapping, from tile {self.first_tile}"
+        rest = self.tensor.size - sum(part.size for _, part in self.shares)
+        if not self.shares and self.in_cycle:
+            yield f"It gets {linear}."
+        elif not self.shares:
+            yield f"{NO_CREATOR[self.rule]}, so it gets {linear}."
+        elif rest:
+            yield f"The other {rest:,} elements get {linear}."
+
+    def _rivals(self) -> Iterator[str]:
+        tensor, creators = self.tensor, self.creators
+        winner = self.shares[0][0] if self.shares else None
+        seen = {(candidate.node, candidate.index) for candidate, _ in self.shares}
+        for rival in (*creators.ranked.get(tensor, ()), *creators.dropped.get(tensor, ())):
+            if (rival.node, rival.index) not in seen:
+                seen.add((rival.node, rival.index))
+                why = _why_lost(rival, winner, self.in_cycle, tensor)
+                yield f"Rival {rival.node.label} (input {rival.index}) lost: {why}."
+
+
+def _creation(candidate: Candidate, part: Region) -> Iterator[str]:
+    amount = "Its layout" if part.is_whole else f"The layout of {part.size:,} of its elements"
+    like = "".join(f", like {other.name!r}" for other in candidate.waits_for)
+    yield f"{amount} is created by {candidate.node.label} (input {candidate.index}{like})."
+    path = [node.label for node in candidate.path()][::-1]
+    if len(path) > 2 * PATH_ENDS + 1:
+        path[PATH_ENDS:-PATH_ENDS] = [f"{len(path) - 2 * PATH_ENDS:,} more ops"]
+    if path:
+        yield f"  Unwound through: {' -> '.join(path)}."
 
 
 def _why_lost(rival: Candidate, winner: Candidate | None, in_cycle: bool, tensor: Tensor) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from tilesim import progress
 from tilesim.dtypes import Ints
 from tilesim.errors import Error
-from tilesim.graph.graph import Node, Tensor
+from tilesim.graph.tensor import Node, Tensor
 from tilesim.strategies.placement import Placement
 from tilesim.strategies.search.editing import Editor, Move
 from tilesim.strategies.search.ledger import Ledger
@@ -54,8 +54,9 @@ class Descent:
         self._points: dict[Point, int] = {}
         self._point_of: dict[Node | Tensor, Point] = {}
         self._pending: dict[Point, None] = {}
+        self._position = -1
         self._add(decision_points(self.editor))
-        self.steps: list[TakenMove] = []
+        self.taken: list[TakenMove] = []
         self._state: State
         self.calibrate(real_bytes)
 
@@ -68,25 +69,39 @@ class Descent:
 
     def rounds(self) -> Iterator[None]:
         """Descend, pausing now and then so that the state can be judged as a whole."""
-        pending, judged, position = self._pending, 0, -1
-        pause = self.budget - self._total / ROUNDS
-        while self.budget > 0 and (pending or self._part_twins() or self._jump()):
-            if self._state.pressure:
-                point = max(pending, key=self._urgency())
-            else:  # round and round the schedule
-                point = min(pending, key=lambda p: (self._points[p] <= position, self._points[p]))
-            position = self._points[point]
-            pending.update(self._improve(point))
-            del pending[point]
-            if len(self.steps) > judged and (not pending or self.budget <= max(pause, 0)):
-                judged, pause = len(self.steps), self.budget - self._total / ROUNDS
+        judged, pause = 0, self.budget - self._total / ROUNDS
+        while self.budget > 0:
+            if not self._pending:
+                self._part_twins()
+            if not self._pending:
+                self._jump()
+            if not self._pending:
+                return
+            self._visit_next()
+            is_due = not self._pending or self.budget <= max(pause, 0)
+            if is_due and len(self.taken) > judged:
+                judged, pause = len(self.taken), self.budget - self._total / ROUNDS
                 yield
 
+    def _visit_next(self) -> None:
+        """The most urgent point under memory pressure; else round and round the schedule."""
+
+        def turn(point: Point) -> tuple[bool, int]:
+            return self._points[point] <= self._position, self._points[point]
+
+        if self._state.pressure:
+            point = max(self._pending, key=self._urgency())
+        else:
+            point = min(self._pending, key=turn)
+        self._position = self._points[point]
+        self._pending.update(self._improve(point))
+        del self._pending[point]
+
     def undo_to(self, count: int) -> None:
-        """Keep only the first `count` steps."""
-        if count < len(self.steps):
-            self._unseen += self.editor.undo(self.steps[count].mark)
-            del self.steps[count:]
+        """Keep only the first `count` moves."""
+        if count < len(self.taken):
+            self._unseen += self.editor.undo(self.taken[count].mark)
+            del self.taken[count:]
 
     def _add(self, points: list[Point]) -> None:
         for point in points:
@@ -95,12 +110,11 @@ class Descent:
                 dict.fromkeys(point if isinstance(point, tuple) else [point], point)
             )
 
-    def _part_twins(self) -> bool:
+    def _part_twins(self) -> None:
         """Once twins gain nothing more together, each may go its own way."""
         self._add(
             [(n,) for n in self._point_of if isinstance(n, Node) and (n,) not in self._points]
         )
-        return bool(self._pending)
 
     def _urgency(self) -> Callable[[Point], float]:
         """Under memory pressure: the load where a point is, or by how much a constant is uneven."""
@@ -136,24 +150,23 @@ class Descent:
                 disturbed |= self._around(changed)
         return disturbed
 
-    def _jump(self) -> bool:
+    def _jump(self) -> None:
         """Find a move that loses by itself but gains with the moves that it opens up."""
         for point in self._points:
             for move in self._moves(point):
-                before, mark, taken = self._state, self.editor.mark(), len(self.steps)
+                before, mark, taken = self._state, self.editor.mark(), len(self.taken)
                 nearby = self._around(self._make(move))
                 self._measure()
                 for other in self._points:
                     if other in nearby and other != point:
                         nearby |= self._improve(other)
-                moves = [move, *(step.move for step in self.steps[taken:])]
-                del self.steps[taken:]
+                moves = [move, *(each.move for each in self.taken[taken:])]
+                del self.taken[taken:]
                 subjects = tuple(tensor for each in moves for tensor in each.subjects)
                 together = Move(subjects, "; and ".join(each.text for each in moves))
                 if self._keep_if_better(together, before, mark):
                     self._pending |= {**nearby, point: None}
-                    return True
-        return False
+                    return
 
     def _make(self, move: Move) -> list[Node | Tensor]:
         self.budget -= 1
@@ -169,7 +182,7 @@ class Descent:
 
     def _keep_if_better(self, move: Move, before: State, mark: tuple[int, int]) -> bool:
         if self._state.score < before.score:
-            self.steps.append(TakenMove(move, _saving(before, self._state), mark))
+            self.taken.append(TakenMove(move, _saving(before, self._state), mark))
             return True
         self._unseen += self.editor.undo(mark)
         self._state = before
@@ -188,7 +201,9 @@ class Descent:
     def _around(self, changed: list[Node | Tensor]) -> dict[Point, None]:
         """What changed, with the tensors that it takes, their makers, and free tensors upstream."""
         near = list(changed)
-        for node in (each for each in changed if isinstance(each, Node)):
+        for node in changed:
+            if not isinstance(node, Node) or self.editor.placement.is_remap(node):
+                continue
             near += [*node.inputs, *self.editor.feeders.get(node, ())]
             near += [tensor.producer for tensor in node.inputs if tensor.producer]
         return dict.fromkeys(self._point_of[each] for each in near if each in self._point_of)

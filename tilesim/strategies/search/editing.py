@@ -8,9 +8,8 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tilesim.graph.graph import Node, Tensor
+from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout
-from tilesim.program.program import Copy
 from tilesim.strategies.placement import Placement
 from tilesim.strategies.search.wishes import Consumer, consumers_of, wish_of
 
@@ -57,15 +56,14 @@ class Editor:
 
     def is_copied(self, consumer: Consumer) -> bool:
         """Whether each run copies the tensor on its way into the consumer."""
-        actions = self.placement.lowered[consumer.node].fragment.actions
-        moves = (move for action in actions if isinstance(action, Copy) for move in action.moves)
-        return any(move.source.origin == consumer.index for move in moves)
+        deliveries = self.placement.lowered[consumer.node].fragment.deliveries
+        return any(each.source.origin == consumer.index for each in deliveries)
 
     def moves_data(self, consumer: Consumer) -> bool:
         """Whether the consumer copies the tensor or, if it takes no other, anything at all."""
-        actions = self.placement.lowered[consumer.node].fragment.actions
-        alone = len(consumer.node.inputs) == 1
-        return self.is_copied(consumer) or (alone and any(isinstance(a, Copy) for a in actions))
+        if len(consumer.node.inputs) == 1:
+            return bool(self.placement.lowered[consumer.node].fragment.deliveries)
+        return self.is_copied(consumer)
 
     def mark(self) -> tuple[int, int]:
         return len(self._log), self.cycles
@@ -80,7 +78,8 @@ class Editor:
                 table.pop(key, None)
             else:
                 table[key] = old
-            changed += [key] * (table is self.placement.lowered)
+            if table is self.placement.lowered or table is self.placement.made:
+                changed.append(key)
         return changed
 
     def apply(self, move: Move) -> list[Node | Tensor]:
@@ -127,31 +126,31 @@ class Editor:
 
     def _redo(self, node: Node | None, tensors: tuple[Tensor, ...]) -> None:
         placement = self.placement
-        owners: list[Node | Tensor] = [*tensors] if node is None else [node, *tensors]
+        nodes = [] if node is None else [node]
+        for tensor in tensors:
+            if tensor in placement.remaps or tensor in placement.remap_nodes:
+                nodes.append(placement.remap_node(tensor))
         before = [placement.placed[tensor] for tensor in tensors]
-        self._remember(placement.lowered, owners)
+        self._remember(placement.lowered, nodes)
         self._remember(placement.made, tensors)
         self._remember(placement.placed, tensors)
-        self.cycles -= sum(map(self._cycles_of, owners))
+        self.cycles -= sum(map(self._cycles_of, nodes))
         if node is None:
             placement.place(tensors[0])
         else:
             placement.lower(node)
-        self.cycles += sum(map(self._cycles_of, owners))
-        self.touched += owners
+        self.cycles += sum(map(self._cycles_of, nodes))
+        self.touched += [*nodes, *tensors]
         for tensor, old in zip(tensors, before):
             new = placement.placed[tensor]
             if new.homes != old.homes or new.layout.key != old.layout.key:
                 for consumer, _ in placement.schedule.consumers[tensor]:
                     self._push(consumer)
 
-    def _cycles_of(self, owner: Node | Tensor) -> int:
-        lowered, schedule = self.placement.lowered.get(owner), self.placement.schedule
-        return (
-            lowered.fragment.cycles
-            if lowered and (owner in schedule.executed or owner in schedule.read)
-            else 0
-        )
+    def _cycles_of(self, node: Node) -> int:
+        if not self.placement.runs(node):
+            return 0
+        return node.times * self.placement.lowered[node].fragment.cycles
 
     def _push(self, node: Node) -> None:
         if node not in self._queued:

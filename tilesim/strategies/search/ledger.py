@@ -1,47 +1,58 @@
 """A running estimate of a placement's memory, kept up to date one op at a time.
 
-It follows the allocator's liveness, but knows nothing of the gaps between variables.
+It has the allocator's liveness, but knows nothing of the gaps between variables.
 """
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
 
 from tilesim.dtypes import Ints
-from tilesim.graph.graph import Node, Tensor
+from tilesim.graph.context import Loop
+from tilesim.graph.tensor import Node, Tensor
 from tilesim.jit import jit
-from tilesim.lowering.builder import Fragment
+from tilesim.lowering.builder import variable_bytes
+from tilesim.lowering.fragment import Fragment
 from tilesim.lowering.op import ViewOp
+from tilesim.lowering.overwriting import mismatch
 from tilesim.lowering.planner import Home, Lowered
-from tilesim.program.program import aligned
-from tilesim.strategies.placement import SOURCE_SLOT, Placement
+from tilesim.program.liveness import Liveness
+from tilesim.program.tree import Extent
+from tilesim.strategies.placement import Placement, source_home
 
-Owner = Node | Tensor
+HOST = "the host"
 
 
 class Ledger:
+    """It has one row for each op that has steps. A remap shares its first consumer's row."""
+
     def __init__(self, placement: Placement) -> None:
         self._placement = placement
         schedule, planner = placement.schedule, placement.planner
-        # One row for each op that has steps. A remap is charged to its first consumer's row.
-        self._row: dict[Owner, int] = {}
+        self._row: dict[Node | Tensor, int] = {}
+        loops: dict[Loop, Extent] = {}
         rows = 0
         for node in schedule.nodes:
             self._row[node] = rows
             for tensor in node.inputs:
                 self._row.setdefault(tensor, rows)
-            rows += not (planner.inplace and type(node.op).lower is ViewOp.lower)
+            for loop in node.context.loops:
+                loops[loop] = Extent(loops[loop].first if loop in loops else rows, rows)
+            if not (planner.inplace and isinstance(node.op, ViewOp) and node.op.only_aliases):
+                rows += 1
         self._end = rows
+        self._liveness = Liveness[Home](loops.values())
+        for tensor in schedule.inputs.values():
+            self._liveness.add(source_home(tensor), tensor, -1)
         self.constant = np.full(planner.target.tiles, planner.target.reserved_bytes)
         self._live = np.zeros((rows + 1, planner.target.tiles), np.int64)
         self._code_users: Counter[Fragment] = Counter()
-        self._entered: dict[Owner, Lowered] = {}
-        self._peaks: dict[Owner, Ints] = {}
-        self._readers: dict[Home, set[Owner]] = defaultdict(set)
-        self._spans: dict[Home, tuple[slice | None, Ints]] = {}
+        self._entered: dict[Node, Lowered] = {}
+        self._peaks: dict[Node, Ints] = {}
+        self._charged: dict[Home, tuple[slice | None, Ints]] = {}  # None: in every row
         self._streamed_out: set[Home] = set()
         self.update([*placement.lowered, *schedule.free])
 
@@ -51,99 +62,120 @@ class Ledger:
         _maxima(self._live, self.constant, rows, tiles)
         return rows, tiles
 
-    def row(self, owner: Owner) -> int:
-        return self._row.get(owner, self._end)
+    def row(self, entry: Node | Tensor) -> int:
+        """A node's row, or that of a tensor's first consumer."""
+        if isinstance(entry, Node) and self._placement.is_remap(entry):
+            entry = entry.inputs[0]
+        return self._row.get(entry, self._end)
 
-    def update(self, changed: Iterable[Owner]) -> None:
-        """Take in the present state of these nodes, remaps and free tensors."""
-        placement, schedule = self._placement, self._placement.schedule
-        outputs = {
-            home for tensor in schedule.outputs.values() for home in placement.placed[tensor].homes
-        }
-        homes = dict.fromkeys(outputs ^ self._streamed_out)
-        self._streamed_out = outputs
-        owners = dict.fromkeys(changed)
-        for owner in owners:
-            if isinstance(owner, Tensor) and owner.producer is None:
-                homes[owner, SOURCE_SLOT] = None
-            if owner in self._entered:
-                homes.update(self._enter(owner, self._entered.pop(owner), -1))
-            if owner in placement.lowered and (
-                isinstance(owner, Tensor) or owner in schedule.executed
-            ):
-                self._entered[owner] = placement.lowered[owner]
-                homes.update(self._enter(owner, self._entered[owner], 1))
+    def update(self, changed: Iterable[Node | Tensor]) -> None:
+        """Take in the present state of these nodes and free tensors."""
+        homes = dict.fromkeys(self._follow_outputs())
+        nodes: dict[Node, None] = {}
+        for entry in dict.fromkeys(changed):
+            if isinstance(entry, Node):
+                nodes[entry] = None
+                homes.update(dict.fromkeys([*self._leave(entry), *self._enter(entry)]))
+            elif entry.producer is None:
+                homes[source_home(entry)] = None
         for home in homes:
-            self._respan(home)
-            owners.update(dict.fromkeys(self._readers[home]))
-        for owner in owners:
-            self._live[self.row(owner)] -= self._peaks.pop(owner, 0)
-            if owner in self._entered and self._entered[owner].fragment.actions:
-                self._peaks[owner] = self._peak(owner)
-                self._live[self.row(owner)] += self._peaks[owner]
+            self._recharge(home)
+            users = self._liveness.users(home)
+            nodes.update({user: None for user in users if isinstance(user, Node)})
+        for node in nodes:
+            self._live[self.row(node)] -= self._peaks.pop(node, 0)
+            if node in self._entered and self._entered[node].fragment.actions:
+                self._peaks[node] = self._peak(node)
+                self._live[self.row(node)] += self._peaks[node]
 
-    def _enter(self, owner: Owner, lowered: Lowered, sign: int) -> dict[Home, None]:
-        fragment, homes = lowered
-        self.constant += sign * fragment.preloaded_bytes
-        self._code_users[fragment] += sign
-        if self._code_users[fragment] == (sign > 0):
-            self.constant += sign * fragment.code_bytes
-        read = [homes[slot] for slot in fragment.uses if slot < fragment.borrowed]
-        for home in read:
-            (self._readers[home].add if sign > 0 else self._readers[home].discard)(owner)
-        return dict.fromkeys([*read, *(homes[slot] for slot in fragment.results)])
+    def _follow_outputs(self) -> set[Home]:
+        """The variables that have become, or have ceased to be, part of an output."""
+        placement, before = self._placement, self._streamed_out
+        outputs = placement.schedule.outputs.values()
+        self._streamed_out = {home for tensor in outputs for home in placement.placed[tensor].homes}
+        for home in before - self._streamed_out:
+            self._liveness.remove(home, HOST)
+        for home in self._streamed_out - before:
+            self._liveness.add(home, HOST, self._end + 1)
+        return before ^ self._streamed_out
 
-    def _last_row(self, home: Home) -> int:
-        rows = map(self.row, self._readers[home])
-        return self._end + 1 if home in self._streamed_out else max(rows, default=-1)
+    def _enter(self, node: Node) -> list[Home]:
+        if not self._placement.runs(node):
+            return []
+        self._entered[node] = lowered = self._placement.lowered[node]
+        self._count(lowered.fragment, 1)
+        for home in (homes := _shared_homes(lowered)):
+            self._liveness.add(home, node, self.row(node))
+        return homes
 
-    def _respan(self, home: Home) -> None:
-        """A variable counts in the rows between its maker's and its last reader's."""
-        if home in self._spans:
-            self._add(*self._spans.pop(home), -1)
-        (owner, slot), placement = home, self._placement
-        span: slice | None = slice(self.row(owner) + 1, max(self._last_row(home), 0))
-        if isinstance(owner, Tensor) and slot == SOURCE_SLOT:
-            size = aligned(placement.made[owner].layout.tile_elements * owner.dtype.itemsize)
-            is_constant = owner in placement.schedule.graph.constants
-            span = None if is_constant else slice(max(self._last_row(home), 0))
-        elif owner in self._entered:
-            fragment = self._entered[owner].fragment
-            if fragment.borrowed + slot not in fragment.results:
+    def _leave(self, node: Node) -> list[Home]:
+        if node not in self._entered:
+            return []
+        lowered = self._entered.pop(node)
+        self._count(lowered.fragment, -1)
+        for home in (homes := _shared_homes(lowered)):
+            self._liveness.remove(home, node)
+        return homes
+
+    def _count(self, fragment: Fragment, change: int) -> None:
+        """Charge what is always live for a use of a fragment, or take the charge back."""
+        had_code = self._code_users[fragment] > 0
+        self._code_users[fragment] += change
+        has_code = self._code_users[fragment] > 0
+        self.constant += change * fragment.preloaded_bytes
+        self.constant += (has_code - had_code) * fragment.code_bytes
+
+    def _recharge(self, home: Home) -> None:
+        """A variable counts in the rows strictly inside its lifetime. `_peak` has both ends."""
+        if home in self._charged:
+            self._charge(*self._charged.pop(home), -1)
+        (maker, number), placement = home, self._placement
+        lifetime = self._liveness.lifetime(home) or Extent(0, 0)
+        rows: slice | None = slice(lifetime.first + 1, max(lifetime.last, 0))
+        if isinstance(maker, Tensor):
+            size = variable_bytes(placement.made[maker].layout, maker.dtype.itemsize)
+            if maker in placement.schedule.graph.constants:
+                rows = None
+        elif maker in self._entered:
+            fragment = self._entered[maker].fragment
+            if fragment.borrowed + number not in fragment.results:
                 return
-            size = fragment.variables[slot].bytes
+            size = fragment.variables[number].bytes
         else:
             return
-        self._spans[home] = span, size
-        self._add(span, size, 1)
+        self._charged[home] = rows, size
+        self._charge(rows, size, 1)
 
-    def _add(self, span: slice | None, size: Ints, sign: int) -> None:
-        counted = self.constant if span is None else self._live[span]
+    def _charge(self, rows: slice | None, size: Ints, sign: int) -> None:
+        counted = self.constant if rows is None else self._live[rows]
         counted += sign * size
 
-    def _peak(self, owner: Owner) -> Ints:
+    def _peak(self, node: Node) -> Ints:
         """The most that an op's own variables, and the inputs that die in it, take at once."""
-        fragment, homes = self._entered[owner]
+        fragment, homes = self._entered[node]
         live = fragment.live_bytes.copy()
         own = enumerate(fragment.variables, fragment.borrowed)
         dying = {slot for slot, variable in own if variable.kind != "always_live"}
-        for slot, (_, last) in fragment.uses.items():
-            if slot < fragment.borrowed and self._last_row(homes[slot]) == self.row(owner):
-                span, size = self._spans.get(homes[slot], (None, 0))
-                if span is not None:
+        for slot, (_, last) in fragment.lifetimes.items():
+            if slot < fragment.borrowed and self._liveness.dies_at(homes[slot], self.row(node)):
+                rows, size = self._charged.get(homes[slot], (None, 0))
+                if rows is not None:
                     live[: last + 1] += size
                     dying.add(slot)
-        for operand in fragment.overwritable if self._placement.planner.inplace else ():
-            out = fragment.outputs[0]
-            alike = (
-                operand.layout.key == out.layout.key
-                and operand.dtype.itemsize == out.dtype.itemsize
-            )
-            if alike and operand.slots[0] in dying:
-                live[-1] -= fragment.variables[out.slots[0] - fragment.borrowed].bytes
-                break
+        if self._placement.planner.inplace:
+            for operand in fragment.overwritable:
+                if operand.slots[0] in dying and mismatch(operand, fragment) is None:
+                    live[-1] -= fragment.variable(fragment.outputs[0].slots[0]).bytes
+                    break
         peak: Ints = live.max(axis=0)
         return peak
+
+
+def _shared_homes(lowered: Lowered) -> list[Home]:
+    """The variables that an op has in common with others: those it reads, and its results."""
+    fragment, homes = lowered
+    read = [slot for slot in fragment.lifetimes if slot < fragment.borrowed]
+    return [homes[slot] for slot in (*read, *fragment.results)]
 
 
 @jit

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilesim.dtypes import Ints
-from tilesim.graph.graph import Node, Tensor
+from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout, blocked
 from tilesim.lowering.op import ViewOp
 from tilesim.strategies.search.editing import Editor, Move
@@ -58,7 +58,9 @@ def moves_at(editor: Editor, point: Point, tile_loads: Ints | None) -> Iterator[
         return
     if point in editor.consumers:
         yield from _other_layouts(editor, point, tile_loads)
-    if len(editor.placement.schedule.consumers[point]) > 1:
+    consumers = editor.placement.schedule.consumers[point]
+    # A loop writes to what it carries, so it must get the tensor itself and no copy.
+    if len(consumers) > 1 and not any(node.context.loops for node, _ in consumers):
         yield from _shared_remaps(editor, point)
 
 
@@ -71,19 +73,12 @@ def _move_of(nodes: Twins, text: str, **decisions: Any) -> Move:
 def _other_preloads(editor: Editor, nodes: Twins, tight: bool) -> Iterator[Move]:
     """Keep an op's copies of constants on the tiles, or stop keeping them."""
     placement = editor.placement
-    wanted = {
-        node: frozenset()
-        if tight
-        else placement.constant_inputs(node).intersection(
-            placement.lowered[node].fragment.copies.values()
-        )
-        for node in nodes
-    }
-    changed = {
-        node: kept
-        for node, kept in wanted.items()
-        if kept != placement.preloaded.get(node, frozenset())
-    }
+    changed = {}
+    for node in nodes:
+        copied = placement.lowered[node].fragment.copies.values()
+        kept = frozenset() if tight else placement.constant_inputs(node).intersection(copied)
+        if kept != placement.preloaded.get(node, frozenset()):
+            changed[node] = kept
     if changed:
         text = "fetches its constants at each run" if tight else KEEPS
         yield _move_of(tuple(changed), text, preloaded=changed)
@@ -102,10 +97,9 @@ def _other_options(editor: Editor, nodes: Twins, tight: bool) -> Iterator[Move]:
         for option in dict.fromkeys([*first.op.options(site, layouts), None]):
             if any(option != placement.options.get(node) for node in nodes):
                 text = f"uses {'its own first choice' if option is None else option}"
-                options = dict.fromkeys(nodes, option)
-                yield _move_of(
-                    nodes, text + f" and {KEEPS}" * keeping, options=options, preloaded=kept
-                )
+                if keeping:
+                    text += f" and {KEEPS}"
+                yield _move_of(nodes, text, options=dict.fromkeys(nodes, option), preloaded=kept)
 
 
 def _other_layouts(editor: Editor, tensor: Tensor, tile_loads: Ints | None) -> Iterator[Move]:
@@ -142,7 +136,9 @@ def _other_layouts(editor: Editor, tensor: Tensor, tile_loads: Ints | None) -> I
         start = int((sums[width:] - sums[:-width]).argmin())
         yield from move(layout.rotated(start - used[0]), f"starts on tile {start}")
     yield from move(placement.planner.site_for().linear(tensor.spec), "is mapped linearly")
-    for axis in range(0 if is_constant or tensor.ndim < 2 else tensor.ndim):
+    if is_constant or tensor.ndim < 2:
+        return
+    for axis in range(tensor.ndim):
         parts = min(tensor.shape[axis], layout.tiles)
         if parts >= LEAST_SPLIT_SHARE * layout.tiles:
             splits = [parts if each == axis else 1 for each in range(tensor.ndim)]

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from tilesim import catalog, limits
 from tilesim.errors import unknown
-from tilesim.graph.graph import Node, Tensor
+from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout
 from tilesim.lowering.planner import Planner
 from tilesim.lowering.schedule import Schedule
 from tilesim.program.profile import Profile
-from tilesim.strategies.placement import Placement
+from tilesim.strategies.placement import Placement, Stated
 from tilesim.strategies.rules import placing
 from tilesim.strategies.search.descent import Descent
 from tilesim.strategies.search.moves import kind_of
@@ -49,10 +49,15 @@ class Search:
     def name(self) -> str:
         return "search" if self.objective == "cycles" else "search-memory"
 
+    @property
+    def other_objective(self) -> str:
+        return "memory" if self.objective == "cycles" else "cycles"
+
     def rank(self, profile: Profile) -> tuple[int, int]:
         """Lower is better. For cycles, a plan that fits beats any that does not."""
-        counts = self.objective == "memory" or not profile.fits
-        return profile.max_tile_bytes * counts, profile.cycles
+        if self.objective == "cycles" and profile.fits:
+            return 0, profile.cycles
+        return profile.max_tile_bytes, profile.cycles
 
 
 def place(
@@ -67,7 +72,7 @@ def place(
         detour = len(_working_ops(best.placement)) <= FEW_OPS
     if detour and search.moves != 0:
         # The other objective may lead out of a corner that this one is stuck in.
-        other = replace(search, objective=OBJECTIVES[search.objective == "cycles"])
+        other = replace(search, objective=search.other_objective)
         start = _from_rules(schedule, planner, other, measure)
         second, _ = _descend(start, search, _budget(search, start.placement), measure, [best])
         best = min(best, second, key=lambda each: search.rank(each.profile))
@@ -113,7 +118,7 @@ def _descend(
     for _ in descent.rounds():
         profile = measure(placement)
         if search.rank(profile) < search.rank(best):
-            best, taken = profile, len(descent.steps)
+            best, taken = profile, len(descent.taken)
         descent.calibrate(profile.max_tile_bytes)
         lowered = (
             each for outcome in (start, *others) for each in outcome.placement.lowered.values()
@@ -121,8 +126,8 @@ def _descend(
         placement.planner.forget((each.fragment for each in lowered), beyond=MOST_REMEMBERED)
     descent.undo_to(taken)
     placement.moves += [
-        (step.move.subjects, f"Search: {step.move.text}, which {step.saving}.")
-        for step in descent.steps
+        (each.move.subjects, f"Search: {each.move.text}, which {each.saving}.")
+        for each in descent.taken
     ]
     return start._replace(profile=best), descent.budget
 
@@ -133,25 +138,22 @@ def _budget(search: Search, placement: Placement) -> int:
     working = _working_ops(placement)
     if len(working) <= FEW_OPS:
         return MOVES_FOR_FEW_OPS
-    kinds = len({kind_of(owner) for owner in working if isinstance(owner, Node)})
+    kinds = len({kind_of(node) for node in working if not placement.is_remap(node)})
     return min(LEAST_MOVES + round(MOVES_FOR_EACH_KIND[search.objective] * kinds), MOST_MOVES)
 
 
-def _working_ops(placement: Placement) -> list[Node | Tensor]:
-    return [owner for owner, each in placement.lowered.items() if each.fragment.actions]
+def _working_ops(placement: Placement) -> list[Node]:
+    return [node for node, each in placement.lowered.items() if each.fragment.actions]
 
 
 def _record(outcome: _Outcome) -> None:
     placement = outcome.placement
     for tensor, layout in outcome.first_layouts.items():
-        if tensor not in placement.schedule.graph.pinned:
-            changed = placement.layouts[tensor].key != layout.key
-            placement.reasons[tensor] = _prefaced(placement.reasons[tensor], outcome.rule, changed)
-
-
-def _prefaced(
-    reasons: Callable[[], list[str]], rule: str, changed: bool
-) -> Callable[[], list[str]]:
-    if changed:
-        return lambda: [f"The search chose its layout, in place of that from {rule!r}."]
-    return lambda: [f"The search kept its layout from {rule!r}.", *reasons()]
+        if tensor in placement.schedule.graph.pinned:
+            continue
+        if placement.layouts[tensor].key == layout.key:
+            sentence = f"The search kept its layout from {outcome.rule!r}."
+            placement.reasons[tensor] = Stated(sentence, placement.reasons[tensor])
+        else:
+            sentence = f"The search chose its layout, in place of that from {outcome.rule!r}."
+            placement.reasons[tensor] = Stated(sentence)

@@ -6,7 +6,7 @@ import math
 from collections import deque
 from dataclasses import dataclass
 
-from tilesim.graph.graph import Node, Tensor
+from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout, Region
 from tilesim.layouts.combining import stacked
 from tilesim.layouts.sharing import stored_once
@@ -81,11 +81,10 @@ def _as_demanded(placement: Placement, node: Node, index: int) -> Layout | None:
     demand = placement.lowered[node].fragment.demands.get(index)
     if demand is None:
         return None
+    return placement.planner.site_for().once(_divided, demand, node.inputs[index].dtype.itemsize)
 
-    def divide() -> Layout | None:
-        layout = stored_once(demand, size)
-        whole = layout.elements == math.prod(layout.shape)
-        return layout if whole and len(layout.tree.pairs(layout.rows)) == len(layout.rows) else None
 
-    size = node.inputs[index].dtype.itemsize
-    return placement.planner.site_for().memo(("stored once", demand.key, size), divide)
+def _divided(demand: Layout, itemsize: int) -> Layout | None:
+    layout = stored_once(demand, itemsize)
+    whole = layout.elements == math.prod(layout.shape)
+    return layout if whole and len(layout.tree.pairs(layout.rows)) == len(layout.rows) else None

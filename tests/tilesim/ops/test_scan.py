@@ -1,0 +1,105 @@
+"""Loops, against the same loop in NumPy."""
+
+import numpy as np
+import pytest
+
+import tilesim as ts
+from tests.support.random_graphs import STRATEGIES
+from tests.support.running import evaluate, run_on_garbage
+from tilesim import ops
+
+CHIP = ts.Target.named("mk2", tiles=8)
+
+
+def whole_numbers(*shape):
+    return np.random.default_rng(shape).integers(-1, 2, shape).astype(np.float32)
+
+
+def recurrence(length):
+    def step(state, entry, weight, bias):
+        state = ops.clip(state @ weight + entry + ops.relu(bias), -3, 3)
+        return state, ops.transpose(state)
+
+    g = ts.Graph()
+    first, bias = g.input("first", (6, 40), "float32"), g.input("bias", (6, 40), "float32")
+    sequence = ops.reverse(g.input("sequence", (length, 6, 40), "float32"), [0])
+    weight = g.constant("weight", whole_numbers(40, 40))
+    last, states = ops.scan(step, [first], [sequence], [weight, -bias])
+    g.output("last", -last)
+    g.output("states", states)
+    g.output("first", first)
+    return g
+
+
+@pytest.mark.parametrize("inplace", [True, False])
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_a_recurrence(strategy, inplace):
+    feeds = {"first": whole_numbers(6, 40), "sequence": whole_numbers(5, 6, 40)}
+    feeds["bias"] = feeds["sequence"][0]
+    states = [feeds["first"]]
+    for entry in feeds["sequence"][::-1]:
+        total = states[-1] @ whole_numbers(40, 40) + entry + np.maximum(-feeds["bias"], 0)
+        states.append(np.clip(total, -3, 3))
+    plan = ts.compile(recurrence(5), CHIP, strategy, inplace)
+    for result in (plan.run(feeds), plan.run(feeds), run_on_garbage(plan, feeds)):
+        assert np.array_equal(result["states"], np.transpose(states[1:], (0, 2, 1)))
+        assert np.array_equal(result["last"], -states[-1])
+        assert np.array_equal(result["first"], feeds["first"])
+
+
+def test_steps_and_code_do_not_grow_with_the_length_but_cycles_do():
+    short, longer, longest = (ts.compile(recurrence(n), CHIP).profile for n in (10, 20, 30))
+    assert len(short.steps) == len(longest.steps)
+    assert np.array_equal(*(p.memory.by_kind["code_and_stack"] for p in (short, longest)))
+    assert longest.cycles - longer.cycles == longer.cycles - short.cycles > short.cycles / 2
+    assert sum(step.cycles for step in longest.steps) == longest.cycles
+    assert {step.times for step in longest.steps if step.op == "matmul"} == {30}
+    assert longest.exchange_matrix(4).sum() == longest.exchange_bytes
+
+
+def test_carried_values_may_trade_places():
+    def fibonacci(a, b):
+        return ops.concat(ops.scan(lambda a, b: (b, a + ops.reverse(b, [0])), [a, b], length=7))
+
+    a, b = first = whole_numbers(100), np.arange(100, dtype=np.float32)
+    for _ in range(7):
+        a, b = b, a + b[::-1]
+    assert np.array_equal(evaluate(fibonacci, *first), np.concatenate([a, b]))
+
+
+def test_loops_nest():
+    def running_sums(total, row):
+        return ops.scan(lambda total, x: (total + x, total + x), [total], [row])
+
+    x = whole_numbers(3, 4, 70)
+    found = evaluate(lambda zero, x: ops.scan(running_sums, [zero], [x])[1], 0 * x[0, 0], x)
+    assert np.array_equal(found, np.cumsum(x.reshape(12, 70), axis=0).reshape(x.shape))
+
+
+@pytest.mark.parametrize("length", [0, 1])
+def test_the_shortest_loops(length):
+    def both(total, x):
+        last, entries = ops.scan(lambda total, entry: (total + entry, entry), [total], [x])
+        return ops.concat([last[None], entries])
+
+    total, x = whole_numbers(3), np.ones((length, 3), np.float32)
+    assert np.array_equal(evaluate(both, total, x), np.concatenate([[total + length], x]))
+
+
+@pytest.mark.parametrize(
+    ("apply", "message"),
+    [
+        (
+            lambda x: ops.scan(lambda c: c[1:], [x], length=2),
+            r"next value is float32 of shape \(2,",
+        ),
+        (lambda x: ops.scan(lambda c: c, [x]), "give a length"),
+        (lambda x: ops.scan(lambda a, b: a, [], [x, x[1:]]), "of the loop's length"),
+        (lambda x: ops.scan(lambda c: x, [x], length=2), "pass it in as shared"),
+        (lambda x: ops.scan(lambda c: c, x, length=2), "must be a list"),
+        (lambda x: ops.scan(lambda c: [], [x], length=2), "at least one"),
+    ],
+)
+def test_refusals(apply, message):
+    with pytest.raises(ts.Error, match=message):
+        apply(ts.Graph().input("x", (3, 2), "float32"))

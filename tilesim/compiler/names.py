@@ -1,0 +1,40 @@
+"""The way between the user's tensors and those of the graph that the passes made of them."""
+
+from __future__ import annotations
+
+from tilesim.errors import Error, unknown
+from tilesim.graph.graph import Graph
+from tilesim.graph.tensor import Tensor
+from tilesim.lowering.schedule import Schedule
+from tilesim.passes.rewriting import Rewritten
+
+
+class Names:
+    """As they were at compile time."""
+
+    def __init__(self, written: Graph, rewritten: Rewritten, schedule: Schedule) -> None:
+        self._graph, self._schedule = written, schedule
+        self.inputs, self.outputs = dict(written.inputs), dict(written.outputs)
+        self._compiled = dict(rewritten.tensors)
+        self._written = {new: old for old, new in self._compiled.items() if new.name == old.name}
+        self._named = {
+            **self.outputs,
+            **{tensor.name: tensor for tensor in (*schedule.tensors, *written.tensors)},
+        }
+
+    def as_written(self, tensor: Tensor) -> Tensor:
+        """The user's own tensor, unless a pass made this one."""
+        return self._written.get(tensor, tensor)
+
+    def find(self, tensor: Tensor | str) -> Tensor:
+        """A tensor of the schedule, given as the user's, by its name, or by an output's name."""
+        if isinstance(tensor, str):
+            if tensor not in self._named:
+                raise unknown("tensor", tensor, self._named)
+            tensor = self._named[tensor]
+        if not isinstance(tensor, Tensor) or tensor.graph is not self._schedule.graph:
+            self._graph.require_own(tensor, "the plan")
+        found = self._compiled.get(tensor, tensor)
+        if found not in self._schedule.consumers:
+            raise Error(f"tensor {tensor.name!r} is not in the plan, because no output needs it")
+        return found

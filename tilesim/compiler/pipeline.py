@@ -1,0 +1,94 @@
+"""`compile`: from a graph, through the passes and a strategy, to a plan."""
+
+from __future__ import annotations
+
+import gc
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tilesim import catalog, usercode
+from tilesim.compiler.assembly import assemble
+from tilesim.compiler.names import Names
+from tilesim.compiler.plan import Plan
+from tilesim.errors import Error, unknown
+from tilesim.graph.graph import Graph
+from tilesim.hardware.target import Target, resolve_target
+from tilesim.lowering.planner import Planner, blaming_own_ops
+from tilesim.lowering.schedule import Schedule
+from tilesim.passes.expanding import expand_composites
+from tilesim.passes.folding import fold_constants
+from tilesim.program.profile import Profile
+from tilesim.strategies import custom
+from tilesim.strategies.custom import Strategy
+from tilesim.strategies.placement import Placement
+from tilesim.strategies.rules import placing
+from tilesim.strategies.search import search
+from tilesim.strategies.search.search import Search
+
+
+def compile(
+    graph: Graph,
+    target: Target | str | os.PathLike[str] = "mk2",
+    strategy: Strategy | Search | str = "unwind",
+    inplace: bool = True,
+) -> Plan:
+    """Choose layouts, write the program, and give it addresses. No data is needed."""
+    if not isinstance(graph, Graph):
+        raise Error(f"compile: expected a Graph, found {type(graph).__name__}")
+    chosen = resolve_strategy(strategy)
+    planner = Planner(resolve_target(target), bool(inplace))
+    if not graph.outputs:
+        raise Error("the graph has no outputs; name one with g.output(name, tensor)")
+    with blaming_own_ops(), _collector_paused():
+        rewritten = expand_composites(graph).then(fold_constants)
+        schedule = Schedule(rewritten.graph, planner)
+        names = Names(graph, rewritten, schedule)
+        if isinstance(chosen, str):
+            name, placement = chosen, placing.place(schedule, planner, chosen)
+        elif isinstance(chosen, Search):
+            name, placement = chosen.name, search.place(schedule, planner, chosen, _measure)
+        else:
+            name = custom.name_of(chosen)
+            placement = custom.place(schedule, planner, chosen, names.as_written)
+        assembly = assemble(placement)
+    planner.forget()
+    return Plan(name, names, placement, assembly)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Planning makes many objects that all stay alive, so collecting would only scan them."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def _measure(placement: Placement) -> Profile:
+    return Profile.of(assemble(placement).program)
+
+
+def resolve_strategy(strategy: Any) -> Strategy | Search | str:
+    """A rule's name, a search, or a user's strategy, which may be given as `file.py:name`."""
+    if isinstance(strategy, str):
+        if strategy in catalog.RULES:
+            return strategy
+        if strategy in catalog.STRATEGIES:
+            return Search("memory" if strategy == "search-memory" else "cycles")
+        if (reference := usercode.split_reference(strategy)) is None:
+            raise unknown("strategy", strategy, catalog.STRATEGIES)
+        strategy = usercode.load(*reference)
+        if isinstance(strategy, type):
+            with usercode.running(reference[0]):
+                strategy = strategy()
+    if not (callable(strategy) or isinstance(strategy, Search)):
+        raise Error(
+            f"a strategy is one of {', '.join(catalog.STRATEGIES)}, or a callable that takes"
+            f" (tensor, target); found {strategy!r}"
+        )
+    return strategy  # type: ignore[no-any-return]

@@ -1,0 +1,48 @@
+"""What a node takes from the `with` blocks that it is made in."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Written(NamedTuple):
+    """An op as the user wrote it: its type, and the name of its first result."""
+
+    op: str
+    name: str
+
+    @property
+    def label(self) -> str:
+        return f"{self.op} {self.name!r}"
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """Consecutive nodes in the same loop run `count` times."""
+
+    count: int
+
+
+@dataclass(frozen=True)
+class Context:
+    prefix: str = ""  # of the names that are made up for results
+    scope: str = ""  # the path of the layer, by which profiles group ops
+    folds: bool = False  # whether the node may be worked out on the host, if it takes constants
+    part_of: Written | None = None  # the op that a pass made the node for
+    loops: tuple[Loop, ...] = ()  # outermost first
+    # These win over the options of `compile`.
+    partials: str | None = None
+    memory_proportion: float | None = None
+
+    def inside(self, outer: Context) -> Context:
+        """For a node of a subgraph that is put in at `outer`."""
+        return Context(
+            prefix=outer.prefix + self.prefix,
+            scope="/".join(filter(None, (outer.scope, self.scope))),
+            folds=self.folds,
+            part_of=outer.part_of,
+            loops=(*outer.loops, *self.loops),
+            partials=self.partials or outer.partials,
+            memory_proportion=self.memory_proportion or outer.memory_proportion,
+        )

@@ -1,0 +1,91 @@
+"""Sums, products and powers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tilesim.dtypes import Array
+from tilesim.graph.tensor import Tensor
+from tilesim.hardware.vertex_costs import InnerLoop
+from tilesim.kernels import lanes
+from tilesim.ops.elementwise.defining import Takes, applied, binary, unary
+from tilesim.ops.elementwise.loops import CHOICE, PLAIN, SIGN
+from tilesim.ops.elementwise.op import Formula
+
+__all__ = [
+    "abs",
+    "add",
+    "divide",
+    "multiply",
+    "multiply_add",
+    "negative",
+    "power",
+    "square",
+    "subtract",
+]
+
+
+def _quotient(a: Array, b: Array) -> Any:
+    """Integers are cut toward zero, and give 0 when divided by 0."""
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+def _power(a: Array, b: Array) -> Any:
+    if a.dtype.kind != "i":
+        return a**b
+    return np.where((b < 0) & (np.abs(a) != 1), 0, a ** np.abs(b))
+
+
+negative = unary(
+    "negative", lambda x: -x, np.negative, SIGN, lambda g, y, x: -g, takes=Takes.NUMBERS
+)
+abs = unary("abs", lambda x: lanes.absolute(x), np.abs, SIGN)
+square = unary("square", lambda x: x * x, np.square, SIGN, lambda g, y, x: g * x * 2)
+add = binary("add", lambda a, b: a + b, np.add, PLAIN, lambda g, y, a, b: g, lambda g, y, a, b: g)
+subtract = binary(
+    "subtract",
+    lambda a, b: a - b,
+    np.subtract,
+    PLAIN,
+    lambda g, y, a, b: g,
+    lambda g, y, a, b: -g,
+    takes=Takes.NUMBERS,
+)
+multiply = binary(
+    "multiply",
+    lambda a, b: a * b,
+    np.multiply,
+    PLAIN,
+    lambda g, y, a, b: g * b,
+    lambda g, y, a, b: g * a,
+)
+divide = binary(
+    "divide",
+    lambda a, b: a / b,
+    _quotient,
+    InnerLoop((10, 2), (21, 4)),
+    lambda g, y, a, b: g / b,
+    lambda g, y, a, b: -g * y / b,
+    takes=Takes.QUOTIENTS,
+)
+power = binary(
+    "power",
+    lambda a, b: lanes.power(a, b),
+    _power,
+    InnerLoop((312, 1), (325, 1)),
+    takes=Takes.NUMBERS,
+)
+MULTIPLY_ADD = Formula(
+    "multiply_add",
+    lambda a, b, c: a * b + c,
+    lambda a, b, c: a * b + c,
+    CHOICE,
+    [lambda g, y, a, b, c: g * b, lambda g, y, a, b, c: g * a, lambda g, y, a, b, c: g],
+)
+
+
+def multiply_add(a: Any, b: Any, c: Any) -> Tensor:
+    """`a * b + c` in one vertex."""
+    return applied(MULTIPLY_ADD, a, b, c, takes=Takes.NUMBERS)

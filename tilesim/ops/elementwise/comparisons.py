@@ -1,0 +1,58 @@
+"""Comparisons, and choices between values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tilesim.dtypes import BOOL
+from tilesim.graph.tensor import Tensor
+from tilesim.lowering.op import graph_of
+from tilesim.ops.elementwise.defining import binary, cast
+from tilesim.ops.elementwise.loops import CHOICE, COMPARISON
+from tilesim.ops.elementwise.op import Elementwise, Formula
+from tilesim.ops.operands import as_tensor, common_dtype, tensor
+
+__all__ = [
+    "clip",
+    "equal",
+    "greater",
+    "greater_equal",
+    "less",
+    "less_equal",
+    "maximum",
+    "minimum",
+    "not_equal",
+    "where",
+]
+
+
+def _comparison(name: str, relation: str) -> Callable[[Any, Any], Tensor]:
+    return binary(
+        name, lambda a, b: a.compare(relation, b), getattr(np, name), COMPARISON, gives=BOOL
+    )
+
+
+equal = _comparison("equal", "==")
+not_equal = _comparison("not_equal", "!=")
+less = _comparison("less", "<")
+less_equal = _comparison("less_equal", "<=")
+greater = _comparison("greater", ">")
+greater_equal = _comparison("greater_equal", ">=")
+maximum = binary("maximum", lambda a, b: a.extreme(">", b), np.maximum, CHOICE)
+minimum = binary("minimum", lambda a, b: a.extreme("<", b), np.minimum, CHOICE)
+WHERE = Formula("where", lambda test, a, b: test.pick(a, b), np.where, CHOICE)
+
+
+def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    x = tensor("clip", x) if min is None else maximum(x, min)
+    return x if max is None else minimum(x, max)
+
+
+def where(condition: Any, a: Any, b: Any) -> Tensor:
+    graph, dtype = graph_of("where", condition, a, b), common_dtype("where", a, b)
+    test = cast(as_tensor(graph, "where", condition), BOOL)
+    choices = [cast(as_tensor(graph, "where", each, dtype), dtype) for each in (a, b)]
+    return Elementwise(WHERE, dtype)(test, *choices)

@@ -1,0 +1,1 @@
+"""Loops of a fixed length, whose code does not grow with it."""

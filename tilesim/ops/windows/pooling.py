@@ -1,0 +1,90 @@
+"""Pooling, in one and two dimensions, on tensors with channels first."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilesim.dtypes import FLOAT
+from tilesim.graph.tensor import Spec, Tensor
+from tilesim.lowering.site import Site
+from tilesim.ops.elementwise.arithmetic import multiply
+from tilesim.ops.elementwise.defining import cast
+from tilesim.ops.grid import Arrangement
+from tilesim.ops.operands import require_float
+from tilesim.ops.windows.arguments import (
+    Sizes,
+    channels_first,
+    checked_windows,
+    output_spec,
+    rounded_up,
+)
+from tilesim.ops.windows.op import WindowOp
+from tilesim.ops.windows.problem import Problem, Window
+
+__all__ = ["average_pool", "max_pool"]
+
+
+@dataclass(frozen=True)
+class Pool(WindowOp):
+    kind: str  # "max" or "sum"
+    windows: tuple[Window, ...]
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind}_pool"
+
+    def infer(self, x: Tensor) -> Spec:
+        require_float(self.name, x=x)
+        return output_spec(x, x.shape[1], self.windows)
+
+    def form(self, site: Site) -> tuple[Problem, Sequence[Arrangement]]:
+        shape, dtype = site.inputs[0]
+        rows, across = (Window(), *self.windows)[-2:]
+        problem = Problem(self.kind, dtype, shape[1], shape[0], y=rows, x=across)
+        return problem, [
+            channels_first(shape, problem.input_shape),
+            channels_first(site.outputs[0].shape, problem.output_shape),
+        ]
+
+
+def max_pool(
+    x: Tensor,
+    kernel: Sizes,
+    strides: Sizes | None = None,
+    padding: Any = 0,
+    dilations: Sizes = 1,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """`strides` default to the kernel. With `ceil_mode` a last, partial window counts too."""
+    windows = checked_windows("max_pool", x, kernel, strides, padding, dilations, ceil_mode)
+    return Pool("max", tuple(rounded_up(w) if ceil_mode else w for w in windows))(x)
+
+
+def average_pool(
+    x: Tensor,
+    kernel: Sizes,
+    strides: Sizes | None = None,
+    padding: Any = 0,
+    dilations: Sizes = 1,
+    ceil_mode: bool = False,
+    count_padding: bool = False,
+) -> Tensor:
+    """As `max_pool`. The padding counts toward a window's size only with `count_padding`."""
+    asked = checked_windows("average_pool", x, kernel, strides, padding, dilations, ceil_mode)
+    dtype = require_float("average_pool", x=x)
+    windows = tuple(rounded_up(window) if ceil_mode else window for window in asked)
+    counts = np.ones((), np.int64)
+    for own, window in zip(asked, windows):
+        starts = np.arange(window.outputs) * window.stride - window.before
+        low, high = (-own.before, own.size + own.after) if count_padding else (0, own.size)
+        first, end = (
+            np.clip(-((starts - edge) // window.dilation), 0, window.kernel) for edge in (low, high)
+        )
+        along = end - first
+        counts = np.multiply.outer(counts, along[:1] if (along == along[0]).all() else along)
+    # A window's sum can overflow float16 although its mean does not.
+    return cast(multiply(Pool("sum", windows)(cast(x, FLOAT)), 1 / np.maximum(counts, 1)), dtype)

@@ -1,0 +1,162 @@
+"""What a step does, and its price.
+
+An action names its variables by slot, and a step binds the slots. So equal ops on equal layouts
+share their actions, which are planned and priced once.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from tilesim.dtypes import Array
+from tilesim.hardware.copy_costs import CopyCost
+from tilesim.hardware.target import Target
+from tilesim.kernels.launching import Vertex
+from tilesim.program.variables import Params, Value, Whole
+
+
+@dataclass(frozen=True)
+class Cost:
+    compute_cycles: int = 0
+    exchange_cycles: int = 0
+    sync_cycles: int = 0
+    host_cycles: int = 0
+    exchange_bytes: int = 0
+    copy_bytes: int = 0
+    host_bytes: int = 0
+
+    @property
+    def cycles(self) -> int:
+        return self.compute_cycles + self.exchange_cycles + self.sync_cycles
+
+    def repeated(self, times: int) -> Cost:
+        return self if times == 1 else Cost(*(times * each for each in vars(self).values()))
+
+
+@dataclass(frozen=True, eq=False)
+class VertexCall:
+    """A vertex on the `active` tiles. `rules[i]` says what input `i` must obey, if it can fault."""
+
+    vertex: Vertex
+    inputs: tuple[Value | Whole, ...]
+    outputs: tuple[Value | Whole, ...]
+    params: Callable[[], Params] | None  # made only for a run
+    active: Array
+    rules: Mapping[int, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Delivery:
+    """One value copied into one variable."""
+
+    source: Value
+    destination: Value
+    cost: CopyCost
+    table_bytes: int  # what the host needs to hold its blocks, in a run
+
+
+@dataclass(frozen=True, eq=False)
+class Preload:
+    """A copy of a constant that stays live. Like the constant's own loading, no run pays for it."""
+
+    source: Value
+    destination: Value
+
+
+def _slots(operands: Sequence[Value | Whole]) -> list[int]:
+    return [
+        slot
+        for operand in operands
+        for slot in (operand.slots if isinstance(operand, Value) else [operand.slot])
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """Between a host array and the tiles."""
+
+    kind: Literal["stream_in", "stream_out"]
+    name: str
+    value: Value
+    target: Target
+
+    @property
+    def reads(self) -> list[int]:
+        return _slots([self.value]) if self.kind == "stream_out" else []
+
+    @property
+    def writes(self) -> list[int]:
+        return _slots([self.value]) if self.kind == "stream_in" else []
+
+    @cached_property
+    def cost(self) -> Cost:
+        size, target = self.value.layout.elements * self.value.dtype.itemsize, self.target
+        cycles = math.ceil(size * target.clock_ghz / target.host_gb_per_second)
+        return Cost(host_cycles=cycles, host_bytes=size)
+
+
+@dataclass(frozen=True, eq=False)
+class Copy:
+    """Deliveries that share one exchange, with the on-tile copies before and after it."""
+
+    deliveries: tuple[Delivery, ...]
+    buffer: int | None
+    target: Target
+    kind: Literal["copy"] = "copy"
+
+    @property
+    def reads(self) -> list[int]:
+        return _slots([each.source for each in self.deliveries])
+
+    @property
+    def writes(self) -> list[int]:
+        buffers = [] if self.buffer is None else [self.buffer]
+        return _slots([each.destination for each in self.deliveries]) + buffers
+
+    def total(self, name: str) -> Array:
+        """One of the deliveries' per-tile costs, added up."""
+        return np.asarray(sum(getattr(each.cost, name) for each in self.deliveries))
+
+    @cached_property
+    def cost(self) -> Cost:
+        target = self.target
+        on_tile = [math.ceil(self.total(name).max()) for name in ("cycles_before", "cycles_after")]
+        wire = math.ceil(max(self.total("send_cycles").max(), self.total("receive_cycles").max()))
+        return Cost(
+            compute_cycles=sum(target.launch_cycles + cycles for cycles in on_tile if cycles),
+            exchange_cycles=target.exchange_setup_cycles + wire if wire else 0,
+            sync_cycles=target.sync_cycles if wire else 0,
+            exchange_bytes=sum(each.cost.exchange_bytes for each in self.deliveries),
+            copy_bytes=sum(each.cost.copy_bytes for each in self.deliveries),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Compute:
+    """Vertices launched together. The step lasts as long as its slowest tile."""
+
+    calls: tuple[VertexCall, ...]
+    tile_cycles: Array
+    target: Target
+    kind: Literal["compute"] = "compute"
+
+    @property
+    def reads(self) -> list[int]:
+        return _slots([operand for call in self.calls for operand in call.inputs])
+
+    @property
+    def writes(self) -> list[int]:
+        return _slots([operand for call in self.calls for operand in call.outputs])
+
+    @cached_property
+    def cost(self) -> Cost:
+        return Cost(compute_cycles=self.target.launch_cycles + math.ceil(self.tile_cycles.max()))
+
+
+Action = Stream | Copy | Compute
