@@ -116,7 +116,7 @@ def test_layers_and_gradients(path):
         ops.max_pool(x, 2, 1, 2),
         ops.batch_norm(x, *[g.constant("statistic", abs(floats(3)))] * 4),
         ops.softmax(ops.layer_norm(ops.gelu(x) + ops.gelu(x, approximate=True), 2.0, 1.0)),
-        ops.log(ops.sigmoid(ops.tanh(ops.erf(x)))),
+        ops.log(ops.sigmoid(ops.tanh(ops.erf(ops.sin(ops.cos(x)))))),
     ]
     for number, tensor in enumerate(results):
         g.output(f"out{number}", tensor)

@@ -20,6 +20,8 @@ erf = np.vectorize(math.erf)
 UNARY = {
     **{name: getattr(np, name) for name in ("negative", "abs", "square", "sqrt", "exp", "log")},
     "tanh": np.tanh,
+    "sin": np.sin,
+    "cos": np.cos,
     "erf": erf,
     "relu": lambda x: np.maximum(x, 0),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),

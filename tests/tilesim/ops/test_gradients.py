@@ -36,6 +36,7 @@ CASES = {
     "free remap": (lambda m, x: m.remap(x, backward="remap") * x, (4, 3)),
     "identity remap": (lambda m, x: m.remap(x, backward="identity") * x, (4, 3)),
     "arithmetic": (lambda m, a, b: (a + b) * (a - b) / -b, (3, 1), (2, 1, 4)),
+    "sin and cos": (lambda m, x: m.sin(x) + m.cos(x * 2), (7,)),
     "multiply_add": (lambda m, *xs: m.multiply_add(*xs), (3, 4), (4,), ()),
     "several consumers": (lambda m, x: m.relu(x) * x + m.square(m.transpose(x)), (4, 4)),
     "sum": (lambda m, x: m.sum(x, (0, 2)), (2, 3, 4)),

@@ -17,10 +17,12 @@ from tilesim.ops.views.axes import distinct_axes
 # The nodes that are one formula each, both when loading and when saving.
 UNARY = {"Neg": "negative", "Abs": "abs", "Relu": "relu"}
 OF_FLOATS = {
+    "Cos": "cos",
     "Erf": "erf",
     "Exp": "exp",
     "Log": "log",
     "Sigmoid": "sigmoid",
+    "Sin": "sin",
     "Sqrt": "sqrt",
     "Tanh": "tanh",
 }

@@ -10,7 +10,7 @@ from tilesim.hardware.vertex_costs import InnerLoop
 from tilesim.ops.elementwise.defining import Takes, unary
 from tilesim.ops.elementwise.loops import LOGARITHM, POLYNOMIAL
 
-__all__ = ["erf", "exp", "log", "sqrt", "tanh"]
+__all__ = ["cos", "erf", "exp", "log", "sin", "sqrt", "tanh"]
 
 
 host_erf = np.vectorize(math.erf, otypes=[float])
@@ -22,3 +22,19 @@ exp = unary("exp", lambda x: x.libm("expf"), np.exp, InnerLoop((6, 2), (4, 4)), 
 log = unary("log", lambda x: x.libm("logf"), np.log, LOGARITHM, takes=Takes.FLOATS)
 erf = unary("erf", lambda x: x.libm("erff"), host_erf, POLYNOMIAL, takes=Takes.FLOATS)
 tanh = unary("tanh", lambda x: x.libm("tanhf"), np.tanh, LOGARITHM, takes=Takes.FLOATS)
+sin = unary(
+    "sin",
+    lambda x: x.libm("sinf"),
+    np.sin,
+    POLYNOMIAL,
+    lambda g, y, x: g * cos(x),
+    takes=Takes.FLOATS,
+)
+cos = unary(
+    "cos",
+    lambda x: x.libm("cosf"),
+    np.cos,
+    POLYNOMIAL,
+    lambda g, y, x: -g * sin(x),
+    takes=Takes.FLOATS,
+)
