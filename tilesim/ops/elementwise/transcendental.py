@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
+from tilesim.graph.tensor import Tensor
 from tilesim.hardware.vertex_costs import InnerLoop
 from tilesim.ops.elementwise.defining import Takes, unary
 from tilesim.ops.elementwise.loops import LOGARITHM, POLYNOMIAL
@@ -30,7 +32,7 @@ sin = unary(
     lambda g, y, x: g * cos(x),
     takes=Takes.FLOATS,
 )
-cos = unary(
+cos: Callable[[Tensor], Tensor] = unary(
     "cos",
     lambda x: x.libm("cosf"),
     np.cos,
