@@ -13,6 +13,7 @@ from tilesim.ops.image import normalize_image as normalize_image
 from tilesim.ops.indexing.tables import *
 from tilesim.ops.loops.scanning import scan as scan
 from tilesim.ops.normalization.batch import batch_norm as batch_norm
+from tilesim.ops.normalization.group import *
 from tilesim.ops.normalization.layer import layer_norm as layer_norm
 from tilesim.ops.normalization.softmax import softmax as softmax
 from tilesim.ops.reductions.reduce import *

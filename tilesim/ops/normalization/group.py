@@ -1,0 +1,108 @@
+"""Group and instance normalisation."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from tilesim import dtypes, limits
+from tilesim.dtypes import FLOAT
+from tilesim.errors import Error
+from tilesim.graph.tensor import Spec, Tensor
+from tilesim.lowering.op import Composite, graph_of
+from tilesim.ops.elementwise.arithmetic import multiply_add, square
+from tilesim.ops.elementwise.defining import cast
+from tilesim.ops.elementwise.transcendental import sqrt
+from tilesim.ops.operands import as_tensor, require_float, tensor
+from tilesim.ops.reductions import reduce
+from tilesim.ops.views.axes import reshape
+
+__all__ = ["group_norm", "group_norm_with_statistics", "instance_norm"]
+
+
+@dataclass(frozen=True)
+class GroupNorm(Composite):
+    """It takes `x`, then the scale and the bias if it has them."""
+
+    groups: int
+    epsilon: float
+    scaled: bool
+    biased: bool
+    gives_statistics: bool = False
+
+    def infer(self, x: Tensor, *affine: Tensor) -> list[Spec]:
+        statistic = Spec((x.shape[0], self.groups), FLOAT)
+        return [x.spec, statistic, statistic] if self.gives_statistics else [x.spec]
+
+    def expand(self, x: Tensor, *affine: Tensor) -> list[Tensor]:
+        batch, members = x.shape[0], x.shape[1] // self.groups
+        grouped = reshape(x, (batch, self.groups, members, math.prod(x.shape[2:])))
+        wide = cast(grouped, FLOAT)
+        mean = reduce.mean(wide, (2, 3), keepdims=True)
+        centred = wide - mean
+        inverse = 1 / sqrt(reduce.mean(square(centred), (2, 3), keepdims=True) + self.epsilon)
+        by_channel = [cast(reshape(each, (self.groups, members, 1)), FLOAT) for each in affine]
+        factor = inverse * by_channel[0] if self.scaled else inverse
+        y = multiply_add(centred, factor, by_channel[-1]) if self.biased else centred * factor
+        outputs = [reshape(cast(y, x.dtype), x.shape)]
+        if self.gives_statistics:
+            outputs += [reshape(each, (batch, self.groups)) for each in (mean, inverse)]
+        return outputs
+
+
+@dataclass(frozen=True)
+class InstanceNorm(GroupNorm):
+    """Each channel is a group."""
+
+
+def group_norm(
+    x: Tensor, groups: int, scale: Any = None, bias: Any = None, epsilon: float = 1e-5
+) -> Tensor:
+    """Zero mean and unit variance in each run of channels of each sample of [N, C, ...]."""
+    return _normalized("group_norm", GroupNorm, x, groups, scale, bias, epsilon)[0]
+
+
+def group_norm_with_statistics(
+    x: Tensor, groups: int, scale: Any = None, bias: Any = None, epsilon: float = 1e-5
+) -> tuple[Tensor, ...]:
+    """`group_norm`, then the mean and the inverse deviation, each [N, groups] in float32."""
+    return _normalized("group_norm", GroupNorm, x, groups, scale, bias, epsilon, True)
+
+
+def instance_norm(x: Tensor, scale: Any = None, bias: Any = None, epsilon: float = 1e-5) -> Tensor:
+    """Zero mean and unit variance in each channel of each sample of [N, C, ...]."""
+    groups = max(_channels("instance_norm", x), 1)
+    return _normalized("instance_norm", InstanceNorm, x, groups, scale, bias, epsilon)[0]
+
+
+def _channels(name: str, x: Tensor) -> int:
+    require_float(name, x=tensor(name, x))
+    if x.ndim < 2:
+        raise Error(f"{name}: {x.name!r} has shape {x.shape}; it must be [N, C, ...]")
+    return x.shape[1]
+
+
+def _normalized(
+    name: str,
+    kind: type[GroupNorm],
+    x: Tensor,
+    groups: int,
+    scale: Any,
+    bias: Any,
+    epsilon: float,
+    gives_statistics: bool = False,
+) -> tuple[Tensor, ...]:
+    channels, groups = _channels(name, x), limits.integer(groups, f"{name}: groups", 1)
+    if channels % groups:
+        raise Error(f"{name}: groups={groups} must divide the channels of {x.name!r} {x.shape}")
+    dtypes.converted(limits.real(epsilon, f"{name}: epsilon"), FLOAT, f"{name}: epsilon")
+    graph, affine = graph_of(name, x, scale, bias), []
+    for role, given in (("scale", scale), ("bias", bias)):
+        if given is not None:
+            affine.append(each := as_tensor(graph, name, given, x.dtype))
+            require_float(name, **{role: each})
+            if each.shape != (channels,):
+                raise Error(f"{name}: {role} has shape {each.shape}; it needs axis 1 of {x.shape}")
+    op = kind(groups, float(epsilon), scale is not None, bias is not None, gives_statistics)
+    return op.apply(x, *affine)
