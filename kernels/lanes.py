@@ -91,6 +91,18 @@ class Lanes:
             else self.constant(0) - self
         )
 
+    def __and__(self, other: Lanes | float) -> Lanes:
+        return self._apply("and_", other)
+
+    def __or__(self, other: Lanes | float) -> Lanes:
+        return self._apply("or_", other)
+
+    def __xor__(self, other: Lanes | float) -> Lanes:
+        return self._apply("xor", other)
+
+    def __invert__(self) -> Lanes:
+        return self.compare("==", 0) if self.kind == "b" else self ^ -1
+
     def compare(self, relation: str, other: Lanes | float) -> Lanes:
         builder = self.builder
         if self.kind == "f":
@@ -138,7 +150,7 @@ def power(base: Lanes, exponent: Lanes) -> Lanes:
     ]
     with cgutils.for_range(builder, I64(base.value.type.element.width)):
         result, square, bits = (base._new(builder.load(cell)) for cell in cells)
-        result = bits._apply("and_", 1).pick(result * square, result)
+        result = (bits & 1).pick(result * square, result)
         for cell, value in zip(cells, (result, square * square, bits._apply("lshr", 1))):
             builder.store(value.value, cell)
     result = base._new(builder.load(cells[0]))
@@ -149,3 +161,31 @@ def power(base: Lanes, exponent: Lanes) -> Lanes:
 
 def absolute(x: Lanes) -> Lanes:
     return x.llvm("fabs") if x.kind == "f" else x.compare("<", 0).pick(-x, x)
+
+
+def truncated_remainder(a: Lanes, b: Lanes) -> Lanes:
+    """It has the sign of `a`. Integers give 0 when divided by 0."""
+    if a.kind == "f":
+        return a.libm("fmodf", b)
+    return b.pick(a - a / b * b, b)
+
+
+def floored_remainder(a: Lanes, b: Lanes) -> Lanes:
+    """It has the sign of `b`."""
+    rest = truncated_remainder(a, b)
+    signs_differ = rest.compare("<", 0) ^ b.compare("<", 0)
+    return (rest.compare("!=", 0) & signs_differ).pick(rest + b, rest)
+
+
+def left_shift(x: Lanes, count: Lanes) -> Lanes:
+    return _is_within_width(count).pick(x._apply("shl", count), x.constant(0))
+
+
+def right_shift(x: Lanes, count: Lanes) -> Lanes:
+    shifted = x._apply("ashr" if x.kind == "i" else "lshr", count)
+    return _is_within_width(count).pick(shifted, x.compare("<", 0).pick(x.constant(-1), x * 0))
+
+
+def _is_within_width(count: Lanes) -> Lanes:
+    """LLVM leaves other shifts undefined. In NumPy they shift every bit out."""
+    return count.compare(">=", 0) & count.compare("<", count.value.type.element.width)

@@ -8,7 +8,11 @@ from tilesim.ops.elementwise.activations import *
 from tilesim.ops.elementwise.arithmetic import *
 from tilesim.ops.elementwise.comparisons import *
 from tilesim.ops.elementwise.defining import cast as cast
+from tilesim.ops.elementwise.logic import *
+from tilesim.ops.elementwise.piecewise import *
+from tilesim.ops.elementwise.rounding import *
 from tilesim.ops.elementwise.transcendental import *
+from tilesim.ops.elementwise.trigonometric import *
 from tilesim.ops.image import normalize_image as normalize_image
 from tilesim.ops.indexing.tables import *
 from tilesim.ops.loops.scanning import scan as scan

@@ -9,15 +9,28 @@ import numpy as np
 
 from tilesim.graph.tensor import Tensor
 from tilesim.hardware.vertex_costs import InnerLoop
+from tilesim.kernels.lanes import Lanes
+from tilesim.ops.elementwise import arithmetic
 from tilesim.ops.elementwise.defining import Takes, binary, unary
-from tilesim.ops.elementwise.loops import PLAIN
-from tilesim.ops.elementwise.transcendental import host_erf
+from tilesim.ops.elementwise.loops import CHOICE, LOGARITHM, PLAIN, POLYNOMIAL, SIGN
+from tilesim.ops.elementwise.steps import DIVISION, EXPONENTIAL, in_turn
+from tilesim.ops.elementwise.transcendental import host_erf, tanh
 
-__all__ = ["gelu", "relu", "sigmoid"]
+__all__ = ["gelu", "mish", "relu", "sigmoid", "silu", "softplus", "softsign", "swish"]
 
 
 def _tanh_argument(x: Any) -> Any:
     return (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)
+
+
+def _softplus(x: Lanes) -> Lanes:
+    """In a form whose exponential cannot overflow."""
+    return x.extreme(">", x.constant(0)) + (-x.llvm("fabs")).libm("expf").libm("log1pf")
+
+
+def _mish_gradient(grad: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    gate = tanh(softplus(x))
+    return grad * (gate + x * sigmoid(x) * (1 - gate * gate))
 
 
 _relu_gradient = binary(
@@ -38,6 +51,39 @@ sigmoid = unary(
     lambda x: x.constant(1) / ((-x).libm("expf") + 1),
     lambda x: 1 / (1 + np.exp(-x)),
     InnerLoop((12, 2), (6, 4)),
+    takes=Takes.FLOATS,
+)
+swish = silu = unary(
+    "swish",
+    lambda x: x / ((-x).libm("expf") + 1),
+    lambda x: x / (1 + np.exp(-x)),
+    in_turn(InnerLoop((11, 2), (5, 4)), SIGN),  # PopLibs' figure, then a load and a store
+    lambda g, y, x: g * (y + sigmoid(x) * (1 - y)),
+    takes=Takes.FLOATS,
+)
+_SOFTPLUS = in_turn(SIGN, EXPONENTIAL, POLYNOMIAL, CHOICE, PLAIN)
+softplus = unary(
+    "softplus",
+    _softplus,
+    lambda x: np.logaddexp(x, 0),
+    _SOFTPLUS,
+    lambda g, y, x: g * sigmoid(x),
+    takes=Takes.FLOATS,
+)
+mish = unary(
+    "mish",
+    lambda x: x * _softplus(x).libm("tanhf"),
+    lambda x: x * np.tanh(np.logaddexp(x, 0)),
+    in_turn(_SOFTPLUS, LOGARITHM, PLAIN),
+    _mish_gradient,
+    takes=Takes.FLOATS,
+)
+softsign = unary(
+    "softsign",
+    lambda x: x / (x.llvm("fabs") + 1),
+    lambda x: x / (np.abs(x) + 1),
+    in_turn(SIGN, PLAIN, DIVISION),
+    lambda g, y, x: g / arithmetic.square(arithmetic.abs(x) + 1),
     takes=Takes.FLOATS,
 )
 _gelu = unary(

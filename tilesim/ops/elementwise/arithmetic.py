@@ -13,6 +13,7 @@ from tilesim.kernels import lanes
 from tilesim.ops.elementwise.defining import Takes, applied, binary, unary
 from tilesim.ops.elementwise.loops import CHOICE, PLAIN, SIGN
 from tilesim.ops.elementwise.op import Formula
+from tilesim.ops.elementwise.steps import DIVISION
 
 __all__ = [
     "abs",
@@ -22,6 +23,7 @@ __all__ = [
     "multiply_add",
     "negative",
     "power",
+    "reciprocal",
     "square",
     "subtract",
 ]
@@ -65,10 +67,18 @@ divide = binary(
     "divide",
     lambda a, b: a / b,
     _quotient,
-    InnerLoop((10, 2), (21, 4)),
+    DIVISION,
     lambda g, y, a, b: g / b,
     lambda g, y, a, b: -g * y / b,
     takes=Takes.QUOTIENTS,
+)
+reciprocal = unary(
+    "reciprocal",
+    lambda x: x.constant(1) / x,
+    lambda x: _quotient(np.ones_like(x), x),
+    DIVISION,
+    lambda g, y, x: -g * y * y,
+    takes=Takes.NUMBERS,
 )
 power = binary(
     "power",

@@ -26,6 +26,9 @@ class Takes(Enum):
     NUMBERS = auto()  # bool is refused
     FLOATS = auto()  # other dtypes become the smallest float that holds them
     QUOTIENTS = auto()  # other dtypes than floats become float32
+    BITS = auto()  # floats are refused
+    INTEGERS = auto()  # floats and bool are refused
+    TRUTHS = auto()  # each operand becomes bool
 
 
 CAST = Formula("cast", lambda x: x, lambda x: x, None, [lambda g, y, x: cast(g, x.dtype)])
@@ -39,13 +42,18 @@ def cast(x: Tensor, dtype: Any) -> Tensor:
 def promoted(op: str, *operands: Any, takes: Takes = Takes.ANY) -> list[Tensor]:
     """The operands as tensors of one dtype."""
     graph, dtype = graph_of(op, *operands), common_dtype(op, *operands)
+    if takes is Takes.TRUTHS:
+        return [cast(as_tensor(graph, op, operand), BOOL) for operand in operands]
     if takes is Takes.FLOATS:
         dtype = on_tile(np.result_type(dtype, HALF))
     elif takes is Takes.QUOTIENTS and dtype.kind != "f":
         dtype = FLOAT
     tensors = [cast(as_tensor(graph, op, operand, dtype), dtype) for operand in operands]
-    if takes is Takes.NUMBERS and dtype == BOOL:
+    if takes in (Takes.NUMBERS, Takes.INTEGERS) and dtype == BOOL:
         raise Error(f"{op}: {tensors[0].name!r} is bool; cast it to a number type first")
+    if takes in (Takes.BITS, Takes.INTEGERS) and dtype.kind == "f":
+        found = " and ".join(repr(each) for each in operands)
+        raise Error(f"{op}: {found} would be worked on as {dtype}; cast to one integer type first")
     return tensors
 
 

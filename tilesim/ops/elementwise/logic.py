@@ -1,0 +1,51 @@
+"""Truth values and bits. Each is one instruction, as an addition is."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tilesim.dtypes import BOOL
+from tilesim.kernels import lanes
+from tilesim.ops.elementwise.defining import Takes, binary, unary
+from tilesim.ops.elementwise.loops import COMPARISON, PLAIN, SIGN
+
+__all__ = [
+    "bitwise_and",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_xor",
+    "isinf",
+    "isnan",
+    "left_shift",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "right_shift",
+]
+
+isnan = unary("isnan", lambda x: x.compare("!=", x), np.isnan, COMPARISON, gives=BOOL)
+isinf = unary(
+    "isinf",
+    lambda x: x.llvm("fabs").compare("==", math.inf),
+    np.isinf,
+    COMPARISON,
+    takes=Takes.FLOATS,
+    gives=BOOL,
+)
+logical_not = unary("logical_not", lambda x: ~x, np.logical_not, SIGN, takes=Takes.TRUTHS)
+logical_and = binary("logical_and", lambda a, b: a & b, np.logical_and, PLAIN, takes=Takes.TRUTHS)
+logical_or = binary("logical_or", lambda a, b: a | b, np.logical_or, PLAIN, takes=Takes.TRUTHS)
+logical_xor = binary("logical_xor", lambda a, b: a ^ b, np.logical_xor, PLAIN, takes=Takes.TRUTHS)
+bitwise_not = unary("bitwise_not", lambda x: ~x, np.bitwise_not, SIGN, takes=Takes.BITS)
+bitwise_and = binary("bitwise_and", lambda a, b: a & b, np.bitwise_and, PLAIN, takes=Takes.BITS)
+bitwise_or = binary("bitwise_or", lambda a, b: a | b, np.bitwise_or, PLAIN, takes=Takes.BITS)
+bitwise_xor = binary("bitwise_xor", lambda a, b: a ^ b, np.bitwise_xor, PLAIN, takes=Takes.BITS)
+left_shift = binary(
+    "left_shift", lambda a, b: lanes.left_shift(a, b), np.left_shift, PLAIN, takes=Takes.INTEGERS
+)
+right_shift = binary(
+    "right_shift", lambda a, b: lanes.right_shift(a, b), np.right_shift, PLAIN, takes=Takes.INTEGERS
+)
