@@ -3,8 +3,11 @@
 STRATEGIES = {
     "linear": "every free tensor gets the rotated linear mapping",
     "direct": "a direct consumer creates the layout; else linear",
-    "unwind": "PopART's choice: creators' layouts are carried back through views",
+    "unwind": "creators' layouts are carried back through views and elementwise ops",
+    "popart": "PopART's choice: as unwind, with PopART's own, fewer, roles",
     "search": "a search for the fewest cycles that fit",
     "search-memory": "a search for the emptiest fullest tile",
 }
-RULES = ("linear", "direct", "unwind")
+RULES = ("linear", "direct", "unwind", "popart")
+# Raised whenever a change to tilesim moves simulated figures, so that gates can say so.
+COST_REVISION = 2

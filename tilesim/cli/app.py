@@ -18,7 +18,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-COMPARED = (*catalog.RULES, "search")
+COMPARED = ("linear", "direct", "unwind", "search")
 MODEL_HELP = "A built-in workload, file.py:function or a .onnx file."
 TARGET_HELP = "mk1, mk2, bow or a TOML file."
 STRATEGY_HELP = f"{', '.join(catalog.STRATEGIES)} or file.py:name."

@@ -71,21 +71,24 @@ class _Writer:
         for tensor in schedule.tensors:
             if tensor.producer is None:
                 self._add_source(tensor)
+        for tensor in schedule.inputs.values():
+            if any(node.context.loops for node, _ in schedule.consumers[tensor]):
+                self._add_copies(tensor)  # once, and not at each iteration
         for node in schedule.nodes:
             if node in schedule.executed:
                 self._enter_loops(node.context.loops)
                 for tensor in node.inputs:
-                    self._add_remap(tensor)
+                    self._add_copies(tensor)
                 self._add_node(node)
         self._enter_loops(())
         for name, tensor in schedule.outputs.items():
-            self._add_remap(tensor)
+            self._add_copies(tensor)
             self._add_step(self._stream("output", name, tensor, self._placement.placed[tensor]))
         body = tree.Sequence(tuple(self._bodies[0]))
         return Draft(self._target, self._variables, body, self._constants, self._preloads)
 
     def _add_source(self, tensor: Tensor) -> None:
-        schedule, placed = self._placement.schedule, self._placement.made[tensor]
+        schedule, placed = self._placement.schedule, self._placement.streamed[tensor]
         values = schedule.graph.constants.held.get(tensor)
         if values is not None and tensor not in schedule.read:
             return
@@ -98,10 +101,10 @@ class _Writer:
         else:
             self._constants.append((self._stream("constant", tensor.name, tensor, placed), values))
 
-    def _add_remap(self, tensor: Tensor) -> None:
-        node = self._placement.remap_nodes.get(tensor)
-        if node is not None and self._placement.runs(node) and node not in self.purposes:
-            self._add_node(node)
+    def _add_copies(self, tensor: Tensor) -> None:
+        for node in self._placement.added_nodes(tensor):
+            if self._placement.runs(node) and node not in self.purposes:
+                self._add_node(node)
 
     def _add_node(self, node: Node) -> None:
         fragment, homes = self._placement.lowered[node]

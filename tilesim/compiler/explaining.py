@@ -73,8 +73,7 @@ def _family(placement: Placement, tensor: Tensor) -> tuple[set[Tensor], dict[Nod
     family, members = {tensor}, [tensor]
     takers: dict[Node, None] = {}
     for member in members:
-        if member in placement.remaps:
-            takers[placement.remap_node(member)] = None
+        takers.update(dict.fromkeys(placement.added_nodes(member)))
         for node, _ in placement.schedule.consumers[member]:
             takers[node] = None
             for out in node.outputs:

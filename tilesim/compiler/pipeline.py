@@ -17,8 +17,8 @@ from tilesim.graph.graph import Graph
 from tilesim.hardware.target import Target, resolve_target
 from tilesim.lowering.planner import Planner, blaming_own_ops
 from tilesim.lowering.schedule import Schedule
-from tilesim.passes.expanding import expand_composites
-from tilesim.passes.folding import fold_constants
+from tilesim.options import Options
+from tilesim.passes.preparing import prepare
 from tilesim.program.profile import Profile
 from tilesim.strategies import custom
 from tilesim.strategies.custom import Strategy
@@ -33,16 +33,22 @@ def compile(
     target: Target | str | os.PathLike[str] = "mk2",
     strategy: Strategy | Search | str = "unwind",
     inplace: bool = True,
+    *,
+    precision: str = "model",
+    partials: str = "float",
+    memory_proportion: float = 0.6,
+    rearrange: str = "host",
 ) -> Plan:
     """Choose layouts, write the program, and give it addresses. No data is needed."""
     if not isinstance(graph, Graph):
         raise Error(f"compile: expected a Graph, found {type(graph).__name__}")
     chosen = resolve_strategy(strategy)
-    planner = Planner(resolve_target(target), bool(inplace))
+    options = Options(precision, partials, memory_proportion, rearrange)
+    planner = Planner(resolve_target(target), bool(inplace), options)
     if not graph.outputs:
         raise Error("the graph has no outputs; name one with g.output(name, tensor)")
     with blaming_own_ops(), _collector_paused():
-        rewritten = expand_composites(graph).then(fold_constants)
+        rewritten = prepare(graph, options)
         schedule = Schedule(rewritten.graph, planner)
         names = Names(graph, rewritten, schedule)
         if isinstance(chosen, str):

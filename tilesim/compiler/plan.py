@@ -19,6 +19,7 @@ from tilesim.engine.engine import Engine
 from tilesim.engine.host import host_bytes, require_host_memory
 from tilesim.errors import Error, OutOfMemoryError, unknown
 from tilesim.graph.tensor import Tensor
+from tilesim.halves import to_half
 from tilesim.layouts import Layout
 from tilesim.program.profile import Profile
 from tilesim.strategies.placement import Placement
@@ -29,6 +30,7 @@ class Plan:
 
     def __init__(self, strategy: str, names: Names, placement: Placement, assembly: Assembly):
         self.target, self.strategy = placement.planner.target, strategy
+        self.options = placement.planner.options
         self.inputs: Mapping[str, Tensor] = names.inputs
         self.outputs: Mapping[str, Tensor] = names.outputs
         self._names, self._placement, self._assembly = names, placement, assembly
@@ -78,7 +80,11 @@ class Plan:
         with self._starting:
             if self._engine is None:
                 self._engine = Engine(self._assembly.program)
-        return self._engine.run(arrays)
+        results = self._engine.run(arrays)
+        return {
+            name: array.astype(self.outputs[name].dtype, copy=False)
+            for name, array in results.items()
+        }
 
     def _checked(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         if not isinstance(inputs, Mapping):
@@ -100,10 +106,11 @@ class Plan:
                 )
         if self._engine is None:  # before any input is expanded
             require_host_memory(self.host_bytes)
-        return {
-            name: np.require(
-                dtypes.converted(array, self.inputs[name].dtype, f"input {name!r}"),
-                requirements=["C", "A"],
-            )
-            for name, array in arrays.items()
-        }
+        return {name: self._as_on_tiles(name, array) for name, array in arrays.items()}
+
+    def _as_on_tiles(self, name: str, array: Array) -> Array:
+        what = f"input {name!r}"
+        array = dtypes.converted(array, self.inputs[name].dtype, what)
+        if array.dtype != self._placement.schedule.inputs[name].dtype:
+            array = to_half(array, what, may_be_mask=True)
+        return np.require(array, requirements=["C", "A"])

@@ -17,6 +17,7 @@ from tilesim.graph.context import Context
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.layouts import Layout
 from tilesim.layouts.mappers import checked_layout
+from tilesim.options import checked_choice, checked_proportion
 
 if TYPE_CHECKING:
     from tilesim.lowering.op import Op
@@ -95,6 +96,17 @@ class Graph:
         outer = self.context
         path = f"{outer.scope}/{name}" if outer.scope else f"{name}"
         return self.within(replace(outer, prefix=f"{outer.prefix}{name}/", scope=path))
+
+    def options(
+        self, *, partials: str | None = None, memory_proportion: float | None = None
+    ) -> AbstractContextManager[None]:
+        """For the ops made inside. They win over the options of `compile`."""
+        context = self.context
+        if partials is not None:
+            context = replace(context, partials=checked_choice("partials", partials))
+        if memory_proportion is not None:
+            context = replace(context, memory_proportion=checked_proportion(memory_proportion))
+        return self.within(context)
 
     def folding(self) -> AbstractContextManager[None]:
         """Ops made inside are worked out on the host, if all that they take is constant."""

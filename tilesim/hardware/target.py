@@ -35,6 +35,7 @@ class Target:
     exchange_setup_cycles: int = 100
     launch_cycles: int = 82
     reserved_bytes: int = 4400
+    half_partial_macs: int = 64
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -67,9 +68,16 @@ class Target:
 
 
 BUILT_IN: dict[str, dict[str, Any]] = {
-    "mk1": {"tiles": 1216, "bytes_per_tile": 262_144, "clock_ghz": 1.6, "float_macs": 8},
+    "mk1": {
+        "tiles": 1216,
+        "bytes_per_tile": 262_144,
+        "clock_ghz": 1.6,
+        "float_macs": 8,
+        "half_partial_macs": 32,
+    },
     "mk2": {},
     "bow": {"clock_ghz": 1.85},
+    "c600": {"clock_ghz": 1.5},
 }
 TARGET_FORMAT = 1
 

@@ -36,10 +36,16 @@ class Op:
     """Subclass this as a frozen dataclass: ops with equal attributes are planned once."""
 
     free_outputs: ClassVar[bool] = False
+    shares_code: ClassVar[bool] = False  # whether equal uses always become Calls of one function
 
     @property
     def name(self) -> str:
         return re.sub(r"(?<=.)(?=[A-Z])", "_", type(self).__name__).lower()
+
+    @property
+    def is_built_in(self) -> bool:
+        """Tests check these ops' layouts, so compiling need not pay for that."""
+        return type(self).__module__.startswith("tilesim.")
 
     def infer(self, *inputs: Any) -> Spec | list[Spec]:
         """Check the input tensors, raising `Error`, and give the output's shape and dtype."""
@@ -63,6 +69,14 @@ class Op:
     def lower(self, b: Builder, *inputs: Any) -> Value | Sequence[Value]:
         """Write the steps that make the outputs from these input values."""
         raise Error(f"op {self.name} defines no `lower`")
+
+    def in_half(self) -> Op | None:
+        """The op to apply once its float32 inputs are float16, or None to keep it in float32."""
+        return self if self.is_built_in else None
+
+    def keeps_float(self, index: int) -> bool:
+        """True for an input that stays float32 under half precision, such as a statistic."""
+        return False
 
     def evaluate(self, *arrays: Any) -> Array:
         """The output, worked out on the host. Only an op that has this can be folded."""
@@ -127,6 +141,9 @@ class ViewOp(Op):
 
     def role(self, index: int, site: Site) -> Role:
         return Role(unwinds=True)
+
+    def in_half(self) -> Op | None:
+        return self
 
     @property
     def only_aliases(self) -> bool:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from tilesim.errors import Error
-from tilesim.graph.tensor import Node, Spec, Tensor
+from tilesim.graph.tensor import Node, Tensor
 from tilesim.hardware.target import Target
 from tilesim.layouts import Layout
 from tilesim.layouts.mappers import checked_layout
@@ -17,6 +17,7 @@ from tilesim.lowering.fragment import Fragment
 from tilesim.lowering.memo import Memo
 from tilesim.lowering.op import Op, Role, ViewOp
 from tilesim.lowering.site import Site
+from tilesim.options import Options
 from tilesim.program.variables import Value
 
 # A variable is known by who makes it: (node, its number there), or (input or constant, 0).
@@ -40,8 +41,8 @@ class Lowered(NamedTuple):
 
 
 class Planner:
-    def __init__(self, target: Target, inplace: bool) -> None:
-        self.target, self.inplace = target, inplace
+    def __init__(self, target: Target, inplace: bool, options: Options | None = None) -> None:
+        self.target, self.inplace, self.options = target, inplace, options or Options()
         self._memo = Memo()
         self._roles: dict[Node, list[Role]] = {}
 
@@ -51,13 +52,19 @@ class Planner:
             self._memo.keep_only(keep)
 
     def site(self, node: Node, option: Hashable = None) -> Site:
-        inputs, outputs = (tuple(t.spec for t in side) for side in (node.inputs, node.outputs))
-        return self.site_for(inputs, outputs, option)
+        return Site(
+            tuple(tensor.spec for tensor in node.inputs),
+            tuple(tensor.spec for tensor in node.outputs),
+            self.target,
+            option,
+            self._memo,
+            partials=node.context.partials or self.options.partials,
+            memory_proportion=node.context.memory_proportion or self.options.memory_proportion,
+        )
 
-    def site_for(
-        self, inputs: tuple[Spec, ...] = (), outputs: tuple[Spec, ...] = (), option: Hashable = None
-    ) -> Site:
-        return Site(inputs, outputs, self.target, option, self._memo)
+    def site_for(self) -> Site:
+        """A site with no op, for its memo and its linear mapping."""
+        return Site((), (), self.target, None, self._memo)
 
     def roles(self, node: Node) -> list[Role]:
         if node not in self._roles:
@@ -111,7 +118,7 @@ def _wish(
     op: Op, site: Site, index: int, waited: tuple[int, ...], layouts: tuple[Layout, ...]
 ) -> Layout | None:
     layout = op.wish(index, site, dict(zip(waited, layouts)))
-    if layout is None or _is_built_in(op):
+    if layout is None or op.is_built_in:
         return layout
     try:
         return checked_layout(layout, site.inputs[index].shape, "", site.target.tiles)
@@ -140,7 +147,7 @@ def _fragment(
     found = [(out.shape, out.dtype) if isinstance(out, Value) else out for out in outputs]
     if found != list(specs):
         raise Error(f"`lower` gave {found}, but `infer` promised {[tuple(s) for s in specs]}")
-    if not _is_built_in(op):
+    if not op.is_built_in:
         for out in outputs:
             checked_layout(out.layout, out.shape, "the output of `lower`")
     return b.finish(outputs)
@@ -166,8 +173,3 @@ def blaming_own_ops() -> Iterator[None]:
 
 def _has_empty(node: Node) -> bool:
     return not all(tensor.size for tensor in (*node.inputs, *node.outputs))
-
-
-def _is_built_in(op: Op) -> bool:
-    """Tests check these ops' layouts, so compiling need not pay for that."""
-    return type(op).__module__.startswith("tilesim.")

@@ -28,6 +28,8 @@ class Site:
     remembered: Memo = field(compare=False, repr=False)
     preloaded: frozenset[int] = frozenset()  # constant inputs whose copies stay on the tiles
     tight: bool = False  # whether `options` should save memory, and not cycles
+    partials: str = "float"
+    memory_proportion: float = 0.6  # the share of a tile that the op's temporaries may take
 
     def once(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         """`function(*arguments)`, worked out once in a compilation."""

@@ -5,40 +5,54 @@ Afterwards the graph has no composite, and each new node knows the op that the u
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeGuard
 
 from tilesim.errors import Error
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Tensor
-from tilesim.lowering.op import Composite
+from tilesim.lowering.op import Composite, Op
 from tilesim.passes.rewriting import Rewriter, Rewritten
 
 DEEPEST = 32
 
 
-def expand_composites(graph: Graph) -> Rewritten:
+def expand_composites(
+    graph: Graph, partials: str = "float", chosen: Callable[[Op], bool] = lambda op: True
+) -> Rewritten:
+    """`partials` is for the nodes that have no such option of their own."""
+
+    def expands(entry: Tensor | Node) -> TypeGuard[Node]:
+        return isinstance(entry, Node) and isinstance(entry.op, Composite) and chosen(entry.op)
+
+    def expand_once(graph: Graph) -> Rewritten:
+        rewriter = Rewriter(graph)
+        for entry in graph.in_order():
+            if expands(entry):
+                rewriter.replace(entry, _expanded(entry, partials, rewriter))
+            else:
+                rewriter.keep(entry)
+        return rewriter.finish()
+
     result = Rewritten.unchanged(graph)
     for _ in range(DEEPEST):
-        left = [node for node in result.graph.nodes if isinstance(node.op, Composite)]
+        left = list(filter(expands, result.graph.nodes))
         if not left:
             return result
-        result = result.then(_expand_once)
+        result = result.then(expand_once)
     raise Error(f"{left[0].label} is still expanding into composite ops after {DEEPEST} rounds")
 
 
-def _expand_once(graph: Graph) -> Rewritten:
-    rewriter = Rewriter(graph)
-    for entry in graph.in_order():
-        if isinstance(entry, Node) and isinstance(entry.op, Composite):
-            rewriter.replace(entry, _expanded(entry, entry.op, rewriter))
-        else:
-            rewriter.keep(entry)
-    return rewriter.finish()
-
-
-def _expanded(node: Node, op: Composite, rewriter: Rewriter) -> list[Tensor]:
+def _expanded(node: Node, partials: str, rewriter: Rewriter) -> list[Tensor]:
+    op = node.op
+    assert isinstance(op, Composite)
     context = replace(
-        node.context, prefix=f"{node.outputs[0].name}/", part_of=node.written, folds=False
+        node.context,
+        prefix=f"{node.outputs[0].name}/",
+        folds=False,
+        part_of=node.written,
+        partials=node.context.partials or partials,
     )
     try:
         with rewriter.graph.within(context):

@@ -13,7 +13,8 @@ from tilesim import limits
 from tilesim.dtypes import Ints
 from tilesim.hardware import copy_costs
 from tilesim.hardware.copy_costs import CopyCost
-from tilesim.layouts.transfers import FROM, TO, host_moves, transfer
+from tilesim.layouts.streams import in_stream_order
+from tilesim.layouts.transfers import transfer
 from tilesim.program.actions import Copy, Delivery, Stream
 from tilesim.program.memory import Memory
 from tilesim.program.program import Program, Step
@@ -27,7 +28,7 @@ TOTALS = (
     "exchange_bytes",
     "copy_bytes",
 )
-SCALARS = (*TOTALS, "max_tile_bytes", "total_bytes", "fits")
+SCALARS = (*TOTALS, "max_tile_bytes", "total_bytes", "fits", "seconds")
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,11 @@ class Profile:
             f"Profile(cycles={self.cycles}, max_tile_bytes={self.max_tile_bytes}, fits={self.fits})"
         )
 
+    @property
+    def seconds(self) -> float:
+        """`cycles` at the target's clock."""
+        return self.cycles / (self._program.target.clock_ghz * 1e9)
+
     @cached_property
     def steps(self) -> list[StepProfile]:
         timed = zip(self._program.steps, self._program.times)
@@ -137,9 +143,7 @@ def _step_profile(index: int, step: Step, times: int) -> StepProfile:
     cost = action.cost.repeated(times)
     moved: list[str] = []
     if isinstance(action, Stream):
-        moves = host_moves(action.value.layout, to_host=False)
-        straight = moves.inner_strides(TO) == moves.inner_strides(FROM)
-        rearranged = not (straight.all() and (moves.records[moves.starts[:-1]] == 1).all())
+        rearranged = not in_stream_order(action.value.layout)
         moved = [step.tensor_behind(action.value)]
     elif isinstance(action, Copy):
         by_size = sorted(

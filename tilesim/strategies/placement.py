@@ -8,6 +8,7 @@ from typing import Protocol
 
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout
+from tilesim.layouts.streams import in_stream_order
 from tilesim.lowering.planner import Home, Lowered, Placed, Planner
 from tilesim.lowering.schedule import Schedule
 from tilesim.lowering.site import Site
@@ -45,8 +46,12 @@ class Placement:
         # What follows.
         self.made: dict[Tensor, Placed] = {}
         self.placed: dict[Tensor, Placed] = {}  # as its consumers find it
-        self.lowered: dict[Node, Lowered] = {}  # the schedule's nodes, and those of the remaps
-        self.remap_nodes: dict[Tensor, Node] = {}  # of each tensor that was ever remapped
+        self.streamed: dict[Tensor, Placed] = {}  # inputs and constants, as the host sends them
+        self.lowered: dict[Node, Lowered] = {}  # the schedule's nodes, and the added ones
+        # Copies that the graph does not have, for each tensor that has ever needed one.
+        self._remap_nodes: dict[Tensor, Node] = {}
+        self._arrival_nodes: dict[Tensor, Node] = {}
+        self._added: set[Node] = set()
         # For `explain`.
         self.reasons: dict[Tensor, Reason] = {}
         self.moves: list[tuple[tuple[Tensor, ...], str]] = []
@@ -69,25 +74,43 @@ class Placement:
             if all(maker in constants for maker, _ in self.placed[tensor].homes)
         )
 
-    def remap_node(self, tensor: Tensor) -> Node:
+    def remap_node(self, tensor: Tensor) -> Node | None:
         """The node that copies a tensor for its consumers. It runs just before the first."""
-        if tensor not in self.remap_nodes:
-            copy = Tensor(tensor.graph, f"{tensor.name} remapped", tensor.spec)
-            self.remap_nodes[tensor] = Node(Remap(), (tensor,), (copy,), order=-1)
-        return self.remap_nodes[tensor]
+        if tensor in self.remaps and tensor not in self._remap_nodes:
+            self._remap_nodes[tensor] = self._add_copy(tensor, f"{tensor.name} remapped")
+        return self._remap_nodes.get(tensor)
 
-    def is_remap(self, node: Node) -> bool:
-        return self.remap_nodes.get(node.inputs[0]) is node
+    def arrival_node(self, tensor: Tensor) -> Node | None:
+        """The node that takes an input from the order of its stream to its layout."""
+        if self.planner.options.rearrange == "host" or tensor.name not in self.schedule.inputs:
+            return None
+        if tensor not in self._arrival_nodes:
+            self._arrival_nodes[tensor] = self._add_copy(tensor, f"{tensor.name} rearranged")
+        return self._arrival_nodes[tensor]
+
+    def added_nodes(self, tensor: Tensor) -> list[Node]:
+        """Those that may copy a tensor, in their order."""
+        return [node for node in (self.arrival_node(tensor), self.remap_node(tensor)) if node]
+
+    def is_added(self, node: Node) -> bool:
+        return node in self._added
 
     def runs(self, node: Node) -> bool:
-        """False for a node of which only the layouts are used, or a remap that was taken away."""
-        if self.is_remap(node):
+        """False for a node of which only the layouts are used, or a copy that is not needed."""
+        if self.is_added(node):
             return node in self.lowered and node.inputs[0] in self.schedule.read
         return node in self.schedule.executed
 
     def place(self, source: Tensor) -> None:
         """Settle an input or a constant."""
-        self._settle(source, Placed(self.layouts[source], (source_home(source),)))
+        layout, homes = self.layouts[source], (source_home(source),)
+        placed = self.streamed[source] = Placed(layout, homes)
+        if node := self.arrival_node(source):
+            self.lowered.pop(node, None)
+            if not in_stream_order(layout):
+                self.streamed[source] = Placed(self.planner.site(node).linear(source.spec), homes)
+                placed = self._copy(node, self.streamed[source], layout)
+        self._settle(source, placed)
 
     def lower(self, node: Node) -> None:
         free = [self.layouts[out] for out in node.outputs if node.op.free_outputs]
@@ -98,11 +121,16 @@ class Placement:
 
     def _settle(self, tensor: Tensor, placed: Placed) -> None:
         self.made[tensor] = self.placed[tensor] = placed
-        if tensor in self.remaps:
-            node = self.remap_node(tensor)
-            remap = self.planner.lower(
-                node, self.planner.site(node), [placed], [self.remaps[tensor]]
-            )
-            self.lowered[node], self.placed[tensor] = remap, remap.output()
-        elif tensor in self.remap_nodes:
-            self.lowered.pop(self.remap_nodes[tensor], None)
+        if node := self.remap_node(tensor):
+            self.lowered.pop(node, None)
+            if tensor in self.remaps:
+                self.placed[tensor] = self._copy(node, placed, self.remaps[tensor])
+
+    def _add_copy(self, tensor: Tensor, name: str) -> Node:
+        node = Node(Remap(), (tensor,), (Tensor(tensor.graph, name, tensor.spec),), order=-1)
+        self._added.add(node)
+        return node
+
+    def _copy(self, node: Node, source: Placed, layout: Layout) -> Placed:
+        self.lowered[node] = self.planner.lower(node, self.planner.site(node), [source], [layout])
+        return self.lowered[node].output()

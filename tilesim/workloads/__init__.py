@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import tilesim as ts
-from tilesim.workloads import images, networks, splines
+from tilesim.workloads import images, models, networks, splines
 
 WORKLOADS: dict[str, Callable[..., ts.Graph]] = {
     "image-pipeline": images.image_pipeline,
@@ -16,4 +16,7 @@ WORKLOADS: dict[str, Callable[..., ts.Graph]] = {
     "mlp-training": networks.mlp_training,
     "attention": networks.attention,
     "resnet-block": networks.resnet_block,
+    "resnet50": models.resnet50,
+    "bert": models.bert,
+    "vit": models.vit,
 }

@@ -8,6 +8,9 @@ import zlib
 import numpy as np
 
 import tilesim as ts
+from tilesim.constants import Deferred
+from tilesim.dtypes import FLOAT, Array
+from tilesim.graph.tensor import Spec
 from tilesim.limits import checked_shape
 
 # Larger weights repeat one row, so that profiling them needs no host memory.
@@ -21,6 +24,19 @@ def weights(g: ts.Graph, name: str, shape: tuple[int, ...], fan_in: int, dtype: 
     rng = np.random.default_rng(zlib.crc32(name.encode()))
     values = rng.standard_normal(drawn, np.float32) / np.float32(math.sqrt(max(fan_in, 1)))
     return g.constant(name, np.broadcast_to(values.astype(dtype), shape))
+
+
+def late_weights(
+    g: ts.Graph, role: str, shape: tuple[int, ...], deviation: float, mean: float = 0
+) -> ts.Tensor:
+    """Float32 weights that are drawn only if a plan runs."""
+    name = g.fresh_name(role)
+
+    def draw() -> Array:
+        rng = np.random.default_rng(zlib.crc32(name.encode()))
+        return rng.standard_normal(shape, np.float32) * np.float32(deviation) + np.float32(mean)
+
+    return g.hold(name, Spec(shape, FLOAT), Deferred(draw))
 
 
 def choice(name: str, value: int, allowed: range) -> int:

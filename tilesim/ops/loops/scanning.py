@@ -49,6 +49,9 @@ class Scan(Composite):
         stacked = [Spec((self.length, *each.shape), each.dtype) for each in results[self.carried :]]
         return [each.spec for each in inputs[: self.carried]] + stacked
 
+    def in_half(self) -> None:
+        """Its body has its own dtypes, so it is expanded first."""
+
     def expand(self, *inputs: Tensor) -> Tensors:
         graph, shared_from = inputs[0].graph, self.carried + self.sequences
         if not self.length:

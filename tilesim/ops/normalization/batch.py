@@ -10,8 +10,9 @@ from tilesim.dtypes import FLOAT
 from tilesim.errors import Error
 from tilesim.graph.tensor import Spec, Tensor
 from tilesim.lowering.op import Composite, graph_of
-from tilesim.ops.elementwise.arithmetic import multiply_add
+from tilesim.ops.elementwise.arithmetic import MULTIPLY_ADD
 from tilesim.ops.elementwise.defining import cast
+from tilesim.ops.elementwise.op import Elementwise
 from tilesim.ops.elementwise.transcendental import sqrt
 from tilesim.ops.operands import as_tensor, require_float, tensor
 from tilesim.ops.views.axes import reshape
@@ -31,14 +32,17 @@ class BatchNorm(Composite):
                 )
         return x.spec
 
+    def keeps_float(self, index: int) -> bool:
+        return index > 0
+
     def expand(self, x: Tensor, *statistics: Tensor) -> Tensor:
         shape = x.shape[1:2] + (1,) * (x.ndim - 2)
         with x.graph.folding():
             scale, bias, mean, variance = (cast(reshape(each, shape), FLOAT) for each in statistics)
             factor = scale / sqrt(variance + self.epsilon)
             offset = bias - mean * factor
-            factor, offset = cast(factor, x.dtype), cast(offset, x.dtype)
-        return multiply_add(x, factor, offset)
+        # In float16 the product and the offset could each lose what their sum keeps.
+        return Elementwise(MULTIPLY_ADD, x.dtype)(x, factor, offset)
 
 
 def batch_norm(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,7 @@ class Reduce(Op):
     kind: str
     axes: tuple[int, ...]
     keepdims: bool
+    wide: bool = False  # whether a sum of halves is given as float32
 
     @property
     def name(self) -> str:
@@ -51,9 +52,14 @@ class Reduce(Op):
         shape = [1 if axis in self.axes else size for axis, size in enumerate(x.shape)]
         if not self.keepdims:
             shape = [size for axis, size in enumerate(shape) if axis not in self.axes]
+        if self.wide and x.dtype.kind == "f":
+            return Spec(tuple(shape), FLOAT)
         if self.kind == "max" or x.dtype.kind == "f":
             return Spec(tuple(shape), x.dtype)
         return Spec(tuple(shape), np.dtype(np.uint64) if x.dtype.kind == "u" else INT64)
+
+    def in_float(self) -> Reduce:
+        return self if self.kind == "max" else replace(self, wide=True)
 
     def wish(self, index: int, site: Site, known: Mapping[int, Layout]) -> Layout:
         """All the terms of a result on one tile. It is a dead end, so only a search asks."""
@@ -104,7 +110,7 @@ class Reduce(Op):
             wide = FLOAT if share < float(np.finfo(grad.dtype).smallest_normal) else grad.dtype
             grad = cast(cast(grad, wide) * share, grad.dtype)
         kept = [1 if axis in self.axes else size for axis, size in enumerate(shape)]
-        return broadcast_to(reshape(grad, kept), shape)
+        return broadcast_to(reshape(cast(grad, node.inputs[0].dtype), kept), shape)
 
     def _count(self, shape: Sequence[int]) -> int:
         return math.prod(shape[axis] for axis in self.axes)

@@ -12,6 +12,7 @@ import numpy as np
 from tilesim import dtypes, limits
 from tilesim.errors import Error, unknown
 from tilesim.graph.tensor import Node, Spec, Tensor
+from tilesim.halves import to_half
 from tilesim.layouts import Layout, Region, combining
 from tilesim.layouts.mappers import default_mapping
 from tilesim.limits import Shape
@@ -193,6 +194,10 @@ class Pad(ViewOp):
             )
             grown = combining.concat([first, grown, last], axis)
         return grown.within(border.boxes)
+
+    def in_half(self) -> Pad:
+        fill = to_half(np.float32(self.value), "pad: constant_values", may_be_mask=True)
+        return Pad(self.widths, fill.item(), fill.tobytes())
 
     def _padded(self, shape: Shape) -> Shape:
         return tuple(size + sum(width) for size, width in zip(shape, self.widths))

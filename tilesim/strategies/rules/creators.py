@@ -63,16 +63,21 @@ class Candidate:
 
 
 class Creators:
-    def __init__(self, schedule: Schedule, planner: Planner, free: list[Tensor], unwind: bool):
-        self._schedule, self._planner, self._unwind = schedule, planner, unwind
+    def __init__(
+        self,
+        schedule: Schedule,
+        planner: Planner,
+        roles: Callable[[Node], list[Role]],
+        free: list[Tensor],
+        unwind: bool,
+    ) -> None:
+        self._schedule, self._planner, self._roles, self._unwind = schedule, planner, roles, unwind
         self.ranked: dict[Tensor, list[Candidate]] = {}
         self.dropped: dict[Tensor, list[Candidate]] = {}
         self._carried: dict[Candidate, Layout | None] = {}
         reached = set(free)
         for node in schedule.nodes if unwind else ():
-            if any(
-                x in reached and role.unwinds for x, role in zip(node.inputs, planner.roles(node))
-            ):
+            if any(x in reached and role.unwinds for x, role in zip(node.inputs, roles(node))):
                 reached.add(node.outputs[0])
         for tensor in reversed(schedule.tensors):
             if tensor in reached:
@@ -106,7 +111,7 @@ class Creators:
         found: dict[tuple[Node, int], Candidate] = {}
         dropped: list[Candidate] = []
         for node, index in self._schedule.consumers[tensor] if tensor.size else ():
-            role = self._planner.roles(node)[index]
+            role = self._roles(node)[index]
             if role.creates and all(node.inputs[other] is not tensor for other in role.waits_on):
                 found[node, index] = Candidate(node, index, role, Region.of(tensor.shape))
             if not (role.unwinds and self._unwind):

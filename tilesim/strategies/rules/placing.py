@@ -1,8 +1,8 @@
-"""The strategies that choose by rule: linear, direct, and PopART's unwind."""
+"""The strategies that choose by rule: linear, direct, unwind and popart."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,10 +13,12 @@ from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout, Region
 from tilesim.layouts.combining import stacked
 from tilesim.layouts.mappers import default_mapping
+from tilesim.lowering.op import Role
 from tilesim.lowering.planner import Planner
 from tilesim.lowering.schedule import Schedule
 from tilesim.strategies.placement import Placement, Stated
 from tilesim.strategies.rules.creators import Candidate, Creators
+from tilesim.strategies.rules.popart import PopartRoles, by_first_consumer
 from tilesim.strategies.rules.reasons import ByRule
 
 Goal = Node | Tensor  # to lower a node, or to choose a free tensor's layout
@@ -46,7 +48,11 @@ def place(
                 raise Error(f"the pinned layout of {tensor.name!r}: {cause}") from None
             placement.reasons[tensor] = Stated(reason)
     free = [tensor for tensor in schedule.free if tensor not in placement.layouts]
-    creators = Creators(schedule, planner, [] if rule == "linear" else free, rule == "unwind")
+    roles: Callable[[Node], list[Role]] = planner.roles
+    if rule == "popart":
+        roles, free = PopartRoles(schedule, planner), by_first_consumer(schedule, free)
+    asking = [] if rule == "linear" else free
+    creators = Creators(schedule, planner, roles, asking, unwind=rule in ("unwind", "popart"))
     claims = {tensor: _claims(tensor, creators.ranked.get(tensor, [])) for tensor in free}
     order = list(_goals(schedule, creators, claims))
 

@@ -14,6 +14,7 @@ NO_CREATOR = {
     "linear": "The strategy asks no op for a layout",
     "direct": "No op that takes it directly can create a layout",
     "unwind": "No creator can be reached from it",
+    "popart": "No creator can be reached from it",
 }
 
 

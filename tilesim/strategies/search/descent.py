@@ -202,7 +202,7 @@ class Descent:
         """What changed, with the tensors that it takes, their makers, and free tensors upstream."""
         near = list(changed)
         for node in changed:
-            if not isinstance(node, Node) or self.editor.placement.is_remap(node):
+            if not isinstance(node, Node) or self.editor.placement.is_added(node):
                 continue
             near += [*node.inputs, *self.editor.feeders.get(node, ())]
             near += [tensor.producer for tensor in node.inputs if tensor.producer]

@@ -128,10 +128,10 @@ class Editor:
         placement = self.placement
         nodes = [] if node is None else [node]
         for tensor in tensors:
-            if tensor in placement.remaps or tensor in placement.remap_nodes:
-                nodes.append(placement.remap_node(tensor))
+            nodes += placement.added_nodes(tensor)
         before = [placement.placed[tensor] for tensor in tensors]
         self._remember(placement.lowered, nodes)
+        self._remember(placement.streamed, tensors)
         self._remember(placement.made, tensors)
         self._remember(placement.placed, tensors)
         self.cycles -= sum(map(self._cycles_of, nodes))

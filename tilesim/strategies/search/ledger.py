@@ -27,7 +27,7 @@ HOST = "the host"
 
 
 class Ledger:
-    """It has one row for each op that has steps. A remap shares its first consumer's row."""
+    """It has one row for each op that has steps. An added copy shares its first consumer's row."""
 
     def __init__(self, placement: Placement) -> None:
         self._placement = placement
@@ -64,7 +64,7 @@ class Ledger:
 
     def row(self, entry: Node | Tensor) -> int:
         """A node's row, or that of a tensor's first consumer."""
-        if isinstance(entry, Node) and self._placement.is_remap(entry):
+        if isinstance(entry, Node) and self._placement.is_added(entry):
             entry = entry.inputs[0]
         return self._row.get(entry, self._end)
 
@@ -133,7 +133,7 @@ class Ledger:
         lifetime = self._liveness.lifetime(home) or Extent(0, 0)
         rows: slice | None = slice(lifetime.first + 1, max(lifetime.last, 0))
         if isinstance(maker, Tensor):
-            size = variable_bytes(placement.made[maker].layout, maker.dtype.itemsize)
+            size = variable_bytes(placement.streamed[maker].layout, maker.dtype.itemsize)
             if maker in placement.schedule.graph.constants:
                 rows = None
         elif maker in self._entered:

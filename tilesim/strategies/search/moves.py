@@ -27,7 +27,8 @@ Point = Twins | Tensor
 
 def kind_of(node: Node) -> Hashable:
     """What twins have in common."""
-    return node.op, tuple(tensor.spec for tensor in node.inputs)
+    specs = tuple(tensor.spec for tensor in (*node.inputs, *node.outputs))
+    return node.op, specs, node.context.partials, node.context.memory_proportion
 
 
 def decision_points(editor: Editor) -> list[Point]:

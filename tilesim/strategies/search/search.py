@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tilesim import catalog, limits
+from tilesim import limits
 from tilesim.errors import unknown
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout
@@ -19,6 +19,7 @@ from tilesim.strategies.search.descent import Descent
 from tilesim.strategies.search.moves import kind_of
 
 OBJECTIVES = ("cycles", "memory")
+STARTS = ("unwind", "direct", "linear", "popart")
 # A graph of a few ops gets enough moves to try pairs of them; a larger one gets a number for each
 # kind of op, as twins move together.
 FEW_OPS = 12
@@ -92,7 +93,7 @@ def _from_rules(
 ) -> _Outcome:
     """Descend from the best rule, and from the others while the budget lasts."""
     starts: dict[Hashable, _Outcome] = {}
-    for rule in reversed(catalog.RULES):
+    for rule in STARTS:
         placement = placing.place(schedule, planner, rule)
         key = tuple(placement.layouts[tensor].key for tensor in schedule.free)
         if key not in starts:
@@ -138,7 +139,7 @@ def _budget(search: Search, placement: Placement) -> int:
     working = _working_ops(placement)
     if len(working) <= FEW_OPS:
         return MOVES_FOR_FEW_OPS
-    kinds = len({kind_of(node) for node in working if not placement.is_remap(node)})
+    kinds = len({kind_of(node) for node in working if not placement.is_added(node)})
     return min(LEAST_MOVES + round(MOVES_FOR_EACH_KIND[search.objective] * kinds), MOST_MOVES)
 
 
