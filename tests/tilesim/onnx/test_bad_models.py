@@ -12,13 +12,13 @@ X = floats(1, 2, 4, 4)
 
 def test_unsupported_ops_are_listed_at_once():
     nodes = [
-        node("Sin", "x", "a", name="first"),
-        node("Sin", "a", "b", name="second"),
+        node("Det", "x", "a", name="first"),
+        node("Det", "a", "b", name="second"),
         node("Relu", "b", "y", domain="my.own"),
     ]
     with pytest.raises(ts.Error) as refusal:
         ts.load(model_of(nodes, {"x": X}))
-    assert "Sin: 2 nodes, such as the node 'first'" in str(refusal.value)
+    assert "Det: 2 nodes, such as the node 'first'" in str(refusal.value)
     assert "my.own.Relu: 1 node, such as the node that makes 'y'" in str(refusal.value)
 
 

@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,16 +15,23 @@ from tests.tilesim.onnx.models import SMALL, assert_same, floats, on_runtime, on
 from tilesim import dtypes, layouts, ops
 from tilesim.extend import Op
 from tilesim.formats.onnx.record import attach_record
+from tilesim.graph.context import Context
 
 SEEDS = int(os.environ.get("TILESIM_EXAMPLES", "120"))
 FIXTURE = Path(__file__).with_name("format_1.onnx")
+
+
+def node_structure(n):
+    op = {**vars(n.op), "body": structure(n.op.body)} if n.op.name == "scan" else n.op
+    names = [x.name for x in n.inputs], [x.name for x in n.outputs]
+    return op, names, replace(n.context, prefix="")
 
 
 def structure(g):
     """All that a graph is, and so all that its values and its profile can depend on."""
     return (
         [(x.name, x.spec) for x in g.tensors],
-        [(n.op, [x.name for x in n.inputs], [x.name for x in n.outputs]) for n in g.nodes],
+        [node_structure(n) for n in g.nodes],
         {x.name: array.tobytes() for x, array in g.constants.items()},
         {x.name: (layout.key, layout.tiles, layout.dense) for x, layout in g.pinned.items()},
         [(name, x.name) for name, x in g.outputs.items()],
@@ -131,6 +138,7 @@ def test_remaps_and_their_gradients(backward, path):
     y = x
     for like in (None, other, layouts.blocked((8, 4), (2, 4))):
         y = ops.remap(y, like, backward)
+    g.output("y", y)
     g.output("grad", ts.gradients(y, [x])[0])
     model, _ = round_trip(g, path)
     remaps = [n.op.backward for n in ts.load(without_record(model)).nodes if n.op.name == "remap"]
@@ -184,10 +192,48 @@ def test_a_model_saved_in_format_1_still_loads():
     assert "multiply_add" in [n.op.name for n in g.nodes]
 
 
+def test_format_1_with_folded_statistics_still_loads():
+    g, x = ts.load(FIXTURE.with_name("format_1_folded.onnx")), floats(2, 3)
+    powers = np.exp((x - [1, 0, -1]) / [2, 1, 0.5] * [1, 2, 3] + [0, 1, 0])
+    assert_same(on_tiles(g, {"x": x}), [np.float32(powers / powers.sum(1, keepdims=True))])
+    assert {"scale", "bias", "mean", "variance"} <= {x.name for x in g.constants}
+
+
+def with_loops_and_options():
+    def step(total, row, weight):
+        (doubled,) = ops.scan(lambda value: value * 2, [row], length=2)
+        return [total + doubled * weight, ops.softmax(total)]
+
+    g = ts.Graph()
+    x, weight = g.input("x", (3, 4), "float32"), g.constant("w", [1.0, 2.0, 3.0, 4.0])
+    with g.within(Context(scope="block/0", partials="half", memory_proportion=0.25)):
+        total, history = ops.scan(step, [x[0]], [x], [weight])
+    g.output("total", total)
+    g.output("history", history)
+    return g
+
+
+def loops_by_numpy(x):
+    totals = np.cumsum([x[0], *(4 * x * np.float32([1, 2, 3, 4]))], axis=0)
+    powers = np.exp(totals[:-1])
+    return [totals[-1], powers / powers.sum(1, keepdims=True)]
+
+
+def test_loops_and_options_survive(path):
+    model, _ = round_trip(with_loops_and_options(), path)
+    assert_same(on_runtime(model, {"x": floats(3, 4)}), loops_by_numpy(floats(3, 4)))
+
+
+def test_a_model_saved_in_format_2_still_loads():
+    g = ts.load(FIXTURE.with_name("format_2.onnx"))
+    assert structure(g) == structure(with_loops_and_options())
+    assert_same(on_tiles(g, {"x": floats(3, 4)}), loops_by_numpy(floats(3, 4)))
+
+
 def test_a_newer_format_is_refused():
     model = onnx.load(FIXTURE)
-    next(entry for entry in model.metadata_props if entry.key == "tilesim.format").value = "2"
-    with pytest.raises(ts.Error, match=r"format 2.*newer tilesim"):
+    next(entry for entry in model.metadata_props if entry.key == "tilesim.format").value = "3"
+    with pytest.raises(ts.Error, match=r"format 3.*newer tilesim"):
         ts.load(model)
 
 

@@ -3,34 +3,28 @@
 from __future__ import annotations
 
 import graphlib
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import onnx
 
 from tilesim.errors import Error
-
-# These modules fill CONVERTERS.
-from tilesim.formats.onnx import (  # noqa: F401
-    from_arithmetic,
-    from_graphcore,
-    from_layers,
-    from_shapes,
-    values,
-)
-from tilesim.formats.onnx.node import CONVERTERS, GRAPHCORE, OnnxNode
+from tilesim.formats.onnx import reference, table  # noqa: F401
+from tilesim.formats.onnx.building import Building, Operand, Stored
+from tilesim.formats.onnx.entries import CONVERTERS, GRAPHCORE
+from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.reading import blaming, read_array
 from tilesim.formats.onnx.samples import bound_samples
-from tilesim.formats.onnx.values import Constant, Value
+from tilesim.graph.context import Context
 from tilesim.graph.graph import Graph
-from tilesim.graph.tensor import Spec
+from tilesim.graph.tensor import Spec, Tensor
+from tilesim.passes.folding import fold_constants
+from tilesim.passes.pruning import prune
 
 OLDEST_OPSET = 9
-# How `Graph.fresh_name` names the ops within a scope.
-_SCOPED_NAME = re.compile(r"(.*)/[a-z_]+(?::\d+)?", re.DOTALL)
 
 
 def convert(model: onnx.ModelProto, inputs: Mapping[str, Spec], folder: Path | None) -> Graph:
@@ -40,56 +34,73 @@ def convert(model: onnx.ModelProto, inputs: Mapping[str, Spec], folder: Path | N
         raise Error(f"initializer {name!r} is sparse; only dense tensors are supported")
     if not model.graph.output:
         raise Error("the model has no outputs")
-    graph, known = Graph(), dict[str, Value]()
+    building, known = Building(folder), dict[str, Operand]()
+    graph = building.graph
     for name, spec in inputs.items():
         known[name] = graph.input(name, *spec)
     for stored in model.graph.initializer:
         with blaming(f"initializer {stored.name!r}"):
             if stored.name in known:
                 raise Error("it is defined twice")
-            known[stored.name] = Constant(graph, read_array(stored, folder), stored.name)
+            known[stored.name] = Stored.of(stored.name, read_array(stored, folder))
     nodes = _in_order(model.graph.node, set(known))
-    names = {*known, *(name for proto in nodes for name in proto.output)}
-    taken = {match[1] for name in names if (match := _SCOPED_NAME.fullmatch(str(name)))}
-    reads = Counter(name for proto in nodes for name in proto.input)
+    graph.reserve([*known, *(name for proto in nodes for name in proto.output)])
+    reads = {name for proto in nodes for name in proto.input}
     reads.update(output.name for output in model.graph.output)
     for proto in nodes:
-        scope = proto.name or next(filter(None, proto.output), proto.op_type)
-        while scope in taken:
-            scope += "'"
-        with blaming(_label(proto)), graph.scope(scope), np.errstate(all="ignore"):
+        stem = proto.name or next(filter(None, proto.output), proto.op_type)
+        context = Context(prefix=f"{stem}/", scope=stem, folds=True)
+        with blaming(_label(proto)), graph.within(context), np.errstate(all="ignore"):
             operands = [known[name] if name else None for name in proto.input]
-            node = OnnxNode(proto, operands, opsets[_domain(proto)], graph, folder)
-            known.update(_results(node, _domain(proto), reads))
-        for name in proto.input:
-            reads[name] -= 1
-            if not reads[name]:  # so that a chain of folds holds one array at a time
-                known.pop(name, None)
+            opset = opsets[_domain(proto)]
+            exact = _in_float64(proto, operands, opset, building)
+            node = OnnxNode(proto, operands, opset, building)
+            known.update(exact or _results(node, _domain(proto), reads))
     for output in model.graph.output:
         with blaming(f"output {output.name!r}"):
             if output.name not in known:
                 raise Error("no node, input or initializer defines it")
             if output.name not in graph.outputs:
-                graph.output(output.name, values.tensor(known[output.name]))
+                graph.output(output.name, building.tensor(known[output.name]))
+    graph = fold_constants(graph).then(prune).graph
+    for made in graph.nodes:
+        made.context = replace(made.context, folds=False)
     bound_samples(graph)
     return graph
 
 
-def _results(node: OnnxNode, domain: str, reads: Counter[str]) -> dict[str, Value]:
+def _in_float64(
+    proto: onnx.NodeProto, operands: Sequence[Operand | None], opset: int, building: Building
+) -> dict[str, Operand]:
+    """The results of a node of constants that takes or gives float64, which no tensor holds."""
+    given = {name: x for name, x in zip(proto.input, operands) if x is not None}
+    casts = any(a.name == "to" and a.i == onnx.TensorProto.DOUBLE for a in proto.attribute)
+    if not casts and all(x.spec.dtype != np.float64 for x in given.values()):
+        return {}
+    arrays = {name: a for name, x in given.items() if (a := building.array(x)) is not None}
+    results = reference.evaluate(proto, opset, arrays) if len(arrays) == len(given) else None
+    return {name: Stored.of(name, x) for name, x in zip(filter(None, proto.output), results or ())}
+
+
+def _results(node: OnnxNode, domain: str, reads: set[str]) -> dict[str, Operand]:
     """Convert a node, and give what it made the names of its outputs."""
     first_new = len(node.graph.tensors)
     made = CONVERTERS[domain, node.op_type](node)
     node.refuse_unread()
     results = list(made) if isinstance(made, Sequence) else [made]
+    named: dict[str, Operand] = {}
     for position, name in enumerate(node.outputs):
-        if name and reads[name] and position >= len(results):
+        if not name or name not in reads:
+            continue
+        if position >= len(results):
             raise Error(f"output {position}, {name!r}, is not supported")
-    named = {name: value for name, value in zip(node.outputs, results) if name}
-    for name, value in named.items():
-        if isinstance(value, Constant):
-            value.name = value.name or name
-        elif value.producer is not None and value.order >= first_new:
-            node.graph.rename(value, name)
+        result = results[position]
+        if not isinstance(result, Tensor):
+            named[name] = Stored.of(name, result)
+        elif result.producer is not None and result.order >= first_new:
+            named[name] = node.graph.rename(result, name)
+        else:
+            named[name] = result
     return named
 
 

@@ -1,197 +1,81 @@
-"""Each built-in op as ONNX nodes, and as a step of the record."""
+"""A graph's constants and ops as ONNX nodes, and as the steps of a record."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
+import onnx
 
-from tilesim.dtypes import FLOAT, INT64
-from tilesim.formats.onnx.node import GRAPHCORE
-from tilesim.formats.onnx.to_arithmetic import common, write_elementwise, write_reduction
+from tilesim.constants import distinct
+from tilesim.formats.onnx.composites import composite_entry
+from tilesim.formats.onnx.entries import EXPORTERS, Entry
+from tilesim.formats.onnx.record import Record, encode_context, encode_layout
 from tilesim.formats.onnx.writer import Writer
-from tilesim.graph.tensor import Node
-from tilesim.lowering.op import Op
-from tilesim.ops.elementwise.op import Elementwise
-from tilesim.ops.image import NormalizeImage
-from tilesim.ops.indexing.tables import Gather, ScatterAdd
-from tilesim.ops.reductions.reduce import Reduce
-from tilesim.ops.splines.basis import SplineBasis
-from tilesim.ops.splines.weighting import SplineWeighting
-from tilesim.ops.views.axes import Broadcast, Reshape, Reverse, Transpose
-from tilesim.ops.views.remapping import BACKWARD_MODES, Remap, RemapLike
-from tilesim.ops.views.slicing import Concat, Pad, Slice
-from tilesim.ops.windows.convolution import Conv
-from tilesim.ops.windows.matrices import Matmul
-from tilesim.ops.windows.pooling import Pool
-from tilesim.ops.windows.problem import Window
-
-# An exporter writes nodes, the last of which gives the op's outputs. It returns the name and the
-# keywords of the builder that restores the op.
-Entry = tuple[str, dict[str, Any]]
-Exporter = Callable[[Writer, Any, Node, list[str]], Entry]
-EXPORTERS: dict[type[Op], Exporter] = {}
-BEFORE_THE_FIRST = np.iinfo(np.int64).min
+from tilesim.graph.graph import Graph
+from tilesim.graph.tensor import Node, Tensor
+from tilesim.lowering.op import Composite, stand_ins
 
 
-def exports(*classes: type[Op]) -> Callable[[Exporter], Exporter]:
-    def register(exporter: Exporter) -> Exporter:
-        EXPORTERS.update(dict.fromkeys(classes, exporter))
-        return exporter
-
-    return register
-
-
-@exports(Elementwise)
-def _elementwise(w: Writer, op: Elementwise, node: Node, xs: list[str]) -> Entry:
-    write_elementwise(w, op, node, xs)
-    return "elementwise", {"formula": op.name, "dtype": op.dtype.name}
-
-
-@exports(Reduce)
-def _reduce(w: Writer, op: Reduce, node: Node, xs: list[str]) -> Entry:
-    write_reduction(w, op, node, xs[0])
-    return op.kind, {"axis": op.axes, "keepdims": op.keepdims}
+def write_graph(w: Writer, graph: Graph, names: Mapping[Tensor, str]) -> Record:
+    """`names` has each tensor's name in the model. The caller declares the inputs and outputs."""
+    steps = []
+    for entry in graph.in_order():
+        if isinstance(entry, Node):
+            steps.append(_op(w, entry, names))
+        elif entry in graph.constants:
+            steps.append(_constant(w, entry, names[entry]))
+        else:
+            steps.append(_input(entry))
+    layouts = {x.name: encode_layout(layout) for x, layout in graph.pinned.items()}
+    outputs = {name: x.name for name, x in graph.outputs.items()}
+    return {"steps": steps, "layouts": layouts, "outputs": outputs}
 
 
-@exports(Transpose)
-def _transpose(w: Writer, op: Transpose, node: Node, xs: list[str]) -> Entry:
-    w.node("Transpose", *xs, perm=op.perm)
-    return "transpose", {"perm": op.perm}
+def _input(x: Tensor) -> Record:
+    step: Record = {"op": "input", "makes": [x.name], "shape": x.shape, "dtype": x.dtype.name}
+    if x.name in x.graph.bounds:
+        step["sample"] = [np.asarray(end).item() for end in x.graph.bounds[x.name]]
+    return step
 
 
-@exports(Reshape)
-def _reshape(w: Writer, op: Reshape, node: Node, xs: list[str]) -> Entry:
-    w.node("Reshape", *xs, w.constant(op.shape), allowzero=int(0 in op.shape))
-    return "reshape", {"shape": op.shape}
+def _constant(w: Writer, x: Tensor, name: str) -> Record:
+    """Values that only repeat are stored once."""
+    w.stem = name
+    array = distinct(x.graph.constants[x]) if x.size else x.graph.constants[x]
+    stored = name if array.shape == x.shape else w.fresh("values")
+    w.initializers.append(onnx.numpy_helper.from_array(array, stored))
+    if stored != name:
+        w.node("Expand", stored, w.constant(x.shape))
+        w.name_results([name])
+    return {"op": "constant", "makes": [x.name], "values": stored, "shape": x.shape}
 
 
-@exports(Broadcast)
-def _broadcast(w: Writer, op: Broadcast, node: Node, xs: list[str]) -> Entry:
-    w.node("Expand", *xs, w.constant(op.shape))
-    return "broadcast", {"shape": op.shape}
+def _op(w: Writer, node: Node, names: Mapping[Tensor, str]) -> Record:
+    builder, keywords = _write_op(w, node, names) or composite_entry(node.op)
+    makes, of = ([x.name for x in tensors] for tensors in (node.outputs, node.inputs))
+    step = {"op": builder, "makes": makes, "of": of, "with": keywords}
+    if context := encode_context(node.context):
+        step["in"] = context
+    return step
 
 
-def _write_slice(w: Writer, x: str, slices: Sequence[Sequence[int]], axes: Sequence[int]) -> None:
-    starts, ends, steps = zip(*slices)
-    w.node("Slice", x, *map(w.constant, (starts, ends, list(axes), steps)))
+def _write_op(w: Writer, node: Node, names: Mapping[Tensor, str]) -> Entry | None:
+    w.stem = names[node.outputs[0]]
+    exporter = EXPORTERS.get(type(node.op), write_expansion)
+    entry = exporter(w, node.op, node, [names[x] for x in node.inputs])
+    w.name_results([names[x] for x in node.outputs])
+    return entry
 
 
-@exports(Reverse)
-def _reverse(w: Writer, op: Reverse, node: Node, xs: list[str]) -> Entry:
-    _write_slice(w, xs[0], [(-1, BEFORE_THE_FIRST, -1)] * len(op.dims), op.dims)
-    return "reverse", {"dims": op.dims}
-
-
-@exports(Slice)
-def _slice(w: Writer, op: Slice, node: Node, xs: list[str]) -> Entry:
-    def bounds(part: range) -> tuple[int, int, int]:
-        if len(part) < 2:
-            return (part[0], part[0] + 1, 1) if part else (0, 0, 1)
-        return part.start, part.stop if part.stop >= 0 else BEFORE_THE_FIRST, part.step
-
-    slices = [bounds(part) for part in op.ranges]
-    _write_slice(w, xs[0], slices, range(len(slices)))
-    return "slice", {"slices": slices}
-
-
-@exports(Concat)
-def _concat(w: Writer, op: Concat, node: Node, xs: list[str]) -> Entry:
-    w.node("Concat", *xs, axis=op.axis)
-    return "concat", {"axis": op.axis}
-
-
-def _pads(widths: Sequence[tuple[int, int]]) -> list[int]:
-    return [width[side] for side in (0, 1) for width in widths]
-
-
-@exports(Pad)
-def _pad(w: Writer, op: Pad, node: Node, xs: list[str]) -> Entry:
-    dtype = node.inputs[0].dtype
-    wide, fill = common(dtype), np.frombuffer(op.bits, dtype)[0]
-    operands = w.constant(_pads(op.widths)), w.constant(fill.astype(wide), wide)
-    w.cast(w.node("Pad", w.cast(xs[0], dtype, wide), *operands), wide, dtype)
-    bits = np.array(fill, dtype.newbyteorder("<")).tobytes().hex()
-    return "pad", {"widths": op.widths, "bits": bits}
-
-
-@exports(Gather)
-def _gather(w: Writer, op: Gather, node: Node, xs: list[str]) -> Entry:
-    dtype = node.inputs[1].dtype
-    w.node("Gather", xs[0], w.cast(xs[1], dtype, common(dtype)), axis=op.axis)
-    return "gather", {"axis": op.axis}
-
-
-@exports(ScatterAdd)
-def _scatter_add(w: Writer, op: ScatterAdd, node: Node, xs: list[str]) -> Entry:
-    shape, dtype = node.outputs[0].spec
-    wide = FLOAT if dtype.kind == "f" else common(dtype)
-    index = w.node("Unsqueeze", w.cast(xs[1], node.inputs[1].dtype, INT64), w.constant([1]))
-    operands = w.filled(0, shape, wide), index, w.cast(xs[0], dtype, wide)
-    w.cast(w.node("ScatterND", *operands, reduction="add"), wide, dtype)
-    return "scatter_add", {"size": op.size}
-
-
-@exports(Matmul)
-def _matmul(w: Writer, op: Matmul, node: Node, xs: list[str]) -> Entry:
-    w.node("MatMul", *xs)
-    return "matmul", {}
-
-
-def _sliding(windows: Sequence[Window]) -> tuple[dict[str, Any], list[tuple[int, int]]]:
-    """The keywords that ONNX and the ops spell alike, and the padding."""
-    steps = {"strides": [x.stride for x in windows], "dilations": [x.dilation for x in windows]}
-    return steps, [(x.before, x.after) for x in windows]
-
-
-@exports(Conv)
-def _conv(w: Writer, op: Conv, node: Node, xs: list[str]) -> Entry:
-    steps, padding = _sliding(op.windows)
-    w.node("Conv", *xs, group=op.groups, pads=_pads(padding), **steps)
-    return "conv", {"groups": op.groups, "padding": padding, **steps}
-
-
-@exports(Pool)
-def _pool(w: Writer, op: Pool, node: Node, xs: list[str]) -> Entry:
-    (_, channels, *_), dtype = node.inputs[0].spec
-    (steps, padding), kernel = _sliding(op.windows), [x.kernel for x in op.windows]
-    if op.kind == "sum":
-        ones = w.filled(1, (channels, 1, *kernel), dtype)
-        w.node("Conv", *xs, ones, group=max(channels, 1), pads=_pads(padding), **steps)
-    elif all(max(x.before, x.after) < (x.kernel if x.dilation == 1 else 1) for x in op.windows):
-        w.node("MaxPool", *xs, kernel_shape=kernel, pads=_pads(padding), **steps)
-    else:  # a window may hold only padding, which MaxPool does not define
-        pads = w.constant(_pads([(0, 0), (0, 0), *padding]))
-        padded = w.node("Pad", *xs, pads, w.constant(-np.inf, dtype))
-        w.node("MaxPool", padded, kernel_shape=kernel, **steps)
-    return op.name, {"kernel": kernel, "padding": padding, **steps}
-
-
-def _write_graphcore(w: Writer, op_type: str, xs: list[str], **attributes: Any) -> None:
-    w.node(op_type, *xs, **attributes)
-    w.graph.node[-1].domain = GRAPHCORE
-
-
-@exports(Remap, RemapLike)
-def _remap(w: Writer, op: Remap, node: Node, xs: list[str]) -> Entry:
-    _write_graphcore(w, "TensorRemap", xs, remap_type=BACKWARD_MODES.index(op.backward))
-    return "remap", {"backward": op.backward}
-
-
-@exports(NormalizeImage)
-def _normalize_image(w: Writer, op: NormalizeImage, node: Node, xs: list[str]) -> Entry:
-    _write_graphcore(w, "NormalizeImage", xs, scale=op.scale)
-    return "normalize_image", {"scale": op.scale}
-
-
-@exports(SplineBasis)
-def _spline_basis(w: Writer, op: SplineBasis, node: Node, xs: list[str]) -> Entry:
-    _write_graphcore(w, "SplineBasis", xs, degree=op.degree)
-    return "spline_basis", {"degree": op.degree}
-
-
-@exports(SplineWeighting)
-def _spline_weighting(w: Writer, op: SplineWeighting, node: Node, xs: list[str]) -> Entry:
-    _write_graphcore(w, "SplineWeighting", xs)
-    return "spline_weighting", {}
+def write_expansion(w: Writer, op: Composite, node: Node, xs: list[str]) -> None:
+    operands = stand_ins(node.inputs)
+    results, spare = op.expanded(operands), operands[0].graph
+    names = dict(zip(operands, xs))
+    names.update({x: w.fresh(x.name) for x in spare.tensors if x not in names})
+    for entry in spare.in_order():
+        if isinstance(entry, Node):
+            _write_op(w, entry, names)
+        elif entry not in operands:
+            _constant(w, entry, names[entry])
+    w.give(*(names[x] for x in results))

@@ -1,9 +1,8 @@
-"""An ONNX node as its converter sees it, and the table of converters."""
+"""An ONNX node as its converter sees it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import onnx
@@ -11,13 +10,10 @@ import onnx
 from tilesim import limits
 from tilesim.dtypes import Array
 from tilesim.errors import Error, unknown
-from tilesim.formats.onnx import values
+from tilesim.formats.onnx.building import Building, Operand
 from tilesim.formats.onnx.reading import read_array
-from tilesim.formats.onnx.values import Constant, Value
-from tilesim.graph.graph import Graph
-from tilesim.graph.tensor import Tensor
+from tilesim.graph.tensor import Spec, Tensor
 
-GRAPHCORE = "ai.graphcore"
 REQUIRED: Any = object()
 
 
@@ -27,50 +23,67 @@ class OnnxNode:
     def __init__(
         self,
         proto: onnx.NodeProto,
-        inputs: Sequence[Value | None],
+        inputs: Sequence[Operand | None],
         opset: int,
-        graph: Graph,
-        folder: Path | None,
+        building: Building,
     ) -> None:
         self.op_type: str = proto.op_type
         self.outputs: list[str] = list(proto.output)
-        self.opset, self.graph = opset, graph
-        self._inputs, self._names, self._folder = inputs, list(proto.input), folder
+        self.opset, self.graph = opset, building.graph
+        self._inputs, self._names, self._building = inputs, list(proto.input), building
         self._unread_inputs = {position for position, x in enumerate(inputs) if x is not None}
         self._unread_attributes = {attribute.name: attribute for attribute in proto.attribute}
 
-    def optional(self, position: int) -> Value | None:
-        self._unread_inputs.discard(position)
-        return self._inputs[position] if position < len(self._inputs) else None
+    def given(self, position: int) -> bool:
+        return position < len(self._inputs) and self._inputs[position] is not None
 
-    def __getitem__(self, position: int) -> Value:
-        if (value := self.optional(position)) is None:
+    def _operand(self, position: int) -> Operand:
+        operand = self._inputs[position] if position < len(self._inputs) else None
+        if operand is None:
             raise Error(f"input {position} is missing")
-        return value
+        self._unread_inputs.discard(position)
+        return operand
 
-    def tensor(self, position: int) -> Tensor:
-        return values.tensor(self[position])
+    def __getitem__(self, position: int) -> Tensor:
+        return self._building.tensor(self._operand(position))
 
-    def variadic(self) -> list[Value]:
-        return [self[position] for position in range(max(len(self._inputs), 1))]
+    def optional(self, position: int) -> Tensor | None:
+        return self[position] if self.given(position) else None
+
+    def first(self, count: int) -> list[Tensor]:
+        return [self[position] for position in range(count)]
+
+    def variadic(self) -> list[Tensor]:
+        return self.first(max(len(self._inputs), 1))
+
+    def spec(self, position: int) -> Spec:
+        return self._operand(position).spec
+
+    def values_of(self, tensor: Tensor) -> Array | None:
+        """Its values, if they are known while loading and few enough to look at."""
+        return self._building.array(tensor)
+
+    def if_known(self, position: int) -> Array | None:
+        return self._building.array(self._operand(position))
 
     def known(self, position: int, role: str) -> Array:
         """An input that must be known while loading, such as a shape."""
-        value, what = self[position], f"its {role} {self._names[position]!r}"
-        if not isinstance(value, Constant):
-            raise Error(
-                f"{what} is data-dependent: it is known only when the model runs."
-                " A plan is fixed at compile time, so make it a constant"
-            )
-        if value.size > values.FOLDED_ELEMENTS:
-            raise Error(f"{what} has {value.size:,} entries, which is too many")
-        return value.array
+        operand = self._operand(position)
+        if (array := self._building.array(operand)) is not None:
+            return array
+        what = f"its {role} {self._names[position]!r}"
+        if self._building.is_known(operand):
+            raise Error(f"{what} has {operand.spec.size:,} entries, which is too many")
+        raise Error(
+            f"{what} is data-dependent: it is known only when the model runs."
+            " A plan is fixed at compile time, so make it a constant"
+        )
 
     def known_ints(self, position: int, role: str, default: Any = REQUIRED, since: int = 0) -> Any:
         """A list of integers: an input from opset `since` on, and before that an attribute."""
         if self.opset < since:
             return self.ints(role, default)
-        if default is not REQUIRED and self.optional(position) is None:
+        if default is not REQUIRED and not self.given(position):
             return default
         return list(limits.integers(self.known(position, role).reshape(-1).tolist(), role))
 
@@ -103,7 +116,7 @@ class OnnxNode:
         return limits.checked_axis(self.integer("axis", default), rank, "attribute 'axis'")
 
     def array(self, name: str) -> Array:
-        return read_array(self.attribute(name, "TENSOR"), self._folder)
+        return read_array(self.attribute(name, "TENSOR"), self._building.folder)
 
     def attribute(self, name: str, kind: str, default: Any = REQUIRED) -> Any:
         attribute = self._unread_attributes.pop(name, None)
@@ -121,15 +134,3 @@ class OnnxNode:
         for position in sorted(self._unread_inputs):
             name = self._names[position]
             raise Error(f"input {position}, {name!r}, is not supported in opset {self.opset}")
-
-
-Converter = Callable[[OnnxNode], Value | Sequence[Value]]
-CONVERTERS: dict[tuple[str, str], Converter] = {}
-
-
-def converts(*op_types: str, domain: str = "") -> Callable[[Converter], Converter]:
-    def register(converter: Converter) -> Converter:
-        CONVERTERS.update({(domain, op_type): converter for op_type in op_types})
-        return converter
-
-    return register

@@ -10,6 +10,7 @@ import hashlib
 import json
 import warnings
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,17 +19,26 @@ import onnx
 from tilesim import limits
 from tilesim.errors import Error
 from tilesim.formats.onnx.reading import blaming
+from tilesim.graph.context import Context
 from tilesim.layouts import Layout
 from tilesim.layouts.mappers import checked_layout
 from tilesim.layouts.table import COUNT, HOME, SOURCE, START, STEP, STRIDE, TILE
 from tilesim.limits import Shape
 
-FORMAT = 1
+FORMAT = 2
+READABLE = [str(version) for version in range(1, FORMAT + 1)]
 PRODUCER = "tilesim"
 FORMAT_KEY, GRAPH_KEY, DIGEST_KEY = "tilesim.format", "tilesim.graph", "tilesim.digest"
 _ENTRY = np.dtype("<i8")
 
 Record = dict[str, Any]
+# What is kept of a node's context, and the test of a saved value.
+CONTEXT_FIELDS: dict[str, Callable[[Any], bool]] = {
+    "scope": lambda value: isinstance(value, str),
+    "folds": lambda value: isinstance(value, bool),
+    "partials": lambda value: value in ("half", "float"),
+    "memory_proportion": lambda value: 0 < value <= 1,
+}
 
 
 def attach_record(model: onnx.ModelProto, record: Record) -> None:
@@ -42,7 +52,7 @@ def read_record(model: onnx.ModelProto) -> Record | None:
     entries = {entry.key: entry.value for entry in model.metadata_props}
     if FORMAT_KEY not in entries and model.producer_name != PRODUCER:
         return None
-    if (version := entries.get(FORMAT_KEY, str(FORMAT))) != str(FORMAT):
+    if (version := entries.get(FORMAT_KEY, str(FORMAT))) not in READABLE:
         raise Error(
             f"the model was saved in tilesim's format {version}, and this release reads"
             f" formats up to {FORMAT}; install a newer tilesim"
@@ -66,6 +76,22 @@ def _digest(graph: onnx.GraphProto, text: str) -> str:
     weights = [[each.name, each.data_type, *each.dims] for each in graph.initializer]
     digest.update(json.dumps(weights).encode())
     return digest.hexdigest()
+
+
+def encode_context(context: Context) -> Record:
+    plain = Context()
+    return {
+        name: getattr(context, name)
+        for name in CONTEXT_FIELDS
+        if getattr(context, name) != getattr(plain, name)
+    }
+
+
+def decode_context(entry: Record) -> Context:
+    for name, value in entry.items():
+        if not CONTEXT_FIELDS[name](value):
+            raise Error(f"an op's {name} cannot be {value!r}")
+    return Context(**entry)
 
 
 def encode_layout(layout: Layout) -> Record:

@@ -1,0 +1,76 @@
+"""Softmax, the normalisations and dropout."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+
+from tilesim import ops
+from tilesim.dtypes import Array
+from tilesim.errors import Error
+from tilesim.formats.onnx.entries import converts
+from tilesim.formats.onnx.node import OnnxNode
+from tilesim.formats.onnx.operands import (
+    fitting,
+    floats,
+    same_dtype,
+    widened,
+)
+from tilesim.graph.tensor import Tensor
+
+
+@converts("Softmax", "LogSoftmax")
+def _softmax(node: OnnxNode) -> Tensor:
+    x = floats(node[0])
+    # Before opset 13, the axes from `axis` on count as one.
+    axes = (node.axis(x.ndim, -1),) if node.opset >= 13 else (*range(node.axis(x.ndim, 1), x.ndim),)
+    if node.op_type == "Softmax" or not x.size:
+        return ops.softmax(x, axes)
+    wide = widened(x)  # the log of a sum near 1 would lose all its digits in float16
+    shifted = wide - ops.max(wide, axes, True)
+    return ops.cast(shifted - ops.log(ops.sum(ops.exp(shifted), axes, True)), x.dtype)
+
+
+def statistics(x: Tensor, axes: Sequence[int], epsilon: float) -> list[Tensor]:
+    """The mean and the inverse deviation, in float32, which the norms themselves do not give."""
+    wide = widened(x)
+    mean = ops.mean(wide, axes, True)
+    return [mean, 1 / ops.sqrt(ops.mean(ops.square(wide - mean), axes, True) + epsilon)]
+
+
+@converts("LayerNormalization")
+def _layer_normalization(node: OnnxNode) -> list[Tensor]:
+    x, axes = floats(node[0]), tuple(range(node.axis(node[0].ndim, -1), node[0].ndim))
+    if (stash := node.integer("stash_type", 1)) != onnx.TensorProto.FLOAT:
+        raise Error(f"attribute 'stash_type' is {stash}; only 1, float32, is supported")
+    scale, bias = fitting(node[1], "scale", x.shape), node.optional(2)
+    same_dtype(x, scale)
+    if bias is not None:
+        same_dtype(x, fitting(bias, "bias", x.shape))
+    epsilon = node.number("epsilon", 1e-5)
+    y = ops.layer_norm(x, scale, bias, axes, epsilon)
+    return [y, *statistics(x, axes, epsilon)] if node.wants(1) or node.wants(2) else [y]
+
+
+@converts("BatchNormalization")
+def _batch_normalization(node: OnnxNode) -> Tensor:
+    if node.flag("training_mode") or any(node.outputs[1:]):
+        raise Error("training_mode, and the outputs that go with it, are not supported")
+    node.number("momentum", 0)  # it bears only on training
+    x, scale, bias, mean, variance = node.first(5)
+    return ops.batch_norm(x, scale, bias, mean, variance, node.number("epsilon", 1e-5))
+
+
+@converts("Dropout")
+def _dropout(node: OnnxNode) -> list[Tensor | Array]:
+    x, ratio = node[0], node.optional(1)
+    # These bear only on training.
+    node.number("ratio", 0)
+    node.integer("seed", 0)
+    training = node.optional(2) is not None and node.known(2, "training_mode").any()
+    if training and (ratio is None or node.known(1, "ratio").any()):
+        raise Error("training_mode is not supported; export the model for inference")
+    kept = np.ones((), bool if node.opset >= 10 else x.dtype)
+    return [x, np.broadcast_to(kept, x.shape)]

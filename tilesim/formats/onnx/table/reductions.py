@@ -1,0 +1,111 @@
+"""Reductions."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tilesim import ops
+from tilesim.dtypes import BOOL, FLOAT, HALF, Array
+from tilesim.formats.onnx.entries import Entry, converts, exports
+from tilesim.formats.onnx.node import OnnxNode
+from tilesim.formats.onnx.operands import (
+    apply,
+    filled,
+    numbers,
+    widened,
+)
+from tilesim.formats.onnx.writer import UINT64, Writer, common
+from tilesim.graph.tensor import Node, Tensor
+from tilesim.ops.reductions.reduce import Reduce
+from tilesim.ops.views.axes import distinct_axes
+
+
+def _reduced_axes(node: OnnxNode) -> tuple[tuple[int, ...], bool]:
+    """The axes, and whether they are kept."""
+    since, rank = 13 if node.op_type == "ReduceSum" else 18, node[0].ndim
+    axes = node.known_ints(1, "axes", [], since)
+    only_given = node.opset >= since and node.flag("noop_with_empty_axes")
+    chosen = distinct_axes("axes", axes if axes or only_given else range(rank), rank)
+    return chosen, node.flag("keepdims", True)
+
+
+def reduced(kind: str, x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+    """The "sum", "mean" or "max", in the dtype of `x`."""
+    if not axes:
+        return x
+    if kind == "mean" and x.dtype.kind != "f":
+        count = math.prod(x.shape[axis] for axis in axes)
+        return ops.cast(apply("divide", ops.sum(x, axes, keepdims), count), x.dtype)
+    return ops.cast(getattr(ops, kind)(x, axes, keepdims), x.dtype)
+
+
+@converts("ReduceSum", "ReduceMean")
+def _reduce_sum(node: OnnxNode) -> Tensor:
+    kind = "sum" if node.op_type == "ReduceSum" else "mean"
+    return reduced(kind, numbers(node[0]), *_reduced_axes(node))
+
+
+@converts("ReduceSumSquare")
+def _reduce_sum_square(node: OnnxNode) -> Tensor:
+    """Small squares would vanish in float16, although their sum does not."""
+    x = numbers(node[0])
+    squares = apply("square", x, gives=FLOAT if x.dtype == HALF else None)
+    return ops.cast(reduced("sum", squares, *_reduced_axes(node)), x.dtype)
+
+
+@converts("ReduceL2")
+def _reduce_l2(node: OnnxNode) -> Tensor:
+    total = reduced("sum", apply("square", widened(node[0])), *_reduced_axes(node))
+    return ops.cast(ops.sqrt(total), node[0].dtype)
+
+
+def _largest(x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+    if all(x.shape[axis] for axis in axes):
+        return reduced("max", x, axes, keepdims)
+    lowest = -np.inf if x.dtype.kind == "f" else 0 if x.dtype == BOOL else np.iinfo(x.dtype).min
+    shape = [1 if a in axes else n for a, n in enumerate(x.shape) if keepdims or a not in axes]
+    return filled(x, lowest, shape)
+
+
+def _order_reversed(x: Tensor) -> Tensor:
+    if x.dtype.kind == "f":
+        return apply("negative", x)
+    return ops.equal(x, False) if x.dtype == BOOL else apply("subtract", filled(x, -1), x)
+
+
+@converts("ReduceMax")
+def _reduce_max(node: OnnxNode) -> Tensor:
+    return _largest(node[0], *_reduced_axes(node))
+
+
+@converts("ReduceMin")
+def _reduce_min(node: OnnxNode) -> Tensor:
+    return _order_reversed(_largest(_order_reversed(node[0]), *_reduced_axes(node)))
+
+
+@converts("ReduceProd")
+def _reduce_prod(node: OnnxNode) -> Array:
+    """No vertex has this, but shape arithmetic uses it."""
+    array, (axes, keepdims) = node.known(0, "operand"), _reduced_axes(node)
+    return np.asarray(array.prod(axes, array.dtype, keepdims=keepdims))
+
+
+@exports(Reduce)
+def _write_reduction(w: Writer, op: Reduce, node: Node, xs: list[str]) -> Entry:
+    (x,) = xs
+    dtype, result = node.inputs[0].dtype, node.outputs[0].dtype
+    wide = common(result)
+    # Adding 2^63 puts uint64 in the order of int64, and adding it again undoes that.
+    shift = w.constant(2**63, UINT64) if op.kind == "max" and dtype == UINT64 else None
+    x = w.cast(w.node("Add", x, shift) if shift else x, dtype, wide)
+    if op.axes:
+        op_type = f"Reduce{op.kind.title()}"
+        y = w.node(op_type, x, w.constant(op.axes), keepdims=int(op.keepdims))
+    else:
+        y = w.node("Identity", x)
+    y = w.cast(y, wide, result)
+    if shift:
+        w.node("Add", y, shift)
+    return op.kind, {"axis": op.axes, "keepdims": op.keepdims}
