@@ -19,6 +19,17 @@ from tilesim.kernels.codegen import I8, I64, VectorAccess
 from tilesim.kernels.half import I32
 from tilesim.kernels.intrinsics import INDEX, intrinsic, prefetch
 from tilesim.kernels.launching import built_in
+from tilesim.layouts.records import (
+    DEPTH,
+    FROM,
+    MOVE_OPERANDS,
+    TO,
+    home,
+    loop_count,
+    loop_stride,
+    record_length,
+)
+from tilesim.layouts.table import OFFSET, SOURCE, TILE
 
 KEEP = -1
 WIDE = 16
@@ -26,6 +37,8 @@ SQUARE = 8
 CHANNELS = 3
 PAST_CACHE_FROM_BYTES = 2048
 LOOKAHEAD_WORDS = 100
+# The words of `bases`, which `strided_copy` describes.
+IS_OWN, BUFFERS, FIRST_BASE = range(3)
 
 
 @intrinsic
@@ -113,7 +126,8 @@ def _shuffler(lines_in: int, width: int, lines_out: Sequence[Sequence[int]]) -> 
                 for line in range(lines_in)
             ]
             while len(parts) > 1:
-                parts += parts[-1:] * (len(parts) % 2)
+                if len(parts) % 2:
+                    parts.append(parts[-1])
                 both = range(2 * parts[0].type.count)
                 parts = [
                     codegen.shuffle(builder, *pair, both) for pair in zip(parts[::2], parts[1::2])
@@ -122,7 +136,9 @@ def _shuffler(lines_in: int, width: int, lines_out: Sequence[Sequence[int]]) -> 
                 place = builder.add(args[1], builder.mul(args[2], I64(line)))
                 value = codegen.shuffle(builder, parts[0], parts[0], [max(i, 0) for i in order])
                 if KEEP in order:
-                    blend = [lane + len(order) * (i == KEEP) for lane, i in enumerate(order)]
+                    blend = [
+                        lane + len(order) if i == KEEP else lane for lane, i in enumerate(order)
+                    ]
                     value = codegen.shuffle(builder, value, target.load(place, len(order)), blend)
                 target.store(place, value)
 
@@ -167,12 +183,14 @@ def _line(
 
 
 @helper
-def _plane(
-    to: Array, at: int, source: Array, start: int, loops: Ints, lines: int, own: bool
-) -> None:
+def _plane(to: Array, at: int, source: Array, start: int, move: Ints, own: bool) -> None:
     """The two innermost loops. `own` says that no other thread writes to `to`."""
-    count, gap, step = loops[0], loops[1], loops[2]
-    pitch, stride = (loops[4], loops[5]) if lines > 1 else (0, 0)
+    count = loop_count(move, 0)
+    gap, step = loop_stride(move, 0, TO), loop_stride(move, 0, FROM)
+    lines, pitch, stride = 1, 0, 0
+    if move[DEPTH] > 1:
+        lines = loop_count(move, 1)
+        pitch, stride = loop_stride(move, 1, TO), loop_stride(move, 1, FROM)
     if gap == 1 and step == 1 and not own and count * to.itemsize >= PAST_CACHE_FROM_BYTES:
         for line in range(lines):
             _copy_past_cache(to, at + line * pitch, source, start + line * stride, count)
@@ -194,7 +212,9 @@ def _plane(
                 _transpose(to, at + line * pitch + i, pitch, source, start + line + i * step, step)
     else:
         if count < min(lines, SQUARE):
-            count, gap, step, lines, pitch, stride = lines, pitch, stride, count, gap, step
+            count, lines = lines, count
+            gap, pitch = pitch, gap
+            step, stride = stride, step
         for line in range(lines):
             if step == -1:  # the CPU does not foresee lines that go forward but are read backward
                 for i in range(0, count, 64 // to.itemsize):
@@ -202,39 +222,45 @@ def _plane(
             _line(to, at + line * pitch, gap, source, start + line * stride, step, count, own)
 
 
+@helper
+def _source_start(move: Ints, bases: Ints) -> int:
+    buffer = home(move, FROM, TILE) * bases[BUFFERS] + home(move, FROM, SOURCE)
+    return int(bases[FIRST_BASE + buffer] + home(move, FROM, OFFSET))
+
+
 @built_in
 def strided_copy(source: Array, bases: Ints, records: Ints, to: Array) -> None:
-    """Run two-operand loop records, destination first.
+    """Run the moves in `records`.
 
     `bases` holds whether `to` is this tile's alone, the number of source buffers, and then where
     each of those starts in `source`, tile by tile.
     """
-    own = bases[0] != 0
+    own = bases[IS_OWN] != 0
     position = ahead = 0
     while position < len(records):
         # Most blocks are small, and each is on another tile, far from the host's cache.
         while ahead < min(len(records), position + LOOKAHEAD_WORDS):
-            record = records[ahead:]
-            start = bases[2 + record[4] * bases[1] + record[6]] + record[5]
+            move = records[ahead:]
+            start = _source_start(move, bases)
             prefetch(source, start)
-            prefetch(source, start + (record[7] - 1) * record[9])
-            ahead += 7 + 3 * record[0]
-        record = records[position:]
-        depth, at, loops = record[0], record[2], record[7:]
-        start = bases[2 + record[4] * bases[1] + record[6]] + record[5]
-        lines, planes = loops[3] if depth > 1 else 1, 1
+            prefetch(source, start + (loop_count(move, 0) - 1) * loop_stride(move, 0, FROM))
+            ahead += record_length(move, MOVE_OPERANDS)
+        move = records[position:]
+        depth = move[DEPTH]
+        at, start = home(move, TO, OFFSET), _source_start(move, bases)
+        planes = 1
         for level in range(2, depth):
-            planes *= loops[3 * level]
+            planes *= loop_count(move, level)
         for plane in range(planes):
             rest, plane_at, plane_start = plane, at, start
             for level in range(2, depth):
                 index = rest
                 if level < depth - 1:
-                    rest, index = divmod(rest, loops[3 * level])
-                plane_at += index * loops[3 * level + 1]
-                plane_start += index * loops[3 * level + 2]
-            _plane(to, plane_at, source, plane_start, loops, lines, own)
-        position += 7 + 3 * depth
+                    rest, index = divmod(rest, loop_count(move, level))
+                plane_at += index * loop_stride(move, level, TO)
+                plane_start += index * loop_stride(move, level, FROM)
+            _plane(to, plane_at, source, plane_start, move, own)
+        position += record_length(move, MOVE_OPERANDS)
 
 
 @built_in

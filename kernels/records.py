@@ -1,34 +1,30 @@
-"""Reading loop records.
-
-With `k` operands a record is its depth, then (tile, offset, buffer) for each operand, then for each
-loop, innermost first, its count and `k` strides. A line is one run of the innermost loop.
-"""
+"""Reading loop records line by line. A line is one run of the innermost loop."""
 
 from __future__ import annotations
 
 from tilesim.dtypes import Ints
 from tilesim.jit import helper
+from tilesim.layouts.records import DEPTH, FIRST_STRIDE, LOOP_COUNT, home, loop_at, record_length
+from tilesim.layouts.table import OFFSET
 
-
-@helper
-def record_length(record: Ints, operands: int) -> int:
-    return int(1 + 3 * operands + record[0] * (1 + operands))
+__all__ = ["line_count", "line_offset", "record_length"]
 
 
 @helper
 def line_count(record: Ints, operands: int) -> int:
     lines = 1
-    for level in range(1, record[0]):
-        lines *= record[1 + 3 * operands + level * (1 + operands)]
+    for level in range(1, record[DEPTH]):
+        lines *= record[loop_at(operands, level) + LOOP_COUNT]
     return lines
 
 
 @helper
 def line_offset(record: Ints, operands: int, line: int, operand: int) -> int:
-    offset = record[2 + 3 * operand]
-    for level in range(1, record[0]):
-        loop, index = 1 + 3 * operands + level * (1 + operands), line
-        if level < record[0] - 1:
-            line, index = divmod(line, record[loop])
-        offset += index * record[loop + 1 + operand]
-    return int(offset)
+    offset = home(record, operand, OFFSET)
+    for level in range(1, record[DEPTH]):
+        loop = loop_at(operands, level)
+        index = line
+        if level < record[DEPTH] - 1:
+            line, index = divmod(line, record[loop + LOOP_COUNT])
+        offset += index * record[loop + FIRST_STRIDE + operand]
+    return offset

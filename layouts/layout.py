@@ -25,6 +25,7 @@ from tilesim.layouts.table import (
     STEP,
     STRIDE,
     TILE,
+    Measures,
     blank,
     measure,
     pick_axes,
@@ -64,7 +65,7 @@ class Layout:
         pairs = self.tree.pairs(other.rows)
         mine = restrict(self.rows, other.rows, pairs)
         theirs = restrict(other.rows, self.rows, np.ascontiguousarray(pairs[:, ::-1]))
-        return np.array_equal(mine, theirs) and int(measure(mine)[0].sum()) == self.elements
+        return np.array_equal(mine, theirs) and int(measure(mine).elements.sum()) == self.elements
 
     def __hash__(self) -> int:
         return hash((self.shape, self.elements))
@@ -79,7 +80,7 @@ class Layout:
         return BoxTree(self.rows)
 
     @cached_property
-    def _measures(self) -> Ints:
+    def _measures(self) -> Measures:
         return measure(self.rows)
 
     @property
@@ -92,8 +93,7 @@ class Layout:
 
     @property
     def row_elements(self) -> Ints:
-        volumes: Ints = self._measures[0]
-        return volumes
+        return self._measures.elements
 
     @cached_property
     def elements(self) -> int:
@@ -112,9 +112,9 @@ class Layout:
         if self.dense:
             return first, self.tile_elements
         end = first.copy()
-        np.maximum.at(end, self.row_tiles, self._measures[2])
+        np.maximum.at(end, self.row_tiles, self._measures.end)
         first += end
-        np.minimum.at(first, self.row_tiles, self._measures[1])
+        np.minimum.at(first, self.row_tiles, self._measures.first)
         return first, end - first
 
     @cached_property
@@ -144,9 +144,8 @@ class Layout:
 
     def element_at(self, tile: int, offset: int) -> int:
         """The flat index of the element at an address."""
-        here = (
-            (self.row_tiles == tile) & (self._measures[1] <= offset) & (offset < self._measures[2])
-        )
+        _, first, end = self._measures
+        here = (self.row_tiles == tile) & (first <= offset) & (offset < end)
         for row in self.rows[here].tolist():
             offsets, flat = np.array(row[HOME][OFFSET]), np.array(0)
             for (start, count, step, stride), size in zip(row, self.shape):
@@ -217,7 +216,7 @@ class Layout:
         own = (1,) * (len(sizes) - len(self.shape)) + self.shape
         if len(own) != len(sizes) or any(a not in (1, b) for a, b in zip(own, sizes)):
             raise Error(f"broadcast: {self.shape} does not broadcast to {sizes}")
-        rows = self.reshape(own).rows[: 0 if 0 in sizes else None].copy()
+        rows = blank(0, len(sizes)) if 0 in sizes else self.reshape(own).rows.copy()
         for axis in range(len(sizes)):
             if own[axis] != sizes[axis]:
                 rows[:, axis, COUNT] = sizes[axis]
@@ -300,5 +299,6 @@ def _backwards(ranges: list[range]) -> list[int]:
 def _box(ranges: list[range]) -> Ints:
     box = blank(1, len(ranges))
     for axis, part in enumerate(ranges):
-        box[0, axis, :STRIDE] = min(part[0], part[-1]), len(part), abs(part.step) if part[1:] else 1
+        step = abs(part.step) if len(part) > 1 else 1
+        box[0, axis, :STRIDE] = min(part[0], part[-1]), len(part), step
     return box

@@ -1,8 +1,7 @@
 """Walk several layouts of one tensor together, as nests of strided loops.
 
-The nests are a flat int64 stream of records. With `k` operands a record is its depth, then
-(tile, offset, source) for each operand, then for each loop, innermost first, its count and `k`
-strides. The first operand is walked in ascending memory order.
+The nests are a flat int64 stream of the records that `records.py` describes. The first operand is
+walked in ascending memory order.
 """
 
 from __future__ import annotations
@@ -16,6 +15,16 @@ from tilesim.dtypes import Array, Ints
 from tilesim.jit import helper, jit
 from tilesim.layouts.layout import Layout
 from tilesim.layouts.overlap import restrict
+from tilesim.layouts.records import (
+    DEPTH,
+    FIRST_STRIDE,
+    HOME_WORDS,
+    LOOP_COUNT,
+    home,
+    home_at,
+    loop_at,
+    record_length,
+)
 from tilesim.layouts.table import COUNT, HOME, OFFSET, SOURCE, START, STEP, TILE, common, narrow
 
 MAX_OPERANDS = 4
@@ -32,10 +41,18 @@ class Loops:
 
     def home(self, operand: int, column: int) -> Ints:
         """Each record's TILE, OFFSET or SOURCE for one operand."""
-        return self.records[self.starts[:-1] + (1 + 3 * operand + column)]
+        return self.records[self.starts[:-1] + home_at(operand, column)]
+
+    def depths(self) -> Ints:
+        return self.records[self.starts[:-1] + DEPTH]
+
+    def strides(self, operand: int, level: int) -> Ints:
+        """An operand's stride in one loop, for each record that has so many loops."""
+        starts = self.starts[:-1][self.depths() > level]
+        return self.records[starts + (loop_at(self.operands, level) + FIRST_STRIDE + operand)]
 
     def inner_strides(self, operand: int) -> Ints:
-        return self.records[self.starts[:-1] + (2 + 3 * self.operands + operand)]
+        return self.strides(operand, 0)
 
     def tile_starts(self, tiles: int, operand: int = 0) -> Ints:
         """Where each tile's records begin. They must be grouped by that operand's tile."""
@@ -70,22 +87,24 @@ def walk(rows: Ints, others: Sequence[Layout], parallel: Sequence[bool] = ()) ->
 def nest(tables: Sequence[Ints], index: Ints) -> Loops:
     """For each line of `index`, loops over what those rows of the tables have in common."""
     operands, rank = len(tables), tables[0].shape[1] - 1
-    longest = 1 + 3 * operands + max(rank, 1) * (1 + operands)
+    longest = loop_at(operands, max(rank, 1))
     records = np.empty(len(index) * longest, np.int64)
     starts = np.zeros(len(index) + 1, np.int64)
     padded = (*tables, *[tables[0]] * (MAX_OPERANDS - operands))
-    count = _nest(padded, index, np.empty((rank + 2, 1 + operands), np.int64), records, starts)
+    loops = np.empty((rank + 2, FIRST_STRIDE + operands), np.int64)
+    count = _nest(padded, index, loops, records, starts)
     records.resize(starts[count], refcheck=False)
     return Loops(operands, records, starts[: count + 1])
 
 
 @helper
-def _collect(tables: tuple[Ints, ...], rows: Ints, homes: Ints, loops: Ints) -> int:
-    """Write the operands' homes, and a loop for each long axis, sorted by stride."""
-    operands, depth, fresh = len(rows), 0, loops[len(loops) - 1]
+def _collect(tables: tuple[Ints, ...], rows: Ints, record: Ints, loops: Ints) -> int:
+    """Write the homes to `record`, and to `loops` a loop for each long axis, sorted by stride."""
+    operands, depth = len(rows), 0
+    fresh = loops[len(loops) - 1]
     for k in range(operands):
-        for column in range(3):
-            homes[3 * k + column] = tables[k][rows[k], HOME, column]
+        for column in range(HOME_WORDS):
+            record[home_at(k, column)] = tables[k][rows[k], HOME, column]
     for axis in range(tables[0].shape[1] - 1):
         line = tables[0][rows[0], axis]
         start, count, step = line[START], line[COUNT], line[STEP]
@@ -96,15 +115,19 @@ def _collect(tables: tuple[Ints, ...], rows: Ints, homes: Ints, loops: Ints) -> 
         for k in range(operands):
             offset, stride = narrow(tables[k], rows[k], axis, start, count, step)
             backwards |= k == 0 and stride < 0
-            homes[3 * k + OFFSET] += offset + ((count - 1) * stride if backwards else 0)
-            fresh[1 + k] = -stride if backwards else stride
+            if backwards:
+                offset += (count - 1) * stride
+                stride = -stride
+            record[home_at(k, OFFSET)] += offset
+            fresh[FIRST_STRIDE + k] = stride
         if count > 1:
-            fresh[0], at = count, depth
-            while at and loops[at - 1, 1] >= fresh[1]:
-                for column in range(1 + operands):
+            fresh[LOOP_COUNT] = count
+            at = depth
+            while at and loops[at - 1, FIRST_STRIDE] >= fresh[FIRST_STRIDE]:
+                for column in range(len(fresh)):
                     loops[at, column] = loops[at - 1, column]
                 at -= 1
-            for column in range(1 + operands):
+            for column in range(len(fresh)):
                 loops[at, column] = fresh[column]
             depth += 1
     return depth
@@ -119,10 +142,10 @@ def _fuse(loops: Ints, depth: int, out: Ints) -> int:
     last = 0
     for level in range(1, depth):
         continues = True
-        for column in range(1, width):
-            continues &= loops[level, column] == out[last] * out[last + column]
+        for column in range(FIRST_STRIDE, width):
+            continues &= loops[level, column] == out[last + LOOP_COUNT] * out[last + column]
         if continues:
-            out[last] *= loops[level, 0]
+            out[last + LOOP_COUNT] *= loops[level, LOOP_COUNT]
         else:
             last += width
             for column in range(width):
@@ -133,19 +156,20 @@ def _fuse(loops: Ints, depth: int, out: Ints) -> int:
 @helper
 def _extend(before: Ints, record: Ints, operands: int) -> bool:
     """Lengthen the single loop of `before` by that of `record`, if it runs on into it."""
-    loop = 1 + 3 * operands
-    if before[0] != 1 or record[0] != 1:
+    if before[DEPTH] != 1 or record[DEPTH] != 1:
         return False
+    loop = loop_at(operands, 0)
+    count, added = before[loop + LOOP_COUNT], record[loop + LOOP_COUNT]
     for k in range(operands):
-        home, stride = 1 + 3 * k, before[loop + 1 + k]
+        stride = before[loop + FIRST_STRIDE + k]
         if (
-            before[home + TILE] != record[home + TILE]
-            or before[home + SOURCE] != record[home + SOURCE]
-            or before[home + OFFSET] + before[loop] * stride != record[home + OFFSET]
-            or (record[loop] > 1 and record[loop + 1 + k] != stride)
+            home(before, k, TILE) != home(record, k, TILE)
+            or home(before, k, SOURCE) != home(record, k, SOURCE)
+            or home(before, k, OFFSET) + count * stride != home(record, k, OFFSET)
+            or (added > 1 and record[loop + FIRST_STRIDE + k] != stride)
         ):
             return False
-    before[loop] += record[loop]
+    before[loop + LOOP_COUNT] += added
     return True
 
 
@@ -154,9 +178,9 @@ def _nest(tables: tuple[Ints, ...], index: Ints, loops: Ints, records: Ints, sta
     operands, made = index.shape[1], 0
     for i in range(len(index)):
         record = records[starts[made] :]
-        depth = _collect(tables, index[i], record[1:], loops)
-        record[0] = _fuse(loops, depth, record[1 + 3 * operands :])
+        depth = _collect(tables, index[i], record, loops)
+        record[DEPTH] = _fuse(loops, depth, record[loop_at(operands, 0) :])
         if made == 0 or not _extend(records[starts[made - 1] :], record, operands):
-            starts[made + 1] = starts[made] + 1 + 3 * operands + record[0] * (1 + operands)
+            starts[made + 1] = starts[made] + record_length(record, operands)
             made += 1
     return made

@@ -28,7 +28,7 @@ JOIN_WINDOW = 12
 
 def in_memory_order(table: Ints) -> Ints:
     """A copy of the table, sorted by tile, buffer and address."""
-    return table[np.lexsort((measure(table)[1], table[:, HOME, SOURCE], table[:, HOME, TILE]))]
+    return table[np.lexsort((measure(table).first, table[:, HOME, SOURCE], table[:, HOME, TILE]))]
 
 
 def pack_in_place(table: Ints) -> Ints:
@@ -52,10 +52,11 @@ def carve(table: Ints, cuts: Ints) -> Ints:
 
 def deal(table: Ints, ends: Ints, tiles: Ints) -> Ints:
     """Read the rows as one long run, and give `tiles[k]` the part that ends at `ends[k]`."""
-    volumes = measure(table)[0]
+    volumes = measure(table).elements
     row_ends = np.cumsum(volumes)
-    stops = np.sort(np.concatenate([[0], row_ends, ends]))
-    begins, stops = stops[:-1][stops[1:] > stops[:-1]], stops[1:][stops[1:] > stops[:-1]]
+    edges = np.sort(np.concatenate([[0], row_ends, ends]))
+    nonempty = edges[1:] > edges[:-1]
+    begins, stops = edges[:-1][nonempty], edges[1:][nonempty]
     row = np.searchsorted(row_ends, begins, side="right")
     base = row_ends[row] - volumes[row]
     tile = tiles[np.searchsorted(ends, begins, side="right")]
@@ -85,14 +86,14 @@ def _pack(table: Ints, order: Ints) -> None:
 def _carve(table: Ints, cuts: Ints, order: Ints, out: Ints) -> int:
     made = 0
     for cut in range(len(cuts)):
-        row, position, end = cuts[cut, 0], cuts[cut, 1], cuts[cut, 2]
+        row, position, end, tile = cuts[cut]
         axes = memory_order(table, row, order)
         while position < end:
             # Take whole inner axes for as long as the position is aligned to them.
             volume, rest, growing = 1, position, True
             if made < len(out):
                 copy_row(out, made, table, row)
-                out[made, HOME, TILE] = cuts[cut, 3]
+                out[made, HOME, TILE] = tile
             for level in range(axes):
                 own = table[row, order[level]]
                 size, index = own[COUNT], rest % own[COUNT]

@@ -75,7 +75,9 @@ class Region:
         shared = (self & other).size
         if shared == 0:
             return self
-        rows = self.boxes.rows[: 0 if shared == self.size else None]
+        if shared == self.size:
+            return Region(Layout(self.shape, table.blank(0, len(self.shape)), 1))
+        rows = self.boxes.rows
         for cutter in other.boxes.rows:
             rows = _without(Layout(self.shape, rows, 1), Layout(self.shape, cutter[None], 1))
         return Region(Layout(self.shape, rows, 1))

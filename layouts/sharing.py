@@ -79,7 +79,7 @@ def stored_once(layout: Layout, itemsize: int) -> Layout:
     line = _line_lengths(groups.rows, layout.tiles)[groups.leader[members]]
     grain = np.where(elements >= line * owners, line, max(8 // itemsize, 1))
     ends = np.minimum(-(-elements // grain) * (position + 1) // owners * grain, elements)
-    led = elements * (position == 0)
+    led = np.where(position == 0, elements, 0)
     ends += np.cumsum(led) - elements
     return Layout(layout.shape, packing.deal(groups.rows, ends, members), layout.tiles, dense=True)
 
@@ -101,10 +101,11 @@ def project(layout: Layout, axes: tuple[int, ...]) -> tuple[Layout, Layout]:
     collapsed = layout.rows.copy()
     for axis in axes:
         collapsed[:, axis] = 0, 1, 1, 0
-    order = np.lexsort((-measure(collapsed)[0], layout.row_tiles))
+    order = np.lexsort((-measure(collapsed).elements, layout.row_tiles))
     kept = np.empty_like(collapsed)
     keeper = np.empty(len(collapsed), np.int64)
-    kept = packing.pack_in_place(kept[: _distinct(collapsed, order, kept, keeper)].copy())
+    count = _distinct(collapsed, order, kept, keeper)
+    kept = packing.pack_in_place(kept[:count].copy())
     _point_into(collapsed, kept, keeper)
     for axis in axes:
         collapsed[:, axis, :STRIDE] = layout.rows[:, axis, :STRIDE]

@@ -9,6 +9,7 @@ No row is empty, and an axis with a count of 1 has step 1 and stride 0.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,7 +44,7 @@ def set_strides(table: Ints, order: Sequence[int]) -> None:
     stride = np.ones(len(table), np.int64)
     for axis in reversed(order):
         count = table[:, axis, COUNT]
-        table[:, axis, STRIDE] = stride * (count > 1)
+        table[:, axis, STRIDE] = np.where(count > 1, stride, 0)
         stride *= count
 
 
@@ -83,11 +84,18 @@ def filled(write: Callable[[Ints], int], guess: int, row_shape: tuple[int, ...])
         room = needed
 
 
-def measure(table: Ints) -> Ints:
+class Measures(NamedTuple):
     """For each row: its elements, its lowest offset, and one past its highest."""
+
+    elements: Ints
+    first: Ints
+    end: Ints
+
+
+def measure(table: Ints) -> Measures:
     out = np.empty((3, len(table)), np.int64)
     _measure(table, out)
-    return out
+    return Measures(*out)
 
 
 @jit

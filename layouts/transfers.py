@@ -11,10 +11,11 @@ from tilesim.errors import Error
 from tilesim.layouts import table
 from tilesim.layouts.layout import Layout
 from tilesim.layouts.loops import Loops, nest, walk
+from tilesim.layouts.records import FROM, TO
 from tilesim.layouts.sharing import Groups, by_tile, find_groups
 from tilesim.layouts.table import OFFSET, SOURCE, TILE
 
-TO, FROM = range(2)
+__all__ = ["FROM", "TO", "Transfer", "host_moves", "transfer"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +35,8 @@ class Transfer:
         shift[tiles] = distance
         if moves.home(FROM, SOURCE).any() or (shift[tiles] != distance).any():
             return None
-        depths = moves.records[moves.starts[:-1]]
-        for level in range(depths.max(initial=0)):
-            strides = moves.starts[:-1][depths > level] + (8 + 3 * level)
-            if (moves.records[strides + TO] != moves.records[strides + FROM]).any():
+        for level in range(moves.depths().max(initial=0)):
+            if (moves.strides(TO, level) != moves.strides(FROM, level)).any():
                 return None
         return shift
 
@@ -52,7 +51,10 @@ def transfer(source: Layout, target: Layout, groups: Groups | None = None) -> Tr
 def host_moves(layout: Layout, to_host: bool) -> Loops:
     """Moves between a C-ordered host array and the tiles, grouped by tile."""
     rows = by_tile(layout.rows)
-    tables = [rows, table.whole(layout.shape)]
+    host = table.whole(layout.shape)
     index = np.zeros((len(rows), 2), np.int64)
-    index[:, int(to_host)] = np.arange(len(rows))
-    return nest(tables[::-1] if to_host else tables, index)
+    if to_host:
+        index[:, FROM] = np.arange(len(rows))
+        return nest([host, rows], index)
+    index[:, TO] = np.arange(len(rows))
+    return nest([rows, host], index)

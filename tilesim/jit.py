@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.extending import register_jitable
 
 from tilesim import progress
 from tilesim.jit_cache import UserCache
@@ -39,6 +40,11 @@ def jit(function: Function) -> Function:
 def helper(function: Function) -> Function:
     """A function that only other jitted functions call."""
     return cast(Function, numba.njit(no_cpython_wrapper=True, forceinline=True, **LEAN)(function))
+
+
+def portable(function: Function) -> Function:
+    """A small function that both Python and jitted functions call."""
+    return cast(Function, register_jitable(forceinline=True, **LEAN)(function))
 
 
 class _CompileReporter(event.Listener):  # type: ignore[misc]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import re
+import sys
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -17,7 +18,7 @@ import numba
 import platformdirs
 from numba.core import caching
 
-_OWN_IMPORTS = re.compile(r"^from tilesim\S* import (?:\([^)]*\)|.*)", re.MULTILINE)
+_OWN_IMPORTS = re.compile(r"^from (tilesim\S*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 def cache_folder() -> Path:
@@ -32,19 +33,37 @@ def _source(path: Path) -> str:
 
 
 @functools.cache
-def source_stamp(path: Path) -> str:
-    """A checksum of a file and of the neighbours that it imports, at any remove.
+def _modules_in(folder: str) -> dict[str, Path]:
+    return {file.stem: file for file in Path(folder).glob("*.py")}
 
-    Numba would miss a change to a callee in another file.
+
+@functools.cache
+def _imported_files(path: Path) -> list[Path]:
+    """The modules of tilesim that a file imports at its top, whose packages are thus loaded."""
+    files = []
+    for origin, names in _OWN_IMPORTS.findall(_source(path)):
+        # In `from a.b import c`, either `b` or `c` may be the module.
+        candidates = [origin, *(f"{origin}.{name}" for name in re.findall(r"\w+", names))]
+        for candidate in candidates:
+            package, _, module = candidate.rpartition(".")
+            for folder in getattr(sys.modules.get(package), "__path__", ()):
+                if module in _modules_in(folder):
+                    files.append(_modules_in(folder)[module])
+    return files
+
+
+@functools.cache
+def source_stamp(path: Path) -> str:
+    """A checksum of a file and of the modules of tilesim that it imports, at any remove.
+
+    Numba would miss a change to a callee or a constant in another file.
     """
-    neighbours = {each.stem: each for each in path.parent.glob("*.py")}
     files = [path]
     for file in files:
-        words = re.findall(r"\w+", " ".join(_OWN_IMPORTS.findall(_source(file))))
-        for word in words:
-            if word in neighbours and neighbours[word] not in files:
-                files.append(neighbours[word])
-    sources = "".join(_source(file) for file in sorted(files))
+        for imported in _imported_files(file):
+            if imported not in files:
+                files.append(imported)
+    sources = "".join(map(_source, files))
     return f"{zlib.crc32(sources.encode()):08x}"
 
 

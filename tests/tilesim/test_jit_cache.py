@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -40,17 +41,20 @@ def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):
     assert count_elements(tmp_path / "file") == 6
 
 
-def test_a_change_to_a_callee_makes_code_stale(tmp_path):
-    def stamp(folder, **changed):
+def test_a_change_to_a_callee_in_any_folder_makes_code_stale(tmp_path, monkeypatch):
+    def stamp(install, **changed):
         sources = {
-            "caller": "from tilesim.kernels import (\n    middle,\n)",
-            "middle": "from tilesim.kernels.callee import SIZE",
-            "callee": "SIZE = 1",
-            "other": "",
+            "caller": ("upper", "from tilesim.upper import (\n    middle,\n)"),
+            "middle": ("upper", "from tilesim.lower.callee import SIZE"),
+            "callee": ("lower", "SIZE = 1"),
+            "other": ("lower", ""),
         }
-        (tmp_path / folder).mkdir()
-        for name, text in (sources | changed).items():
-            (tmp_path / folder / f"{name}.py").write_text(text)
-        return source_stamp(tmp_path / folder / "caller.py")
+        for name, (package, text) in sources.items():
+            folder = tmp_path / install / package
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / f"{name}.py").write_text(changed.get(name, text))
+            loaded = SimpleNamespace(__path__=[str(folder)])
+            monkeypatch.setitem(sys.modules, f"tilesim.{package}", loaded)
+        return source_stamp(tmp_path / install / "upper" / "caller.py")
 
     assert stamp("a") == stamp("b", other="x = 1") != stamp("c", callee="SIZE = 2")

@@ -10,14 +10,26 @@ from tilesim.dtypes import Array, Ints
 from tilesim.hardware.target import Target
 from tilesim.jit import helper, jit
 from tilesim.layouts import Layout
-from tilesim.layouts.table import COUNT, HOME, STRIDE, TILE
-from tilesim.layouts.transfers import FROM, TO, Transfer
+from tilesim.layouts.records import (
+    DEPTH,
+    FROM,
+    MOVE_OPERANDS,
+    TO,
+    home,
+    loop_count,
+    loop_stride,
+    record_length,
+)
+from tilesim.layouts.table import COUNT, HOME, OFFSET, STRIDE, TILE
+from tilesim.layouts.transfers import Transfer
 
 WORD_BYTES = 4
 MESSAGE_CODE_BYTES = 4
 # A strided block with shorter runs goes through a buffer: a message a run would cost more in code.
 LEAST_RUN_BYTES = 32
 
+# A tile's totals are these four figures for each of four kinds of block: what it sends, what
+# arrives at the group that it leads, what it gives to its own group, and what it copies on itself.
 BYTES, MESSAGES, CYCLES, BUFFER = range(4)
 SENT, ARRIVING, OWN, LOCAL = range(4)
 
@@ -92,36 +104,53 @@ def _tally(transfer: Transfer, itemsize: int, target: Target) -> tuple[Array, Ar
 
 
 @helper
-def _runs(record: Ints, side: int, itemsize: int) -> tuple[int, bool]:
+def _runs(block: Ints, side: int, itemsize: int) -> tuple[int, bool]:
     """The elements in each contiguous run on one side of a block, and if they are whole words."""
-    run, growing, bits = 1, True, record[2 + 3 * side]
-    for level in range(record[0]):
-        count, stride = record[7 + 3 * level], record[8 + 3 * level + side]
+    run, growing = 1, True
+    aligned = _is_whole_words(home(block, side, OFFSET), itemsize)
+    for level in range(block[DEPTH]):
+        count, stride = loop_count(block, level), loop_stride(block, level, side)
         if side == FROM and stride == 0:
             continue
         growing = growing and (stride == run or count == 1)
         if growing:
             run *= count
         else:
-            bits |= stride
-    return run, (bits | run) * itemsize % WORD_BYTES == 0
+            aligned &= _is_whole_words(stride, itemsize)
+    return run, aligned and _is_whole_words(run, itemsize)
+
+
+@helper
+def _is_whole_words(elements: int, itemsize: int) -> bool:
+    return elements * itemsize % WORD_BYTES == 0
+
+
+@helper
+def _sides_divide_by(block: Ints, factor: int) -> bool:
+    """Whether the two innermost loops make whole squares of `factor` by `factor` elements."""
+    if block[DEPTH] < 2:
+        return False
+    return loop_count(block, 0) % factor == 0 and loop_count(block, 1) % factor == 0
 
 
 @helper
 def _copy_cycles(
-    record: Ints, elements: int, run: int, whole: bool, size: int, rate: float
+    block: Ints, elements: int, run: int, whole: bool, size: int, rate: float
 ) -> float:
     """Rearranging a block on one tile: run by run, or element by element if that is faster."""
-    sides = record[7] | (record[10] if record[0] > 1 else 1)
-    if size >= 4:
-        each = 0.75 if size == 4 and sides % 2 == 0 else 2.0
+    if size == 4 and _sides_divide_by(block, 2):
+        each = 0.75
+    elif size >= 4:
+        each = 2.0
+    elif size == 2 and run == 1 and _sides_divide_by(block, 4):
+        each = 0.25
     else:
-        each = 0.25 if size == 2 and sides % 4 == 0 and run == 1 else 2.5
+        each = 2.5
     if run == 1:
         return elements * each
-    runs = elements // run
     # A run that starts or ends inside a word needs a read and a write at each end.
-    return min(runs * (np.ceil(run * size / rate) + (1 if whole else 5)) - 1, elements * each)
+    run_cycles = np.ceil(run * size / rate) + (1 if whole else 5)
+    return float(min(elements // run * run_cycles - 1, elements * each))
 
 
 @jit
@@ -129,38 +158,44 @@ def _add_up(
     records: Ints, leader: Ints, sharers: Ints, size: int, rate: float, totals: Array, sizes: Array
 ) -> None:
     position, last_pair = 0, -1
-    for block in range(len(sizes)):
-        record = records[position:]
-        position += 7 + 3 * record[0]
-        receiver, sender = record[1], record[4]
+    for number in range(len(sizes)):
+        block = records[position:]
+        position += record_length(block, MOVE_OPERANDS)
+        receiver, sender = home(block, TO, TILE), home(block, FROM, TILE)
         elements = distinct = 1
-        for level in range(record[0]):
-            elements *= record[7 + 3 * level]
-            distinct *= record[7 + 3 * level] if record[9 + 3 * level] else 1
-        sizes[block] = distinct * size
-        to_run, to_whole = _runs(record, TO, size)
-        from_run, from_whole = _runs(record, FROM, size)
+        for level in range(block[DEPTH]):
+            elements *= loop_count(block, level)
+            if loop_stride(block, level, FROM) != 0:
+                distinct *= loop_count(block, level)
+        sizes[number] = distinct * size
+        to_run, to_whole = _runs(block, TO, size)
+        from_run, from_whole = _runs(block, FROM, size)
         at_home = leader[sender] == receiver
         if at_home:
-            run = to_run if record[9] == 0 else min(to_run, from_run)
+            repeats_one_value = loop_stride(block, 0, FROM) == 0
+            run = to_run if repeats_one_value else min(to_run, from_run)
             whole = to_whole and from_whole
             totals[sender, LOCAL, BYTES] += elements * size
-            totals[sender, LOCAL, CYCLES] += _copy_cycles(record, elements, run, whole, size, rate)
+            totals[sender, LOCAL, CYCLES] += _copy_cycles(block, elements, run, whole, size, rate)
             if sharers[receiver] == 1:
                 continue
         # Buffered blocks between the same two tiles travel as one message.
         pair = receiver * len(leader) + sender
-        for end in range(3 if at_home else 2):
-            count, run, whole = (
-                (distinct, from_run, from_whole) if end == SENT else (elements, to_run, to_whole)
-            )
-            direct = whole and (run == count or run * size >= LEAST_RUN_BYTES) and count == distinct
-            own = totals[receiver if end == ARRIVING else sender, end]
-            own[BYTES] += distinct * size
-            if direct:
-                own[MESSAGES] += count // run
+        for kind in (SENT, ARRIVING, OWN):
+            if kind == OWN and not at_home:
+                continue
+            if kind == SENT:
+                count, run, whole = distinct, from_run, from_whole
             else:
-                own[MESSAGES] += pair != last_pair
-                own[CYCLES] += _copy_cycles(record, count, run, whole, size, rate)
-                own[BUFFER] += -(-distinct * size // WORD_BYTES) * WORD_BYTES
+                count, run, whole = elements, to_run, to_whole
+            long_runs = run == count or run * size >= LEAST_RUN_BYTES
+            total = totals[receiver if kind == ARRIVING else sender, kind]
+            total[BYTES] += distinct * size
+            if whole and long_runs and count == distinct:
+                total[MESSAGES] += count // run
+            else:
+                if pair != last_pair:
+                    total[MESSAGES] += 1
+                total[CYCLES] += _copy_cycles(block, count, run, whole, size, rate)
+                total[BUFFER] += -(-distinct * size // WORD_BYTES) * WORD_BYTES
         last_pair = pair

@@ -24,9 +24,15 @@ from tilesim.ops.operands import tensor
 from tilesim.ops.views.axes import broadcast_to, expand_dims, reshape, reverse
 from tilesim.program.variables import Value
 
+FIRST, LAST = slice(1), slice(-1, None)
+
 
 def along(axis: int, part: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * axis, part)
+
+
+def _resized(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
 
 
 @dataclass(frozen=True)
@@ -56,10 +62,9 @@ class Slice(ViewOp):
 def _spaced(x: Tensor, axis: int, step: int) -> Tensor:
     """`x` with `step - 1` zeros between its elements along an axis."""
     widths = [(0, step - 1) if a == axis + 1 else (0, 0) for a in range(x.ndim + 1)]
-    shape = [size * step if a == axis else size for a, size in enumerate(x.shape)]
-    return index(
-        reshape(pad(expand_dims(x, axis + 1), widths), shape), along(axis, slice(1 - step))
-    )
+    shape = _resized(x.shape, axis, x.shape[axis] * step)
+    zeros_after_each = reshape(pad(expand_dims(x, axis + 1), widths), shape)
+    return index(zeros_after_each, along(axis, slice(1 - step)))
 
 
 def index(x: Tensor, key: Any) -> Tensor:
@@ -186,12 +191,8 @@ class Pad(ViewOp):
             return default_mapping(border, tiles, x.dtype.itemsize)
         grown = x.layout
         for axis, (before, after) in enumerate(self.widths):
-            first, last = (
-                grown.slice(along(axis, edge)).broadcast(
-                    (*grown.shape[:axis], width, *grown.shape[axis + 1 :])
-                )
-                for edge, width in ((slice(1), before), (slice(-1, None), after))
-            )
+            first = grown.slice(along(axis, FIRST)).broadcast(_resized(grown.shape, axis, before))
+            last = grown.slice(along(axis, LAST)).broadcast(_resized(grown.shape, axis, after))
             grown = combining.concat([first, grown, last], axis)
         return grown.within(border.boxes)
 
@@ -226,12 +227,15 @@ def pad(x: Tensor, pad_width: Any, mode: str = "constant", constant_values: floa
     )
     if mode != "constant":
         for axis, width in enumerate(widths):
-            x = _extended(x, axis, width, mode) if any(width) else x
+            if any(width):
+                x = _extended(x, axis, width, mode)
         return x
     value = dtypes.converted(constant_values, x.dtype, "pad: constant_values")
     if value.size != 1:
         raise Error(f"pad: constant_values must be one number, found shape {value.shape}")
-    return Pad(widths, value.item(), value.tobytes())(x) if any(map(any, widths)) else x
+    if all(width == (0, 0) for width in widths):
+        return x
+    return Pad(widths, value.item(), value.tobytes())(x)
 
 
 def _extended(x: Tensor, axis: int, width: tuple[int, int], mode: str) -> Tensor:
@@ -239,10 +243,8 @@ def _extended(x: Tensor, axis: int, width: tuple[int, int], mode: str) -> Tensor
     if not size:
         raise Error(f"pad: axis {axis} of {x.name!r} is empty, so it has no values to repeat")
     if mode == "edge" or size == 1:
-        head, tail = (
-            broadcast_to(x[along(axis, edge)], (*x.shape[:axis], count, *x.shape[axis + 1 :]))
-            for edge, count in ((slice(1), before), (slice(-1, None), after))
-        )
+        head = broadcast_to(x[along(axis, FIRST)], _resized(x.shape, axis, before))
+        tail = broadcast_to(x[along(axis, LAST)], _resized(x.shape, axis, after))
         return concat([head, x, tail], axis)
     period = x if mode == "wrap" else concat([x, x[along(axis, slice(-2, 0, -1))]], axis)
     length = period.shape[axis]
