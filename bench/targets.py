@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+SHIFTS = ("square", "wide", "square_to_input", "wide_to_input")
+
 
 class Ratio(NamedTuple):
     label: str
@@ -21,6 +23,11 @@ def _searches(network):
         )
         for name in ("search", "search-memory")
     ]
+
+
+def _shift(variant):
+    larger, smaller = f"shift[{variant}-512]", f"shift[{variant}-128]"
+    return Ratio(f"compile: shift, {variant}, n = 512 / 128", larger, smaller, at_most=16)
 
 
 RATIOS = [
@@ -68,6 +75,30 @@ RATIOS = [
     Ratio("compile: 5,000 views / 500", "chain[views-5000]", "chain[views-500]", at_most=15),
     Ratio(
         "compile: 1,000 diamonds / 100", "chain[diamonds-1000]", "chain[diamonds-100]", at_most=15
+    ),
+    Ratio(
+        "compile: sum over axis 0 / matmul", "column_sum", "square_matmul[3000-1472]", at_most=10
+    ),
+    Ratio(
+        "compile: softmax over axis 0 / matmul, 8,192 tiles",
+        "column_softmax",
+        "square_matmul[8192-8192]",
+    ),
+    Ratio(
+        "compile: 4,000 added inputs / 400", "added_inputs[4000]", "added_inputs[400]", at_most=15
+    ),
+    *map(_shift, SHIFTS),
+    Ratio(
+        "refusal of a reshape / compile of a matmul",
+        "refused_reshape",
+        "square_matmul[3000-1472]",
+        at_most=10,
+    ),
+    Ratio(
+        "refusal of a split / compile of a matmul",
+        "refused_split",
+        "square_matmul[3000-1472]",
+        at_most=1,
     ),
     Ratio("compare, warm / import numba", "compare_warm", "import_numba", at_most=5),
     Ratio("compare, cold / import numba", "compare_cold", "import_numba", at_most=60),

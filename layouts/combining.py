@@ -8,6 +8,7 @@ import numpy as np
 
 from tilesim.layouts import packing
 from tilesim.layouts.layout import Layout
+from tilesim.layouts.table import require_few_boxes
 
 
 def union(parts: Sequence[Layout]) -> Layout:
@@ -15,12 +16,14 @@ def union(parts: Sequence[Layout]) -> Layout:
     parts = [part for part in parts if len(part.rows)] or parts[:1]
     if len(parts) == 1:
         return parts[0]
+    require_few_boxes(sum(len(part.rows) for part in parts))
     rows = packing.join(np.concatenate([part.rows for part in parts]))
     return Layout(parts[0].shape, rows, max(part.tiles for part in parts))
 
 
 def concat(parts: Sequence[Layout], axis: int) -> Layout:
     """The parts side by side along `axis`, each staying at its address."""
+    require_few_boxes(sum(len(part.rows) for part in parts))
     shape = list(parts[0].shape)
     shape[axis] = sum(part.shape[axis] for part in parts)
     placed, start = [], 0

@@ -29,8 +29,12 @@ from tilesim.layouts.table import (
     blank,
     measure,
     pick_axes,
+    require_few_boxes,
 )
 from tilesim.limits import Shape
+
+# A slice this many times smaller is likely one of many, which share the cost of building a tree.
+MANY_PARTS = 64
 
 
 class Layout:
@@ -130,6 +134,7 @@ class Layout:
         flat = reshaping.reshape(flat, self.shape, (math.prod(self.shape),))
         start, count, step = (flat[:, 0, column] for column in (START, COUNT, STEP))
         runs = np.where(step == 1, 1, count)
+        require_few_boxes(int(runs.sum()))
         row = np.repeat(np.arange(len(flat)), runs)
         begins = start[row] + (np.arange(len(row)) - (np.cumsum(runs) - runs)[row]) * step[row]
         ends, tiles = begins + (count // runs)[row], flat[row, HOME, TILE]
@@ -185,8 +190,11 @@ class Layout:
         if 0 in shape:
             return self._viewed(shape, blank(0, len(shape)))
         box = _box(ranges)
-        pairs = np.zeros((len(self.rows), 2), np.int64)
-        pairs[:, 1] = np.arange(len(self.rows))
+        if math.prod(shape) * MANY_PARTS <= math.prod(self.shape):
+            pairs = self.tree.pairs(box)
+        else:
+            pairs = np.zeros((len(self.rows), 2), np.int64)
+            pairs[:, 1] = np.arange(len(self.rows))
         rows = restrict(self.rows, box, pairs)
         for axis, (start, _, step, _) in enumerate(box[0, :HOME].tolist()):
             if start or step > 1:

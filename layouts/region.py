@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from tilesim import limits
-from tilesim.dtypes import Ints
 from tilesim.layouts import combining, table
+from tilesim.layouts.cutting import without
 from tilesim.layouts.layout import Layout
-from tilesim.layouts.table import COUNT, HOME, START, STEP, STRIDE
+from tilesim.layouts.table import HOME, STRIDE
 from tilesim.limits import Shape
 
 
@@ -77,36 +75,4 @@ class Region:
             return self
         if shared == self.size:
             return Region(Layout(self.shape, table.blank(0, len(self.shape)), 1))
-        rows = self.boxes.rows
-        for cutter in other.boxes.rows:
-            rows = _without(Layout(self.shape, rows, 1), Layout(self.shape, cutter[None], 1))
-        return Region(Layout(self.shape, rows, 1))
-
-
-def _without(boxes: Layout, cutter: Layout) -> Ints:
-    hit = cutter.tree.pairs(boxes.rows)[:, 0]
-    if not len(hit):
-        return boxes.rows
-    holes = Layout(boxes.shape, boxes.rows[hit], 1).within(cutter).rows
-    pieces = [piece for box, hole in zip(boxes.rows[hit], holes) for piece in _around(box, hole)]
-    return np.concatenate([np.delete(boxes.rows, hit, axis=0), *pieces])
-
-
-def _around(box: Ints, hole: Ints) -> Iterator[Ints]:
-    """Boxes that cover `box` but for `hole`, which lies inside it."""
-    box = box.copy()
-    for axis in range(len(box) - 1):
-        start, count, step, _ = box[axis].tolist()
-        line = range(start, start + count * step, step)
-        first, holes = line.index(int(hole[axis, START])), int(hole[axis, COUNT])
-        period = max(int(hole[axis, STEP]) // step, 1)
-        last = first + (holes - 1) * period
-        if period <= holes:
-            between = [line[first + skip : last : period] for skip in range(1, period)]
-        else:
-            between = [line[at + 1 : at + period] for at in range(first, last, period)]
-        for part in filter(None, (line[:first], *between, line[last + 1 :])):
-            piece = box.copy()
-            piece[axis] = part.start, len(part), part.step if len(part) > 1 else 1, 0
-            yield piece[None]
-        box[axis] = hole[axis]
+        return Region(Layout(self.shape, without(self.boxes.rows, other.boxes.rows), 1))

@@ -22,6 +22,8 @@ START, COUNT, STEP, STRIDE = range(4)
 TILE, OFFSET, SOURCE = range(3)
 HOME = -1
 UNIT = -2
+# The product of two numbers below this, or of one and a step, fits in an int64.
+LARGEST_FACTOR = 2**23
 
 
 def blank(rows: int, rank: int) -> Ints:
@@ -69,19 +71,26 @@ def _pick(table: Ints, axes: Ints, out: Ints) -> None:
 
 
 def filled(write: Callable[[Ints], int], guess: int, row_shape: tuple[int, ...]) -> Ints:
-    """Call a loop that writes the rows it has room for, and returns how many there are."""
-    room = guess
+    """Call a loop that writes the rows it has room for, and returns how many there are.
+
+    The loop may stop counting once it is past the limit.
+    """
+    room = min(guess, MAX_BOXES)
     while True:
         out = np.empty((room, *row_shape), np.int64)
         needed = write(out)
         if needed <= room:
             return out[:needed] if 2 * needed > room else out[:needed].copy()
-        if needed > MAX_BOXES:
-            raise Error(
-                f"a layout or copy falls apart into more boxes than the limit of {MAX_BOXES:,}."
-                " Remap the tensor to a layout with longer runs first"
-            )
+        require_few_boxes(needed)
         room = needed
+
+
+def require_few_boxes(count: int) -> None:
+    if count > MAX_BOXES:
+        raise Error(
+            f"a layout or copy falls apart into more boxes than the limit of {MAX_BOXES:,}."
+            " Remap the tensor to a layout with longer runs first"
+        )
 
 
 class Measures(NamedTuple):
@@ -150,6 +159,18 @@ def gcd(a: int, b: int) -> int:
 
 
 @helper
+def _inverse(number: int, modulus: int) -> int:
+    """The `x` for which `number * x % modulus` is 1, by Euclid's extended algorithm."""
+    a, b = modulus, number % modulus
+    x, next_x = 0, 1
+    while b:
+        quotient = a // b
+        a, b = b, a - quotient * b
+        x, next_x = next_x, x - quotient * next_x
+    return x % modulus
+
+
+@helper
 def common(
     start: int, count: int, step: int, other_start: int, other_count: int, other_step: int
 ) -> tuple[int, int, int]:
@@ -164,11 +185,16 @@ def common(
     if (start - other_start) % divisor:
         return low, 0, 1
     first = low + (start - low) % step
+    period = other_step // divisor
+    if 1 < period < LARGEST_FACTOR:
+        # Solve first + k * step = other_start (mod other_step) for the least k.
+        shortfall = (other_start - first) // divisor % period
+        first += shortfall * _inverse(step // divisor, period) % period * step
+    # Steps too long for that leave room for only a few elements, which are tried in turn.
     while first <= high and (first - other_start) % other_step:
         first += step
     if first > high:
         return low, 0, 1
-    period = other_step // divisor
     shared = (high - first) // step // period + 1
     return first, shared, step * period if shared > 1 else 1
 

@@ -24,6 +24,7 @@ from tilesim.ops.operands import tensor
 from tilesim.ops.views.axes import broadcast_to, expand_dims, reshape, reverse
 from tilesim.program.variables import Value
 
+MOST_PARTS = 2**16
 FIRST, LAST = slice(1), slice(-1, None)
 
 
@@ -105,9 +106,14 @@ def split(x: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) ->
     axis = limits.checked_axis(axis, tensor("split", x).ndim, "split")
     size = x.shape[axis]
     if np.iterable(indices_or_sections):
-        cuts = [0, *limits.integers(indices_or_sections, "split: the indices"), size]
+        indices = list(itertools.islice(indices_or_sections, MOST_PARTS))
+        if len(indices) == MOST_PARTS:
+            raise Error(f"split: the indices cut {x.name!r} into more than {MOST_PARTS:,} parts")
+        cuts = [0, *limits.integers(indices, "split: the indices"), size]
     else:
-        sections = limits.integer(indices_or_sections, "split: the number of sections", 1)
+        sections = limits.integer(
+            indices_or_sections, "split: the number of sections", 1, MOST_PARTS
+        )
         if size % sections:
             raise Error(f"split: axis {axis} of {x.name!r} {x.shape} has no {sections} equal parts")
         cuts = [size // sections * i for i in range(sections + 1)]
@@ -117,34 +123,23 @@ def split(x: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) ->
 @dataclass(frozen=True)
 class Concat(ViewOp):
     axis: int
+    edges: tuple[int, ...]  # where each input begins along the axis, and where the last ends
 
     def infer(self, *xs: Tensor) -> Spec:
-        def others(x: Tensor) -> tuple[int, Shape]:
-            return x.ndim, x.shape[: self.axis] + x.shape[self.axis + 1 :]
-
-        for x in xs:
-            if others(x) != others(xs[0]):
-                raise Error(
-                    f"concat: {xs[0].name!r} {xs[0].shape} and {x.name!r} {x.shape}"
-                    f" must agree on every axis but {self.axis}"
-                )
-        shape = list(xs[0].shape)
-        shape[self.axis] = sum(x.shape[self.axis] for x in xs)
-        return Spec(tuple(shape), xs[0].dtype)
+        return Spec(_resized(xs[0].shape, self.axis, self.edges[-1]), xs[0].dtype)
 
     def forward(self, *layouts: Layout) -> Layout:
         return combining.concat(layouts, self.axis)
 
     def unwind(self, index: int, layout: Layout, site: Site) -> Layout:
-        return layout.slice(self._part(site.inputs, index))
+        return layout.slice(self._part(index))
 
     def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
-        part: Tensor = grad[self._part(node.inputs, index)]
+        part: Tensor = grad[self._part(index)]
         return part
 
-    def _part(self, inputs: Sequence[Spec | Tensor], index: int) -> tuple[slice, ...]:
-        start = sum(each.shape[self.axis] for each in inputs[:index])
-        return along(self.axis, slice(start, start + inputs[index].shape[self.axis]))
+    def _part(self, index: int) -> tuple[slice, ...]:
+        return along(self.axis, slice(self.edges[index], self.edges[index + 1]))
 
 
 def concat(xs: Sequence[Any], axis: int = 0) -> Tensor:
@@ -153,7 +148,17 @@ def concat(xs: Sequence[Any], axis: int = 0) -> Tensor:
     graph_of("concat", *xs)
     tensors = promoted("concat", *xs)
     axis = limits.checked_axis(axis, tensors[0].ndim, "concat")
-    return tensors[0] if len(tensors) == 1 else Concat(axis)(*tensors)
+    if len(tensors) == 1:
+        return tensors[0]
+    first = tensors[0]
+    for x in tensors:
+        if x.ndim != first.ndim or _resized(x.shape, axis, 0) != _resized(first.shape, axis, 0):
+            raise Error(
+                f"concat: {first.name!r} {first.shape} and {x.name!r} {x.shape}"
+                f" must agree on every axis but {axis}"
+            )
+    edges = itertools.accumulate((x.shape[axis] for x in tensors), initial=0)
+    return Concat(axis, tuple(edges))(*tensors)
 
 
 @dataclass(frozen=True)
