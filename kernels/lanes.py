@@ -101,7 +101,7 @@ class Lanes:
         return self._apply("xor", other)
 
     def __invert__(self) -> Lanes:
-        return self.compare("==", 0) if self.kind == "b" else self ^ -1
+        return self ^ (1 if self.kind == "b" else -1)
 
     def compare(self, relation: str, other: Lanes | float) -> Lanes:
         builder = self.builder

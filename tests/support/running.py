@@ -4,6 +4,7 @@ import numpy as np
 
 import tilesim as ts
 from tilesim.engine.engine import Engine
+from tilesim.passes.folding import Folder
 
 
 def run_on_garbage(plan, inputs, seed=0):
@@ -36,3 +37,14 @@ def evaluate(function, *arrays, tiles=16, strategy="unwind", **target):
     result = plan.run(inputs, allow_overflow=True)["y"]
     assert run_on_garbage(plan, inputs)["y"].tobytes() == result.tobytes()
     return result
+
+
+def folded(function, *arrays):
+    """`function` of constants, worked out on the host by the ops' `evaluate`."""
+    g = ts.Graph()
+    constants = [g.constant(f"x{i}", array) for i, array in enumerate(arrays)]
+    with g.folding():
+        result = function(*constants)
+    folder = Folder(g)
+    assert folder.knows(result)
+    return folder.values(result)

@@ -14,6 +14,9 @@ from tilesim.ops.elementwise.rounding import *
 from tilesim.ops.elementwise.transcendental import *
 from tilesim.ops.elementwise.trigonometric import *
 from tilesim.ops.image import normalize_image as normalize_image
+from tilesim.ops.indexing.coordinates import *
+from tilesim.ops.indexing.elements import *
+from tilesim.ops.indexing.masks import *
 from tilesim.ops.indexing.tables import *
 from tilesim.ops.loops.scanning import scan as scan
 from tilesim.ops.normalization.batch import batch_norm as batch_norm

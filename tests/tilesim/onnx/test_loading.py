@@ -114,7 +114,7 @@ def test_a_giant_constant_expression_is_left_to_the_tiles(last, op):
         "row": floats(1, side),
         "square": [side, side],
         "tall": [side, 1],
-        "picks": np.zeros(side, int),
+        "picks": np.arange(side) % 2,
         "pads": [1] * 4,
     }
     model = model_of([node("ConstantOfShape", "square", "giant"), last], {}, constants)

@@ -24,6 +24,7 @@ SHAPE_OPERANDS = {
     **dict.fromkeys(["Dropout", "Expand", "Pad", "Reshape", "Slice", "Split", "Tile"], 1),
     **dict.fromkeys(["Squeeze", "Unsqueeze", "ReduceL2", "ReduceSumSquare"], 1),
     **dict.fromkeys(["ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"], 1),
+    **dict.fromkeys(["OneHot", "Trilu"], 1),
 }
 
 

@@ -29,6 +29,7 @@ FUNCTIONS = {
     "hard_sigmoid": ((0.25, 0.6), lambda x, a, b: np.maximum(0, np.minimum(1, a * x + b))),
     "thresholded_relu": ((1.0,), lambda x, a: np.where(x > a, x, 0)),
     "shrink": ((1.0, 0.25), lambda x, t, b: np.where(abs(x) > t, x - np.sign(x) * b, 0)),
+    "clip": ((-1.0, 2.0), np.clip),
     "mod": ((0.75,), np.mod),
     "fmod": ((0.75,), np.fmod),
 }

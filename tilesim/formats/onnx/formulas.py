@@ -26,7 +26,19 @@ from tilesim.ops.elementwise.op import Elementwise, formula_named
 FormulaWriter = Callable[[Writer, DType, list[str]], str]
 _WRITERS: dict[str, FormulaWriter] = {}
 # These would see a large uint64 as negative, were it held in an int64.
-ORDERED = ("divide", "maximum", "minimum", "less", "less_equal", "greater", "greater_equal")
+ORDERED = (
+    "divide",
+    "maximum",
+    "minimum",
+    "less",
+    "less_equal",
+    "greater",
+    "greater_equal",
+    "clip",
+    "mod",
+    "fmod",
+    "right_shift",
+)
 
 
 def plain(op_type: str, formula: str, takes: Kinds = ANY, gives: DType | None = None) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.op import ViewOp
-from tilesim.ops.indexing.tables import Gather, ScatterAdd
+from tilesim.ops.indexing.indices import TakesIndices
 from tilesim.ops.splines.basis import SplineBasis
 from tilesim.ops.splines.weighting import SplineWeighting
 from tilesim.ops.views.remapping import Remap
@@ -23,10 +23,8 @@ def bound_samples(graph: Graph) -> None:
         ends[x] = min(end, ends.get(x, end))
 
     for node in reversed(graph.nodes):
-        if isinstance(node.op, Gather):
-            limit(node.inputs[1], node.inputs[0].shape[node.op.axis])
-        elif isinstance(node.op, ScatterAdd):
-            limit(node.inputs[1], node.op.size)
+        if isinstance(node.op, TakesIndices):
+            limit(node.inputs[node.op.index_input], node.op.index_end(node))
         elif isinstance(node.op, SplineWeighting):
             limit(node.inputs[3], node.inputs[1].shape[0])
         elif isinstance(node.op, SplineBasis):
@@ -43,4 +41,5 @@ def _passed_on(node: Node) -> tuple[Tensor, ...]:
     """The inputs whose values the output repeats."""
     if isinstance(node.op, ViewOp) or node.op.name == "cast":
         return node.inputs
-    return node.inputs[:1] if isinstance(node.op, Gather | Remap) else ()
+    picks = isinstance(node.op, TakesIndices) and node.op.picks
+    return node.inputs[:1] if picks or isinstance(node.op, Remap) else ()

@@ -10,9 +10,10 @@ import numpy as np
 from tilesim.dtypes import BOOL
 from tilesim.graph.tensor import Tensor
 from tilesim.lowering.op import graph_of
-from tilesim.ops.elementwise.defining import binary, cast
+from tilesim.ops.elementwise.defining import applied, binary, cast
 from tilesim.ops.elementwise.loops import CHOICE, COMPARISON
 from tilesim.ops.elementwise.op import Elementwise, Formula
+from tilesim.ops.elementwise.steps import in_turn
 from tilesim.ops.operands import as_tensor, common_dtype, tensor
 
 __all__ = [
@@ -44,9 +45,22 @@ greater_equal = _comparison("greater_equal", ">=")
 maximum = binary("maximum", lambda a, b: a.extreme(">", b), np.maximum, CHOICE)
 minimum = binary("minimum", lambda a, b: a.extreme("<", b), np.minimum, CHOICE)
 WHERE = Formula("where", lambda test, a, b: test.pick(a, b), np.where, CHOICE)
+CLIP = Formula(
+    "clip",
+    lambda x, low, high: x.extreme(">", low).extreme("<", high),
+    np.clip,
+    in_turn(CHOICE, CHOICE),
+    [
+        lambda g, y, x, low, high: where(equal(y, x), g, 0),
+        lambda g, y, x, low, high: where(y > x, where(low < high, g, 0), 0),
+        lambda g, y, x, low, high: where(equal(y, x), 0, where(equal(y, high), g, 0)),
+    ],
+)
 
 
 def clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    if min is not None and max is not None:
+        return applied(CLIP, x, min, max)
     x = tensor("clip", x) if min is None else maximum(x, min)
     return x if max is None else minimum(x, max)
 

@@ -7,9 +7,11 @@ import math
 import numpy as np
 
 from tilesim.dtypes import BOOL
+from tilesim.graph.tensor import Tensor
 from tilesim.kernels import lanes
 from tilesim.ops.elementwise.defining import Takes, binary, unary
 from tilesim.ops.elementwise.loops import COMPARISON, PLAIN, SIGN
+from tilesim.ops.operands import tensor
 
 __all__ = [
     "bitwise_and",
@@ -39,7 +41,7 @@ logical_not = unary("logical_not", lambda x: ~x, np.logical_not, SIGN, takes=Tak
 logical_and = binary("logical_and", lambda a, b: a & b, np.logical_and, PLAIN, takes=Takes.TRUTHS)
 logical_or = binary("logical_or", lambda a, b: a | b, np.logical_or, PLAIN, takes=Takes.TRUTHS)
 logical_xor = binary("logical_xor", lambda a, b: a ^ b, np.logical_xor, PLAIN, takes=Takes.TRUTHS)
-bitwise_not = unary("bitwise_not", lambda x: ~x, np.bitwise_not, SIGN, takes=Takes.BITS)
+_bitwise_not = unary("bitwise_not", lambda x: ~x, np.bitwise_not, SIGN, takes=Takes.BITS)
 bitwise_and = binary("bitwise_and", lambda a, b: a & b, np.bitwise_and, PLAIN, takes=Takes.BITS)
 bitwise_or = binary("bitwise_or", lambda a, b: a | b, np.bitwise_or, PLAIN, takes=Takes.BITS)
 bitwise_xor = binary("bitwise_xor", lambda a, b: a ^ b, np.bitwise_xor, PLAIN, takes=Takes.BITS)
@@ -49,3 +51,7 @@ left_shift = binary(
 right_shift = binary(
     "right_shift", lambda a, b: lanes.right_shift(a, b), np.right_shift, PLAIN, takes=Takes.INTEGERS
 )
+
+
+def bitwise_not(x: Tensor) -> Tensor:
+    return logical_not(x) if tensor("bitwise_not", x).dtype == BOOL else _bitwise_not(x)

@@ -21,11 +21,13 @@ saved format. List each op in the table of docs/onnx.md; a test compares the two
 """
 
 from tilesim.formats.onnx.table import (  # noqa: F401
+    activations,
     constants,
     control,
     elementwise,
     graphcore,
     indexing,
+    logic,
     matrices,
     normalization,
     reductions,

@@ -1,4 +1,4 @@
-"""Arithmetic, logic, activations and casts."""
+"""Arithmetic, comparisons and casts."""
 
 from __future__ import annotations
 
@@ -13,15 +13,11 @@ from tilesim.formats.onnx.entries import converts
 from tilesim.formats.onnx.formulas import plain, writes
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.operands import (
-    BOOLS,
     FLOATS,
-    INTEGERS,
     NUMBERS,
     apply,
-    filled,
     floats,
     numbers,
-    of_kind,
     same_dtype,
     scaled,
 )
@@ -31,12 +27,21 @@ from tilesim.graph.tensor import Tensor
 from tilesim.ops.elementwise.op import Elementwise, formula_named
 
 plain("Abs", "abs", NUMBERS)
+plain("Acos", "arccos", FLOATS)
+plain("Acosh", "arccosh", FLOATS)
 plain("Add", "add", NUMBERS)
+plain("Asin", "arcsin", FLOATS)
+plain("Asinh", "arcsinh", FLOATS)
+plain("Atan", "arctan", FLOATS)
+plain("Atanh", "arctanh", FLOATS)
+plain("Ceil", "ceil", FLOATS)
 plain("Cos", "cos", FLOATS)
+plain("Cosh", "cosh", FLOATS)
 plain("Div", "divide", NUMBERS)
 plain("Equal", "equal", gives=BOOL)
 plain("Erf", "erf", FLOATS)
 plain("Exp", "exp", FLOATS)
+plain("Floor", "floor", FLOATS)
 plain("Greater", "greater", gives=BOOL)
 plain("GreaterOrEqual", "greater_equal", gives=BOOL)
 plain("Less", "less", gives=BOOL)
@@ -44,40 +49,17 @@ plain("LessOrEqual", "less_equal", gives=BOOL)
 plain("Log", "log", FLOATS)
 plain("Mul", "multiply", NUMBERS)
 plain("Neg", "negative", NUMBERS)
-plain("Sigmoid", "sigmoid", FLOATS)
+plain("Reciprocal", "reciprocal", FLOATS)
+plain("Round", "round", FLOATS)
+plain("Sign", "sign", NUMBERS)
 plain("Sin", "sin", FLOATS)
+plain("Sinh", "sinh", FLOATS)
 plain("Sqrt", "sqrt", FLOATS)
 plain("Sub", "subtract", NUMBERS)
+plain("Tan", "tan", FLOATS)
 plain("Tanh", "tanh", FLOATS)
 
-LOGICAL = {"And": "minimum", "Or": "maximum", "Xor": "not_equal"}
 VARIADIC = {"Sum": "add", "Max": "maximum", "Min": "minimum"}
-
-
-@converts("Relu")
-def _relu(node: OnnxNode) -> Tensor:
-    return ops.relu(numbers(node[0]))
-
-
-@writes("relu")
-def _write_relu(w: Writer, dtype: DType, xs: list[str]) -> str:
-    return w.node("Relu", *xs) if dtype.kind == "f" else w.node("Max", *xs, w.constant(0, dtype))
-
-
-@writes("relu_gradient")
-def _write_relu_gradient(w: Writer, dtype: DType, xs: list[str]) -> str:
-    zero = w.constant(0, dtype)
-    return w.node("Where", w.node("Greater", xs[1], zero), xs[0], zero)
-
-
-@converts(*LOGICAL)
-def _logical(node: OnnxNode) -> Tensor:
-    return apply(LOGICAL[node.op_type], of_kind(node[0], BOOLS), node[1])
-
-
-@converts("Not")
-def _not(node: OnnxNode) -> Tensor:
-    return ops.equal(of_kind(node[0], BOOLS), False)
 
 
 @converts(*VARIADIC)
@@ -119,78 +101,81 @@ writes("power")(lambda w, dtype, xs: w.node("Pow", *xs))
 writes("square")(lambda w, dtype, xs: w.node("Mul", *xs, *xs))
 
 
+@writes("reciprocal")
+def _write_reciprocal(w: Writer, dtype: DType, xs: list[str]) -> str:
+    return w.node("Div", w.constant(1, dtype), *xs)
+
+
+@writes("expm1")
+def _write_expm1(w: Writer, dtype: DType, xs: list[str]) -> str:
+    """As `tanh(x / 2) * (exp(x) + 1)`, which keeps the digits of a small `x`."""
+    half = w.node("Mul", *xs, w.constant(0.5, dtype))
+    return w.node(
+        "Mul", w.node("Tanh", half), w.node("Add", w.node("Exp", *xs), w.constant(1, dtype))
+    )
+
+
+@writes("log1p")
+def _write_log1p(w: Writer, dtype: DType, xs: list[str]) -> str:
+    """For a small `x` as `2 * atanh(x / (x + 2))`, which keeps its digits."""
+    one, two = w.constant(1, dtype), w.constant(2, dtype)
+    small = w.node("Mul", two, w.node("Atanh", w.node("Div", *xs, w.node("Add", *xs, two))))
+    large = w.node("Log", w.node("Add", *xs, one))
+    return w.node("Where", w.node("Less", w.node("Abs", *xs), one), small, large)
+
+
+def _write_rounding(op_type: str, w: Writer, dtype: DType, xs: list[str]) -> str:
+    return w.node(op_type if dtype.kind == "f" else "Identity", *xs)
+
+
+writes("floor")(functools.partial(_write_rounding, "Floor"))
+writes("ceil")(functools.partial(_write_rounding, "Ceil"))
+writes("round")(functools.partial(_write_rounding, "Round"))
+
+
+@writes("trunc")
+def _write_trunc(w: Writer, dtype: DType, xs: list[str]) -> str:
+    up, down = (_write_rounding(op_type, w, dtype, xs) for op_type in ("Ceil", "Floor"))
+    return w.node("Where", w.node("Less", *xs, w.constant(0, dtype)), up, down)
+
+
 @converts("Mod")
 def _mod(node: OnnxNode) -> Tensor:
-    a, b = of_kind(node[0], INTEGERS), node[1]
-    rest = a - apply("divide", a, b) * b
-    if node.flag("fmod") or a.dtype.kind == "u":
-        return rest
-    opposed = ops.where(b < 0, rest > 0, rest < 0)
-    return ops.where(opposed, rest + b, rest)
+    return apply("fmod" if node.flag("fmod") else "mod", numbers(node[0]), node[1])
 
 
-@converts("Floor", "Ceil")
-def _rounded(node: OnnxNode) -> Tensor:
-    x = floats(node[0])
-    cut = ops.cast(ops.cast(x, INT64), x.dtype)
-    if node.op_type == "Floor":
-        rounded = cut - ops.cast(cut > x, x.dtype)
-    else:
-        rounded = cut + ops.cast(cut < x, x.dtype)
-    # Larger floats are whole already, and may not fit an integer.
-    return ops.where(ops.abs(x) < 2.0 ** np.finfo(x.dtype).nmant, rounded, x)
+@writes("fmod")
+def _write_fmod(w: Writer, dtype: DType, xs: list[str]) -> str:
+    if dtype.kind == "f":
+        return w.node("Mod", *xs, fmod=1)
+    # Runtimes take integers' fmod through float64, which does not hold them all.
+    return w.node("Sub", xs[0], w.node("Mul", w.node("Div", *xs), xs[1]))
 
 
-@converts("Reciprocal")
-def _reciprocal(node: OnnxNode) -> Tensor:
-    return 1 / floats(node[0])
-
-
-@converts("IsNaN")
-def _is_nan(node: OnnxNode) -> Tensor:
-    return ops.not_equal(node[0], node[0])
-
-
-@converts("Gelu")
-def _gelu(node: OnnxNode) -> Tensor:
-    return ops.gelu(floats(node[0]), node.choice("approximate", ("none", "tanh")) == "tanh")
-
-
-writes("gelu")(lambda w, dtype, xs: w.node("Gelu", *xs))
-writes("gelu_tanh")(lambda w, dtype, xs: w.node("Gelu", *xs, approximate="tanh"))
-
-
-@converts("LeakyRelu", "PRelu")
-def _leaky_relu(node: OnnxNode) -> Tensor:
-    x = node[0]
-    slope = node[1] if node.op_type == "PRelu" else filled(floats(x), node.number("alpha", 0.01))
-    return ops.where(x < 0, apply("multiply", x, slope), x)
-
-
-def _ramp(x: Tensor, slope: float, offset: float) -> Tensor:
-    line = apply("multiply_add", floats(x), slope, offset)
-    return apply("minimum", apply("relu", line), 1)
-
-
-@converts("HardSigmoid")
-def _hard_sigmoid(node: OnnxNode) -> Tensor:
-    return _ramp(node[0], node.number("alpha", 0.2), node.number("beta", 0.5))
-
-
-@converts("HardSwish")
-def _hard_swish(node: OnnxNode) -> Tensor:
-    return apply("multiply", node[0], _ramp(node[0], 1 / 6, 0.5))
+@writes("mod")
+def _write_mod(w: Writer, dtype: DType, xs: list[str]) -> str:
+    if dtype.kind != "f":
+        return w.node("Mod", *xs)
+    rest = w.node("Mod", *xs, fmod=1)
+    signs = w.node("Mul", w.node("Sign", rest), w.node("Sign", xs[1]))
+    opposed = w.node("Less", signs, w.constant(0, dtype))
+    return w.node("Where", opposed, w.node("Add", rest, xs[1]), rest)
 
 
 @converts("Clip")
 def _clip(node: OnnxNode) -> Tensor:
-    x = node[0]
+    x, bounds = node[0], dict[str, Tensor | float]()
     for position, (name, formula) in enumerate((("min", "maximum"), ("max", "minimum")), 1):
         if node.opset < 11 and node.has(name):
-            x = apply(formula, x, node.number(name))
+            bounds[formula] = node.number(name)
         elif node.opset >= 11 and (bound := node.optional(position)) is not None:
-            x = apply(formula, x, ops.reshape(bound, ()))
-    return x
+            bounds[formula] = ops.reshape(bound, ())
+    if not bounds:
+        return x
+    return apply("clip" if len(bounds) == 2 else next(iter(bounds)), x, *bounds.values())
+
+
+writes("clip")(lambda w, dtype, xs: w.node("Min", w.node("Max", *xs[:2]), xs[2]))
 
 
 @converts("Where")

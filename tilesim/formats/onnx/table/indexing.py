@@ -1,32 +1,43 @@
-"""Gathers and scatters."""
+"""Gathers, scatters, one-hot vectors and triangles."""
 
 from __future__ import annotations
 
+from typing import Any
+
+import numpy as np
+
 from tilesim import limits, ops
-from tilesim.dtypes import FLOAT, INT64
+from tilesim.dtypes import FLOAT, INT64, UINT8
 from tilesim.errors import Error
-from tilesim.formats.onnx.entries import Entry, converts, exports
+from tilesim.formats.onnx.entries import Entry, converts, exports, restores
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.operands import (
-    apply,
+    numbers,
 )
 from tilesim.formats.onnx.writer import Writer, common
 from tilesim.graph.tensor import Node, Tensor
-from tilesim.ops.indexing.tables import Gather, ScatterAdd
-from tilesim.ops.views.slicing import along
+from tilesim.kernels.indexing import REDUCTIONS
+from tilesim.ops.indexing.coordinates import GatherNd, ScatterNd
+from tilesim.ops.indexing.elements import GatherElements, ScatterElements
+from tilesim.ops.indexing.tables import Gather, ScatterAdd, gather_at
 
 
 @converts("Gather")
 def _gather(node: OnnxNode) -> Tensor:
     x, index = node.first(2)
     axis = node.axis(x.ndim, 0)
-    rows, shape = x.shape[axis], (*x.shape[:axis], *index.shape, *x.shape[axis + 1 :])
+    rows = x.shape[axis]
     if index.size and index.dtype.kind in "iu" and (known := node.if_known(1)) is not None:
         for extreme in (known.min(), known.max()):
             limits.integer(extreme, f"an index into axis {axis} of {x.shape}", -rows, rows - 1)
-        if index.size == 1:  # a view, which costs nothing
-            return ops.reshape(x[along(axis, known.item())], shape)
+        return gather_at(x, index, axis, known)
     return ops.gather(x, index, axis)
+
+
+@restores("gather")
+def _restore_gather(x: Tensor, index: Tensor, axis: int) -> Tensor:
+    """`ops.gather` may give a view."""
+    return Gather(limits.checked_axis(axis, x.ndim, "gather"))(x, index)
 
 
 @exports(Gather)
@@ -34,21 +45,6 @@ def _write_gather(w: Writer, op: Gather, node: Node, xs: list[str]) -> Entry:
     dtype = node.inputs[1].dtype
     w.node("Gather", xs[0], w.cast(xs[1], dtype, common(dtype)), axis=op.axis)
     return "gather", {"axis": op.axis}
-
-
-@converts("ScatterND")
-def _scatter_nd(node: OnnxNode) -> Tensor:
-    x, index, updates = node[0], node[1], node[2]
-    if node.attribute("reduction", "STRING", b"none") != b"add":
-        raise Error("attribute 'reduction' is supported only as 'add'")
-    if not x.ndim or index.shape[-1:] != (1,) or updates.shape != index.shape[:-1] + x.shape[1:]:
-        raise Error(
-            f"indices {index.shape} and updates {updates.shape} must name and fill"
-            f" whole rows of {x.shape}; other forms are not supported"
-        )
-    rows = ops.reshape(updates, (index.size, *x.shape[1:]))
-    sums = ops.scatter_add(rows, ops.reshape(index, (index.size,)), x.shape[0])
-    return apply("add", x, sums)
 
 
 @exports(ScatterAdd)
@@ -59,3 +55,83 @@ def _write_scatter_add(w: Writer, op: ScatterAdd, node: Node, xs: list[str]) -> 
     operands = w.filled(0, shape, wide), index, w.cast(xs[0], dtype, wide)
     w.cast(w.node("ScatterND", *operands, reduction="add"), wide, dtype)
     return "scatter_add", {"size": op.size}
+
+
+@converts("GatherElements")
+def _gather_elements(node: OnnxNode) -> Tensor:
+    return ops.gather_elements(node[0], node[1], node.axis(node[0].ndim, 0))
+
+
+@converts("GatherND")
+def _gather_nd(node: OnnxNode) -> Tensor:
+    return ops.gather_nd(node[0], node[1], node.integer("batch_dims", 0))
+
+
+def _reduction(node: OnnxNode) -> str:
+    """To add truth values is to take the larger."""
+    reduction = node.choice("reduction", REDUCTIONS)
+    return "max" if reduction == "add" and node[0].dtype.kind == "b" else reduction
+
+
+@converts("ScatterElements", "Scatter")
+def _scatter_elements(node: OnnxNode) -> Tensor:
+    x, index, updates = node.first(3)
+    return ops.scatter_elements(x, index, updates, node.axis(x.ndim, 0), _reduction(node))
+
+
+@converts("ScatterND")
+def _scatter_nd(node: OnnxNode) -> Tensor:
+    x, index, updates = node.first(3)
+    return ops.scatter_nd(x, index, updates, _reduction(node))
+
+
+@exports(GatherElements)
+def _write_gather_elements(w: Writer, op: GatherElements, node: Node, xs: list[str]) -> None:
+    w.node("GatherElements", xs[0], w.cast(xs[1], node.inputs[1].dtype, INT64), axis=op.axis)
+
+
+@exports(GatherNd)
+def _write_gather_nd(w: Writer, op: GatherNd, node: Node, xs: list[str]) -> None:
+    index = w.cast(xs[1], node.inputs[1].dtype, INT64)
+    w.node("GatherND", xs[0], index, batch_dims=op.batch_dims)
+
+
+def _write_scatter(w: Writer, op_type: str, node: Node, xs: list[str], **attributes: Any) -> None:
+    """Runtimes reduce neither halves nor truth values."""
+    dtype = node.outputs[0].dtype
+    wide = FLOAT if dtype.kind == "f" else UINT8 if dtype.kind == "b" else dtype
+    x, updates = w.cast(xs[0], dtype, wide), w.cast(xs[2], dtype, wide)
+    index = w.cast(xs[1], node.inputs[1].dtype, INT64)
+    w.cast(w.node(op_type, x, index, updates, **attributes), wide, dtype)
+
+
+@exports(ScatterElements)
+def _write_scatter_elements(w: Writer, op: ScatterElements, node: Node, xs: list[str]) -> None:
+    _write_scatter(w, "ScatterElements", node, xs, axis=op.axis, reduction=op.reduction)
+
+
+@exports(ScatterNd)
+def _write_scatter_nd(w: Writer, op: ScatterNd, node: Node, xs: list[str]) -> None:
+    _write_scatter(w, "ScatterND", node, xs, reduction=op.reduction)
+
+
+def known_integer(node: OnnxNode, position: int, role: str) -> int:
+    """An input of one number, which must be known while loading. A float is cut."""
+    values = node.known(position, role)
+    if values.size != 1 or not np.isfinite(values).all():
+        raise Error(f"its {role} must be one whole number, found {values.tolist()}")
+    return int(values.item())
+
+
+@converts("OneHot")
+def _one_hot(node: OnnxNode) -> Tensor:
+    index = numbers(node[0])
+    if index.dtype.kind == "f":
+        index = ops.cast(index, INT64)
+    return ops.one_hot(index, known_integer(node, 1, "depth"), node.integer("axis", -1), node[2])
+
+
+@converts("Trilu")
+def _trilu(node: OnnxNode) -> Tensor:
+    diagonal = known_integer(node, 1, "diagonal") if node.given(1) else 0
+    return (ops.triu if node.flag("upper", True) else ops.tril)(node[0], diagonal)
