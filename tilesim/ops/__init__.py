@@ -4,6 +4,7 @@ import inspect as _inspect
 import typing as _typing
 
 from tilesim.graph import tensor as _tensor
+from tilesim.ops.contractions import einsum as einsum
 from tilesim.ops.elementwise.activations import *
 from tilesim.ops.elementwise.arithmetic import *
 from tilesim.ops.elementwise.comparisons import *
@@ -22,10 +23,16 @@ from tilesim.ops.loops.scanning import scan as scan
 from tilesim.ops.normalization.batch import batch_norm as batch_norm
 from tilesim.ops.normalization.group import *
 from tilesim.ops.normalization.layer import layer_norm as layer_norm
+from tilesim.ops.normalization.norms import *
 from tilesim.ops.normalization.softmax import softmax as softmax
+from tilesim.ops.recurrent.cells import *
 from tilesim.ops.reductions.reduce import *
+from tilesim.ops.resampling.blocks import *
+from tilesim.ops.resampling.resizing import resize as resize
 from tilesim.ops.splines.basis import spline_basis as spline_basis
 from tilesim.ops.splines.weighting import spline_weighting as spline_weighting
+from tilesim.ops.transformers.attention import *
+from tilesim.ops.transformers.rotary import rotary_embedding as rotary_embedding
 from tilesim.ops.views import slicing as _slicing
 from tilesim.ops.views.axes import *
 from tilesim.ops.views.remapping import remap as remap
@@ -33,8 +40,10 @@ from tilesim.ops.views.slicing import concat as concat
 from tilesim.ops.views.slicing import pad as pad
 from tilesim.ops.views.slicing import split as split
 from tilesim.ops.windows.convolution import conv as conv
+from tilesim.ops.windows.derived_pools import *
 from tilesim.ops.windows.matrices import matmul as matmul
 from tilesim.ops.windows.pooling import *
+from tilesim.ops.windows.transposed import conv_transpose as conv_transpose
 
 _tensor.Tensor.operators = _tensor.Operators(
     add=add,

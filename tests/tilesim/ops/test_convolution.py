@@ -113,7 +113,7 @@ def test_a_half_average_does_not_overflow_in_its_sum():
         (lambda x: ops.conv(x, np.ones((2, 4, 1, 1)), [1, 2, 3]), r"bias .* not \(2,\)"),
         (lambda x: ops.conv(x, np.ones((2, 4, 1, 1)), strides=0), "strides must be at least 1"),
         (lambda x: ops.conv(x, np.ones((2, 4, 1, 1)), strides=10**30), "strides must be at most"),
-        (lambda x: ops.max_pool(x[0, 0], 2), r"\[N, C, W\] or \[N, C, H, W\]"),
+        (lambda x: ops.max_pool(x[0, 0], 2), r"\[N, C\] and 1 to 3 more axes"),
         (lambda x: ops.max_pool(x, (2, 2, 2)), "one entry for each of 2 axes"),
         (lambda x: ops.max_pool(x, 2, padding=-1), "padding must be at least 0"),
         (lambda x: ops.average_pool(x > 0, 2), "average_pool: .*float16 or float32"),

@@ -42,11 +42,40 @@ def test_instance_norm_in_half_survives_a_variance_beyond_half():
     np.testing.assert_allclose(found, standardized(x, 3)[0], atol=4e-3)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_rms_norm(dtype):
+    x, scale = (normal(3, 4, 30) * 500).astype(dtype), normal(30).astype(dtype)
+    found = evaluate(lambda x, scale: ops.rms_norm(x, scale, (1, 2)), x, scale)
+    wide = x.astype(np.float64)
+    expected = wide / np.sqrt((wide**2).mean((1, 2), keepdims=True) + 1e-5) * scale
+    assert found.dtype == dtype
+    np.testing.assert_allclose(found, expected, rtol=8 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("p", [1, 2, 3])
+def test_lp_normalize_leaves_zeros(p):
+    x = normal(5, 40) * np.float32([[1], [0], [1], [-1], [1]])
+    norms = np.maximum(np.linalg.norm(x, p, 1, keepdims=True), 1e-9)
+    np.testing.assert_allclose(evaluate(lambda x: ops.lp_normalize(x, 1, p), x), x / norms, 1e-5)
+
+
+@pytest.mark.parametrize("size", [1, 4, 5, 99])
+def test_local_response_norm(size):
+    x = normal(2, 7, 5, 3)
+    runs = [x[:, max(c - (size - 1) // 2, 0) : c + size // 2 + 1] for c in range(7)]
+    local = np.stack([(run**2).sum(1) for run in runs], 1)
+    found = evaluate(lambda x: ops.local_response_norm(x, size, 0.3, 0.6, 2), x)
+    np.testing.assert_allclose(found, x / (2 + 0.3 / size * local) ** 0.6, rtol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda x: ops.group_norm(x, 4), "groups=4 must divide the channels of 'x'"),
         (lambda x: ops.group_norm(x, 2, np.ones(2)), r"scale has shape \(2,\)"),
+        (lambda x: ops.rms_norm(x, np.ones((3, 1, 1, 5))), "does not broadcast to"),
+        (lambda x: ops.lp_normalize(x, p=0), "p must be positive"),
+        (lambda x: ops.local_response_norm(x, 0), "size must be at least 1"),
         (lambda x: ops.instance_norm(x[0, 0]), r"instance_norm: .* must be \[N, C, ...\]"),
     ],
 )

@@ -47,8 +47,8 @@ def checked_windows(
     dilations: Sizes,
     ceil: bool = False,
 ) -> tuple[Window, ...]:
-    if tensor(op, x).ndim not in (3, 4):
-        raise Error(f"{op}: {x.name!r} has shape {x.shape}; it must be [N, C, W] or [N, C, H, W]")
+    if tensor(op, x).ndim not in (3, 4, 5):
+        raise Error(f"{op}: {x.name!r} has shape {x.shape}; it must be [N, C] and 1 to 3 more axes")
 
     def each_axis(values: Any, what: str) -> list[Any]:
         listed = list(values) if np.iterable(values) else [values] * (x.ndim - 2)

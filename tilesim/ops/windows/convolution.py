@@ -23,6 +23,7 @@ from tilesim.ops.windows.arguments import (
 )
 from tilesim.ops.windows.op import WindowOp
 from tilesim.ops.windows.problem import Problem, Window
+from tilesim.ops.windows.volumes import VolumeConv
 
 
 @dataclass(frozen=True)
@@ -78,5 +79,6 @@ def conv(
         require_float("conv", x=x, bias=bias)
         if bias.shape != weight.shape[:1]:
             raise Error(f"conv: bias {bias.name!r} has shape {bias.shape}, not {weight.shape[:1]}")
-    y = Conv(windows, groups)(x, weight)
+    op = VolumeConv(conv, windows, groups) if x.ndim == 5 else Conv(windows, groups)
+    y = op(x, weight)
     return y if bias is None else add(y, reshape(bias, bias.shape + (1,) * len(windows)))

@@ -24,6 +24,7 @@ from tilesim.ops.windows.arguments import (
 )
 from tilesim.ops.windows.op import WindowOp
 from tilesim.ops.windows.problem import Problem, Window
+from tilesim.ops.windows.volumes import VolumePool
 
 __all__ = ["average_pool", "max_pool"]
 
@@ -61,6 +62,8 @@ def max_pool(
 ) -> Tensor:
     """`strides` default to the kernel. With `ceil_mode` a last, partial window counts too."""
     windows = checked_windows("max_pool", x, kernel, strides, padding, dilations, ceil_mode)
+    if x.ndim == 5:
+        return VolumePool(max_pool, windows, bool(ceil_mode))(x)
     return Pool("max", tuple(rounded_up(w) if ceil_mode else w for w in windows))(x)
 
 
@@ -76,6 +79,8 @@ def average_pool(
     """As `max_pool`. The padding counts toward a window's size only with `count_padding`."""
     asked = checked_windows("average_pool", x, kernel, strides, padding, dilations, ceil_mode)
     dtype = require_float("average_pool", x=x)
+    if x.ndim == 5:
+        return VolumePool(average_pool, asked, bool(ceil_mode), (bool(count_padding),))(x)
     windows = tuple(rounded_up(window) if ceil_mode else window for window in asked)
     counts = np.ones((), np.int64)
     for own, window in zip(asked, windows):

@@ -1,0 +1,154 @@
+"""Resample: each output along one axis is a weighted sum of a few neighbouring inputs."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilesim.dtypes import FLOAT, INT32, Array, DType, Ints
+from tilesim.errors import Error
+from tilesim.graph.tensor import Node, Spec, Tensor
+from tilesim.hardware.target import Target
+from tilesim.hardware.vertex_costs import ceil_div, vector_width
+from tilesim.kernels import resampling
+from tilesim.layouts import Layout
+from tilesim.layouts.table import HOME, STRIDE
+from tilesim.limits import Shape
+from tilesim.lowering.builder import Builder
+from tilesim.lowering.op import Op
+from tilesim.ops.grid import Axis, Grid, splits
+from tilesim.ops.operands import as_tensor
+from tilesim.program.variables import Value
+
+# As in PopLibs' pooling vertex, which also walks taps a vector at a time. Both are worker cycles.
+TAP_CYCLES, ROW_CYCLES = 3, 30
+
+
+@dataclass(frozen=True)
+class Resample(Op):
+    """It takes `x`, `first` as a constant, and weights [outputs, taps] unless it only picks."""
+
+    axis: int
+    first: tuple[int, ...]  # for each output, the first input that it reads
+
+    def infer(self, x: Tensor, first: Tensor, *weights: Tensor) -> Spec:
+        outputs, taps = len(self.first), weights[0].shape[-1] if weights else 1
+        inside = all(0 <= start <= x.shape[self.axis] - taps for start in self.first)
+        if not inside or any(each.shape != (outputs, taps) for each in weights):
+            raise Error(f"resample: its table does not suit axis {self.axis} of {x.shape}")
+        return Spec((*x.shape[: self.axis], outputs, *x.shape[self.axis + 1 :]), x.dtype)
+
+    def keeps_float(self, index: int) -> bool:
+        return index > 0
+
+    def varies_with(self, index: int) -> bool:
+        return index == 0
+
+    def lower(self, b: Builder, x: Value, first: Value, *weights: Value) -> Value:
+        shape, dtype = b.site.outputs[0]
+        taps, order = weights[0].shape[1] if weights else 1, _memory_order(x.layout)
+        grid = b.site.once(Resample._grid, self, shape, dtype, taps, order, b.target)
+        names, own = [str(axis) for axis in range(len(shape))], str(self.axis)
+        low, count = self._inputs_read(grid.span(own)[0], taps)
+        spans = [(low, count) if name == own else name for name in names]
+        local = b.fetch(x, grid.blocks(x.shape, spans, order))
+        table = [b.fetch(each, grid.blocks(each.shape, [own, None])) for each in (first, *weights)]
+        out = b.allocate(grid.blocks(shape, names, order), dtype)
+
+        lengths = [grid.span(name)[1] for name in names]
+        outer, outputs, inner = self._as_lines(lengths, order)
+        cycles = grid.on_all_tiles(_cycles(b.target, dtype, outer, outputs, inner, taps))
+        sizes = grid.params(low, count, inner)
+        rules = {1: "it must be the table that the op was planned for"}
+        if weights:
+            b.compute(resampling.weigh_taps, [local, *table], [out], cycles, sizes, rules)
+        else:
+            operands = [local.bits(), *table]
+            b.compute(resampling.pick_taps, operands, [out.bits()], cycles, sizes, rules)
+        return out
+
+    def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
+        """A resampling by the transposed table."""
+        x, _, *given = node.inputs
+        weights = x.graph.constants[given[0]] if given else np.ones((len(self.first), 1))
+        outputs, taps = np.nonzero(weights)
+        inputs = np.array(self.first, np.int64)[outputs] + taps
+        return weighted(
+            grad, self.axis, x.shape[self.axis], inputs, outputs, weights[outputs, taps]
+        )
+
+    def _inputs_read(self, start: Ints, taps: int) -> tuple[Ints, Ints]:
+        """The start and the length of the inputs that each tile reads, given its first output."""
+        starts, run = np.unique(start, return_inverse=True)
+        low = np.minimum.reduceat(self.first, starts)[run]
+        return low, np.maximum.reduceat(self.first, starts)[run] + taps - low
+
+    def _as_lines(self, lengths: Any, order: tuple[int, ...]) -> tuple[Any, Any, Any]:
+        """A block's lengths as [outer, outputs, inner]."""
+        at = order.index(self.axis)
+        outer, inner = (
+            math.prod(lengths[axis] for axis in axes) for axes in (order[:at], order[at + 1 :])
+        )
+        return outer, lengths[self.axis], inner
+
+    def _grid(
+        self, shape: Shape, dtype: DType, taps: int, order: tuple[int, ...], target: Target
+    ) -> Grid:
+        """The split with the least work and exchange. Tiles are numbered as the input lies."""
+        axes = [
+            Axis(size, vector_width(dtype) if axis == order[-1] else 1)
+            for axis, size in enumerate(shape)
+        ]
+        ways = splits(axes, target.tiles)
+        lengths = [axis.largest(parts) for axis, parts in zip(axes, ways)]
+        outer, outputs, inner = self._as_lines(lengths, order)
+        step = (max(self.first) - min(self.first)) / max(len(self.first) - 1, 1)
+        received = outer * ((outputs - 1) * step + taps) * inner * dtype.itemsize
+        received += outputs * (taps + 1) * FLOAT.itemsize
+        cycles = _cycles(target, dtype, outer, outputs, inner, taps)
+        best = ways[:, (cycles + received / target.exchange_bytes_per_cycle).argmin()]
+        return Grid({str(axis): axes[axis].edges(best[axis]) for axis in order}, target.tiles)
+
+
+def _cycles(target: Target, dtype: DType, outer: Any, outputs: Any, inner: Any, taps: int) -> Any:
+    """The workers share the outputs. Each is a row, whose weights are loaded once."""
+    vectors = outer * ceil_div(inner, vector_width(dtype))
+    work = outputs * (ROW_CYCLES + vectors * taps * TAP_CYCLES)
+    return target.workers * (ROW_CYCLES + ceil_div(work, target.workers))
+
+
+def _memory_order(layout: Layout) -> tuple[int, ...]:
+    """The axes of the largest box from outermost to innermost, so that copies keep their runs."""
+    strides = np.abs(layout.rows[layout.row_elements.argmax(), :HOME, STRIDE])
+    return tuple(np.argsort(np.where(strides, -strides, -np.inf), kind="stable").tolist())
+
+
+def resample(x: Tensor, axis: int, first: Ints, weights: Array | None = None) -> Tensor:
+    table = [first.astype(INT32)]
+    if weights is not None:
+        table.append(weights.astype(FLOAT))
+    op = Resample(axis, tuple(first.tolist()))
+    return op(x, *(as_tensor(x.graph, op.name, each) for each in table))
+
+
+def weighted(
+    x: Tensor, axis: int, size: int, outputs: Ints, inputs: Ints, weights: Array
+) -> Tensor:
+    """`size` outputs along an axis, to each of which the entries add an input times a weight."""
+    if not x.size or not size:
+        shape = (*x.shape[:axis], size, *x.shape[axis + 1 :])
+        return as_tensor(x.graph, "resample", np.broadcast_to(np.zeros((), x.dtype), shape))
+    outputs, inputs, weights = (each[weights != 0] for each in (outputs, inputs, weights))
+    first = np.full(size, x.shape[axis])
+    np.minimum.at(first, outputs, inputs)
+    taps = int((inputs - first[outputs]).max(initial=0)) + 1
+    # An output that reads nothing looks where its neighbour does, so that tiles fetch no more.
+    reads = first < x.shape[axis]
+    first = first[np.maximum.accumulate(np.where(reads, np.arange(size), reads.argmax()))]
+    first = np.minimum(first, x.shape[axis] - taps)
+    table = np.zeros((size, taps))
+    np.add.at(table, (outputs, inputs - first[outputs]), weights)
+    return resample(x, axis, first, table)

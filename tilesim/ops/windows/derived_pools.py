@@ -1,0 +1,126 @@
+"""Pools that are built on the two plain ones: maxima with their places, and norms."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilesim.dtypes import INT32, INT64
+from tilesim.errors import Error
+from tilesim.graph.tensor import Spec, Tensor
+from tilesim.lowering.op import Composite
+from tilesim.ops.elementwise.arithmetic import subtract
+from tilesim.ops.elementwise.comparisons import where
+from tilesim.ops.elementwise.defining import cast
+from tilesim.ops.indexing.tables import gather
+from tilesim.ops.normalization.norms import checked_order, raised, rooted
+from tilesim.ops.operands import as_tensor, require_float
+from tilesim.ops.reductions import reduce
+from tilesim.ops.views.axes import reshape
+from tilesim.ops.windows.arguments import Sizes, checked_windows, output_spec, rounded_up
+from tilesim.ops.windows.pooling import average_pool, max_pool
+from tilesim.ops.windows.problem import Window
+from tilesim.ops.windows.volumes import sliding, under_taps
+
+__all__ = ["lp_pool", "max_pool_with_indices"]
+
+NOWHERE = np.iinfo(np.int32).min + 1
+
+
+@dataclass(frozen=True)
+class MaxPoolWithIndices(Composite):
+    windows: tuple[Window, ...]
+    column_major: bool
+
+    def infer(self, x: Tensor) -> list[Spec]:
+        spec = output_spec(x, x.shape[1], self.windows)
+        return [spec, Spec(spec.shape, INT64)]
+
+    def expand(self, x: Tensor) -> list[Tensor]:
+        """Places are negated, so that a maximum finds the first of the winners."""
+        y = max_pool(x, [window.kernel for window in self.windows], **sliding(self.windows))
+        plane, rank = x.shape[2:], len(self.windows)
+        places = -np.arange(math.prod(plane), dtype=INT32).reshape(plane)
+        values, offered = x, as_tensor(x.graph, self.name, places)
+        for axis, window in enumerate(self.windows):
+            values = under_taps(values, 2 + axis, window, values.ndim, -math.inf)
+            offered = under_taps(offered, axis, window, offered.ndim, NOWHERE)
+        loses = values < reshape(y, y.shape + (1,) * rank)
+        negated = reduce.max(where(loses, NOWHERE, offered), range(y.ndim, y.ndim + rank))
+        by_channel = np.arange(math.prod(x.shape[:2]), dtype=INT64) * places.size
+        starts = by_channel.reshape(x.shape[:2] + (1,) * rank)
+        if self.column_major:
+            by_column = np.arange(places.size, dtype=INT32).reshape(plane[::-1]).T
+            return [y, gather(by_column.ravel(), -negated) + starts]
+        return [y, subtract(starts, negated)]
+
+
+@dataclass(frozen=True)
+class LpPool(Composite):
+    windows: tuple[Window, ...]
+    p: float
+
+    def infer(self, x: Tensor) -> Spec:
+        return output_spec(x, x.shape[1], self.windows)
+
+    def expand(self, x: Tensor) -> Tensor:
+        kernel = [window.kernel for window in self.windows]
+        powers = raised(x, self.p)
+        means = average_pool(powers, kernel, count_padding=True, **sliding(self.windows))
+        return cast(rooted(means * math.prod(kernel), self.p), x.dtype)
+
+
+def _windows(
+    name: str,
+    x: Tensor,
+    kernel: Sizes,
+    strides: Any,
+    padding: Any,
+    dilations: Sizes,
+    ceil_mode: bool,
+) -> tuple[Window, ...]:
+    windows = checked_windows(name, x, kernel, strides, padding, dilations, ceil_mode)
+    require_float(name, x=x)
+    return tuple(rounded_up(window) if ceil_mode else window for window in windows)
+
+
+def _always_meets_input(window: Window) -> bool:
+    starts = np.arange(window.outputs) * window.stride - window.before
+    first_inside = np.where(starts < 0, starts % window.dilation, starts)
+    return bool((first_inside < np.minimum(window.size, starts + window.reach)).all())
+
+
+def max_pool_with_indices(
+    x: Tensor,
+    kernel: Sizes,
+    strides: Sizes | None = None,
+    padding: Any = 0,
+    dilations: Sizes = 1,
+    ceil_mode: bool = False,
+    column_major: bool = False,
+) -> tuple[Tensor, ...]:
+    """`max_pool`, and where in the flattened `x` each window's first maximum is."""
+    name = "max_pool_with_indices"
+    windows = _windows(name, x, kernel, strides, padding, dilations, ceil_mode)
+    if math.prod(x.shape[2:]) > -NOWHERE:
+        raise Error(f"{name}: a channel of {x.name!r} {x.shape} must have under 2^31 elements")
+    if not all(map(_always_meets_input, windows)):
+        raise Error(f"{name}: with padding {padding!r}, a window holds nothing of {x.name!r}")
+    return MaxPoolWithIndices(windows, bool(column_major)).apply(x)
+
+
+def lp_pool(
+    x: Tensor,
+    kernel: Sizes,
+    strides: Sizes | None = None,
+    padding: Any = 0,
+    dilations: Sizes = 1,
+    ceil_mode: bool = False,
+    p: float = 2,
+) -> Tensor:
+    """The p-norm of each window, worked out in float32."""
+    windows = _windows("lp_pool", x, kernel, strides, padding, dilations, ceil_mode)
+    return LpPool(windows, checked_order("lp_pool", p))(x)

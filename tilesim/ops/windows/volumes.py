@@ -1,0 +1,104 @@
+"""Convolution and pooling in three dimensions, by way of those in two."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tilesim.graph.tensor import Spec, Tensor
+from tilesim.lowering.op import Composite
+from tilesim.ops.operands import require_float
+from tilesim.ops.views.axes import expand_dims, reshape, transpose
+from tilesim.ops.views.slicing import along, concat, index, pad
+from tilesim.ops.windows.arguments import output_spec, rounded_up
+from tilesim.ops.windows.problem import Window
+
+DEPTH, HEIGHT = 2, 3
+
+
+def sliding(windows: Sequence[Window]) -> dict[str, Any]:
+    """The keywords with which `conv` and the pools make these windows."""
+    return {
+        "strides": [window.stride for window in windows],
+        "padding": [(window.before, window.after) for window in windows],
+        "dilations": [window.dilation for window in windows],
+    }
+
+
+def under_taps(x: Tensor, axis: int, window: Window, at: int, fill: float = 0) -> Tensor:
+    """What each tap reads for each output along `axis`, as a view with the taps on a new axis."""
+    widths = [(window.before, window.after) if a == axis else (0, 0) for a in range(x.ndim)]
+    padded = pad(x, widths, constant_values=fill)
+    span = (window.outputs - 1) * window.stride + 1
+    parts = [
+        index(padded, along(axis, slice(start, start + span, window.stride)))
+        for start in range(0, window.reach, window.dilation)
+    ]
+    return concat([expand_dims(part, at) for part in parts], at)
+
+
+def _in_planes(x: Tensor, axis: int, planar: Callable[[Tensor], Tensor]) -> Tensor:
+    """Apply a function of images, with one of the three axes joined to the batch."""
+    order = [0, axis, *(other for other in range(1, x.ndim) if other != axis)]
+    planes = transpose(x, order)
+    y = planar(reshape(planes, (x.shape[0] * x.shape[axis], *planes.shape[2:])))
+    y = reshape(y, (*planes.shape[:2], *y.shape[1:]))
+    return transpose(y, [order.index(each) for each in range(x.ndim)])
+
+
+@dataclass(frozen=True)
+class VolumeConv(Composite):
+    """The taps in depth join the input channels, so that one convolution makes every sum."""
+
+    conv: Callable[..., Tensor]
+    windows: tuple[Window, ...]
+    groups: int
+
+    @property
+    def name(self) -> str:
+        return "conv"
+
+    def infer(self, x: Tensor, weight: Tensor) -> Spec:
+        return output_spec(x, weight.shape[0], self.windows)
+
+    def expand(self, x: Tensor, weight: Tensor) -> Tensor:
+        depth, *plane = self.windows
+        batch, channels = x.shape[0], weight.shape[1]
+        grouped = reshape(x, (batch, self.groups, channels, *x.shape[2:]))
+        taps = under_taps(grouped, DEPTH + 1, depth, at=2)
+        stacked = reshape(taps, (batch, x.shape[1] * depth.kernel, *taps.shape[4:]))
+        kernel = transpose(weight, (0, 2, 1, 3, 4))
+        kernel = reshape(kernel, (weight.shape[0], depth.kernel * channels, *weight.shape[3:]))
+        keywords = {"groups": self.groups, **sliding(plane)}
+        return _in_planes(stacked, DEPTH, lambda images: self.conv(images, kernel, **keywords))
+
+
+@dataclass(frozen=True)
+class VolumePool(Composite):
+    """A box's maximum or mean is that of its planes'."""
+
+    pool: Callable[..., Tensor]
+    windows: tuple[Window, ...]
+    ceil_mode: bool
+    counting: tuple[bool, ...] = ()  # `count_padding`, for a pool that takes it
+
+    @property
+    def name(self) -> str:
+        return self.pool.__name__
+
+    def infer(self, x: Tensor) -> Spec:
+        require_float(self.name, x=x)
+        windows = [rounded_up(each) if self.ceil_mode else each for each in self.windows]
+        return output_spec(x, x.shape[1], windows)
+
+    def expand(self, x: Tensor) -> Tensor:
+        depth, *plane = self.windows
+        x = _in_planes(x, DEPTH, lambda images: self._pooled(images, plane))
+        if depth == Window(depth.size):
+            return x
+        return _in_planes(x, HEIGHT, lambda images: self._pooled(images, [depth, Window()]))
+
+    def _pooled(self, images: Tensor, windows: Sequence[Window]) -> Tensor:
+        kernel = [window.kernel for window in windows]
+        return self.pool(images, kernel, *sliding(windows).values(), self.ceil_mode, *self.counting)
