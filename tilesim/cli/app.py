@@ -7,6 +7,8 @@ import typer
 
 from tilesim import catalog
 from tilesim.cli import options, terminal
+from tilesim.cli.flags import Flags, combinations, single, with_flags
+from tilesim.hardware.target import BUILT_IN
 from tilesim.lab import DEFAULT_TOLERANCE
 
 app = typer.Typer(
@@ -20,7 +22,7 @@ app = typer.Typer(
 
 COMPARED = ("linear", "direct", "unwind", "search")
 MODEL_HELP = "A built-in workload, file.py:function or a .onnx file."
-TARGET_HELP = "mk1, mk2, bow or a TOML file."
+TARGET_HELP = f"{', '.join(BUILT_IN)} or a TOML file."
 STRATEGY_HELP = f"{', '.join(catalog.STRATEGIES)} or file.py:name."
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
@@ -55,8 +57,10 @@ def _common(
 
 
 @app.command()
+@with_flags()
 def run(
     model: Model,
+    flags: Flags,
     inputs: Annotated[
         Texts,
         typer.Option(
@@ -81,13 +85,17 @@ def run(
     """Run a model on the simulated tiles."""
     from tilesim.cli import planning, running
 
-    request = planning.Request(model, options.single_dims(dim), target, tiles, strategy)
+    request = planning.Request(
+        model, options.single_dims(dim), target, tiles, strategy, single(flags)
+    )
     raise typer.Exit(running.run(request, inputs or [], output, seed, allow_overflow))
 
 
 @app.command()
+@with_flags()
 def profile(
     model: Model,
+    flags: Flags,
     as_json: Json = False,
     html: Html = None,
     trace: Annotated[
@@ -101,13 +109,17 @@ def profile(
     """Show where a plan's cycles and memory go. It needs no data."""
     from tilesim.cli import planning, profiling
 
-    request = planning.Request(model, options.single_dims(dim), target, tiles, strategy)
+    request = planning.Request(
+        model, options.single_dims(dim), target, tiles, strategy, single(flags)
+    )
     raise typer.Exit(profiling.profile(request, as_json, html, trace))
 
 
 @app.command()
+@with_flags(lists=True)
 def compare(
     models: Annotated[list[str], typer.Argument(metavar="MODEL", help=MODEL_HELP)],
+    flags: Flags,
     as_json: Json = False,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a row per case.")] = None,
     html: Html = None,
@@ -129,7 +141,7 @@ def compare(
         Texts, typer.Option(metavar="NAME=SIZE,...", help="Sizes, for the models with this dim.")
     ] = None,
 ) -> None:
-    """Compare strategies, over every combination of models, dims, targets and tiles."""
+    """Compare strategies, over every combination of models, dims, targets, tiles and options."""
     from tilesim.cli import comparing
 
     grid = comparing.Grid(
@@ -138,13 +150,16 @@ def compare(
         options.comma_list(target, "--target") or ["mk2"],
         options.number_list(tiles, "--tiles"),
         options.comma_list(strategy, "--strategy") or COMPARED,
+        combinations(flags),
     )
     raise typer.Exit(comparing.compare(grid, jobs, scheduler, as_json, csv, html))
 
 
 @app.command()
+@with_flags()
 def explain(
     model: Model,
+    flags: Flags,
     tensor: Annotated[
         str | None,
         typer.Argument(metavar="TENSOR", help="A tensor or an output; else every free tensor."),
@@ -157,7 +172,9 @@ def explain(
     """Say who chose a tensor's layout, why, and which copies it causes."""
     from tilesim.cli import planning
 
-    request = planning.Request(model, options.single_dims(dim), target, tiles, strategy)
+    request = planning.Request(
+        model, options.single_dims(dim), target, tiles, strategy, single(flags)
+    )
     planning.explain(request, tensor)
 
 

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import shlex
 from pathlib import Path
 
 from tilesim.cli import terminal
 from tilesim.cli.options import require_writable
-from tilesim.cli.planning import setting
 from tilesim.cli.status import Status
 from tilesim.cli.working import working
 from tilesim.errors import Error
 from tilesim.lab.baselines import locate, read_results, write_baseline
 from tilesim.lab.cases import Case
 from tilesim.lab.drift import checked_tolerance, drift, drift_rows
+from tilesim.lab.results import format_of
+from tilesim.lab.revisions import revision_notice
 from tilesim.lab.sweeps import sweep
+from tilesim.settings import setting_of
 from tilesim.text import counted
 
 
@@ -32,28 +35,34 @@ def check(baseline: Path, update: bool, tolerance: float, jobs: int) -> Status:
         head = f"{counted(len(failed), 'case')} of {baseline} failed; the file is unchanged."
         raise Error("\n".join([head, *failed]))
     if update:
-        write_baseline(baseline, {"results": [case.result(new) for case, new in zip(cases, news)]})
+        results = [case.result(new) for case, new in zip(cases, news)]
+        write_baseline(baseline, {**format_of(results), "results": results})
 
-    drifted = 0
+    drifted = []
     for case, old, new in zip(cases, olds, news):
         if changes := drift(old, new, tolerance):
-            drifted += 1
-            terminal.heading(_title(case))
-            headers = ("figure, by op", "old", "new", "change", "%")
-            terminal.table(headers, drift_rows(changes), numbers=range(1, 5))
-            terminal.say()
+            drifted.append((case, old, changes))
+    accept = f"run: tilesim check {shlex.quote(str(baseline))} --update"
+    if notice := revision_notice((old for _, old, _ in drifted), accept):
+        terminal.say(notice.partition("\n")[0] if update else notice)
+        terminal.say()
+    for case, _, changes in drifted:
+        terminal.heading(_title(case))
+        headers = ("figure, by op", "old", "new", "change", "%")
+        terminal.table(headers, drift_rows(changes), numbers=range(1, 5))
+        terminal.say()
     total = counted(len(cases), "case")
     if drifted:
-        terminal.say(f"Drift beyond {tolerance:g}% in {drifted:,} of {total}.")
+        terminal.say(f"Drift beyond {tolerance:g}% in {len(drifted):,} of {total}.")
     else:
         terminal.say(f"{total} within {tolerance:g}% of {baseline}.")
     if update:
         terminal.say(f"Updated {baseline}")
     elif drifted:
-        terminal.say(f"To accept this, run: tilesim check {baseline} --update")
+        terminal.say(f"To accept this, {accept}")
         return Status.NOT_MET
     return Status.FINE
 
 
 def _title(case: Case) -> str:
-    return f"{setting(case.model, case.dims, case.target, case.tiles)}, {case.strategy}"
+    return f"{setting_of(case.result({}))}, {case.strategy}"

@@ -14,20 +14,23 @@ import psutil
 from tilesim import progress
 from tilesim.cli import terminal
 from tilesim.cli.options import require_writable
-from tilesim.cli.planning import setting
+from tilesim.cli.planning import duration, note_imagined_chip
 from tilesim.cli.status import Status
 from tilesim.cli.working import working
 from tilesim.errors import Error
 from tilesim.files import writing
 from tilesim.lab.cases import expand
 from tilesim.lab.figures import Result
-from tilesim.lab.results import contests, csv_text, json_text
+from tilesim.lab.results import contests, csv_text, format_of, json_text
 from tilesim.lab.sweeps import Sweep, sweep
+from tilesim.options import Options
+from tilesim.settings import setting_of
 from tilesim.text import counted, visible
 from tilesim.verdicts import verdict, winning_cycles
 
 COLUMNS = {
     "cycles": "cycles",
+    "seconds": "time",
     "exchange_bytes": "exchanged B",
     "max_tile_bytes": "fullest tile B",
     "total_bytes": "total B",
@@ -42,6 +45,7 @@ class Grid(NamedTuple):
     targets: Sequence[str]
     tiles: Sequence[int]
     strategies: Sequence[str]
+    options: Sequence[Options]
 
 
 def compare(
@@ -52,6 +56,8 @@ def compare(
     require_writable(csv, html)
     with working() as activity:
         cases = expand(*grid)
+        for chip in dict.fromkeys((case.target, case.tiles) for case in cases):
+            note_imagined_chip(*chip)
         done = sweep(cases, jobs, scheduler, activity.on_cases)
     results = [case.result(outcome) for case, outcome in done.rows]
     try:
@@ -94,7 +100,7 @@ def _show_json(done: Sweep) -> None:
         rows = [(case.seen_from(folder), outcome) for case, outcome in rows]
     results = [case.result(outcome) for case, outcome in rows]
     partial = {"interrupted": True} if done.interrupted else {}
-    terminal.write(json_text({**partial, "results": results}))
+    terminal.write(json_text({**format_of(results), **partial, "results": results}))
 
 
 def _baseline_folder() -> Path | None:
@@ -112,15 +118,21 @@ def _show_tables(results: Sequence[Result]) -> None:
         first = contest[0]
         rows = []
         for result in contest:
-            figures = [f"{result[name]:,}" if name in result else "" for name in COLUMNS]
+            figures = [_figure(result, name) for name in COLUMNS]
             rows.append((result["strategy"], *figures, _remark(result, contest)))
-        terminal.heading(setting(first["model"], first["dims"], first["target"], first["tiles"]))
+        terminal.heading(setting_of(first))
         styles = [STYLES[verdict(result, contest)] for result in contest]
-        terminal.table(("strategy", *COLUMNS.values(), "result"), rows, range(1, 6), styles)
+        terminal.table(("strategy", *COLUMNS.values(), "result"), rows, range(1, 7), styles)
         _show_problems(contest)
         terminal.say()
     if any(result.get("fits") for result in results):
         terminal.say("* fewest cycles among the plans that fit. Cycles are estimates.", "dim")
+
+
+def _figure(result: Result, name: str) -> str:
+    if name not in result:
+        return ""
+    return duration(result[name]) if name == "seconds" else f"{result[name]:,}"
 
 
 def _remark(result: Result, contest: Sequence[Result]) -> str:

@@ -9,10 +9,12 @@ import tilesim as ts
 from tilesim import progress
 from tilesim.cli import terminal
 from tilesim.cli.working import working
-from tilesim.hardware.target import resolve_target
+from tilesim.hardware.target import BUILT_IN, resolve_target
 from tilesim.lab.models import resolve_model
 from tilesim.lab.sizing import Dims
-from tilesim.text import counted, dims_text
+from tilesim.options import Options
+from tilesim.settings import chosen_options, setting
+from tilesim.text import counted
 
 
 @dataclass(frozen=True)
@@ -22,14 +24,16 @@ class Request:
     target: str
     tiles: int | None
     strategy: str
+    options: Options
 
     def compiler(self) -> Callable[[ts.Graph], ts.Plan]:
         """Refuses a bad target or strategy now, ahead of a model that is slow to build."""
         from tilesim.compiler.pipeline import resolve_strategy
 
         target, strategy = resolve_target(self.target, self.tiles), resolve_strategy(self.strategy)
+        note_imagined_chip(self.target, target.tiles)
         progress.report(f"Building {self.model}")
-        return lambda graph: ts.compile(graph, target, strategy)
+        return lambda graph: ts.compile(graph, target, strategy, **vars(self.options))
 
     def planned(self) -> tuple[ts.Plan, str]:
         """The plan and its title."""
@@ -39,18 +43,24 @@ class Request:
         return plan, self.title(plan, model.completed(self.dims))
 
     def title(self, plan: ts.Plan, dims: Dims) -> str:
-        return f"{setting(self.model, dims, self.target, plan.target.tiles)}, {self.strategy}"
+        chosen = chosen_options(vars(self.options))
+        return (
+            f"{setting(self.model, dims, self.target, plan.target.tiles, chosen)}, {self.strategy}"
+        )
 
 
-def setting(model: str, dims: Dims, target: str, tiles: int) -> str:
-    sizes = f" ({dims_text(dims)})" if dims else ""
-    return f"{model}{sizes} on {target}, {counted(tiles, 'tile')}"
+def note_imagined_chip(target: str, tiles: int) -> None:
+    if target in BUILT_IN and tiles > (real := ts.Target.named(target).tiles):
+        terminal.note(
+            f"note: no such chip exists: {target} has {counted(real, 'tile')}, not {tiles:,}."
+            " The figures are for one imagined chip, with no links between chips."
+        )
 
 
-def duration(cycles: int, target: ts.Target) -> str:
-    amount = cycles / (target.clock_ghz * 1e3)
+def duration(seconds: float) -> str:
+    amount = seconds * 1e6
     for unit in ("us", "ms"):
-        if amount < 1000:
+        if round(amount, 2) < 1000:
             return f"{amount:.2f} {unit}"
         amount /= 1000
     return f"{amount:,.2f} s"

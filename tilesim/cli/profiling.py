@@ -71,6 +71,7 @@ def _share(part: int, whole: int) -> str:
 
 def _show_phases(plan: ts.Plan) -> None:
     profile, target = plan.profile, plan.target
+    hertz = target.clock_ghz * 1e9
     phases = {
         "compute": profile.compute_cycles,
         "exchange": profile.exchange_cycles,
@@ -78,11 +79,11 @@ def _show_phases(plan: ts.Plan) -> None:
         "total": profile.cycles,
     }
     rows = [
-        (name, f"{cycles:,}", _share(cycles, profile.cycles), duration(cycles, target))
+        (name, f"{cycles:,}", _share(cycles, profile.cycles), duration(cycles / hertz))
         for name, cycles in phases.items()
     ]
     host = profile.host_cycles
-    rows.append(("host streams, besides", f"{host:,}", "", duration(host, target)))
+    rows.append(("host streams, besides", f"{host:,}", "", duration(host / hertz)))
     terminal.heading(f"Cycles (estimates; times at {target.clock_ghz:g} GHz)")
     terminal.table(
         ("phase", "cycles", "share", "time"), rows, range(1, 4), ("", "", "", "bold", "dim")

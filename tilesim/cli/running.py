@@ -46,10 +46,8 @@ def run(
         write_arrays(output, outputs)
     terminal.heading(request.title(plan, fitted.dims))
     _show_outputs(outputs)
-    cycles, target = plan.profile.cycles, plan.target
-    terminal.say(
-        f"\nAn estimated {cycles:,} cycles: {duration(cycles, target)} at {target.clock_ghz:g} GHz."
-    )
+    cycles, time, target = plan.profile.cycles, duration(plan.profile.seconds), plan.target
+    terminal.say(f"\nAn estimated {cycles:,} cycles: {time} at {target.clock_ghz:g} GHz.")
     terminal.say(f"Wrote {output}" if output else "To keep the outputs, pass --output OUT.npz.")
     return Status.FINE
 

@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from tilesim import limits
-from tilesim.errors import Error
+from tilesim.errors import Error, unknown
 from tilesim.files import read_text, writing
 from tilesim.lab.cases import Case
 from tilesim.lab.figures import GATED, Result
-from tilesim.lab.results import FORMAT, json_text
+from tilesim.lab.results import FORMAT, FORMAT_WITH_OPTIONS, json_text
+from tilesim.lab.revisions import FIRST_REVISION
+from tilesim.options import Options
+from tilesim.settings import DEFAULT_OPTIONS, options_of
 
 KINDS = {str: "some text", bool: "true or false", dict: "an object", list: "a list"}
 
@@ -28,6 +31,9 @@ def read_results(path: Path) -> list[tuple[Case, Result]]:
             raise Error("it is from an interrupted sweep, so cases are missing; record it again")
         if "plans" in document:
             raise Error("it belongs to a test; check it by running pytest")
+        for name in _checked(document.get("options", []), list, "'options'"):
+            if _checked(name, str, "each of 'options'") not in DEFAULT_OPTIONS:
+                raise Error(f"{unknown('option', name, DEFAULT_OPTIONS)}; upgrade tilesim")
         for number, result in enumerate(_field(document, "results", list), 1):
             with _within(f"result {number}"):
                 rows.append((_case(_checked(result, dict, "it")), _figures(result)))
@@ -43,7 +49,7 @@ def read_plans(path: Path) -> dict[str, Result]:
     with _within(f"baseline {path}"):
         for name, result in _field(document, "plans", dict).items():
             with _within(f"plan {name!r}"):
-                plans[name] = _figures(_checked(result, dict, "it"))
+                plans[name] = {**_checked(result, dict, "it"), **_figures(result)}
     return plans
 
 
@@ -77,9 +83,10 @@ def _document(path: Path) -> dict[str, Any]:
         except (ValueError, RecursionError) as cause:
             raise Error(f"it is not valid JSON, or is cut short: {cause}") from None
         version = _count(_checked(document, dict, "it"), "format")
-        if version != FORMAT:
+        if version not in (FORMAT, FORMAT_WITH_OPTIONS):
             advice = "; upgrade tilesim" if version > FORMAT else ""
-            raise Error(f"it has format {version}, and this tilesim reads format {FORMAT}{advice}")
+            known = f"formats {FORMAT} and {FORMAT_WITH_OPTIONS}"
+            raise Error(f"it has format {version}, and this tilesim reads {known}{advice}")
     return document
 
 
@@ -95,6 +102,7 @@ def _case(result: Result) -> Case:
         _field(result, "target", str),
         limits.tile_count(_count(result, "tiles")),
         _field(result, "strategy", str),
+        Options(**options_of(result)),
     )
 
 
@@ -103,6 +111,7 @@ def _figures(result: Result) -> Result:
         raise Error(f"it records a failed case ({result['error']}); fix it and record it again")
     figures: Result = {name: _count(result, name) for name in GATED}
     figures["fits"] = _field(result, "fits", bool)
+    figures["cost_revision"] = _count({"cost_revision": FIRST_REVISION, **result}, "cost_revision")
     if "ops" in result:
         figures["ops"] = {}
         for label, share in _field(result, "ops", dict).items():

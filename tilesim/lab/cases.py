@@ -16,6 +16,7 @@ from tilesim.errors import Error, unknown
 from tilesim.hardware.target import BUILT_IN, resolve_target
 from tilesim.lab.figures import Result, figures
 from tilesim.lab.models import is_onnx, resolve_model
+from tilesim.options import Options
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,12 @@ class Case:
     target: str
     tiles: int
     strategy: str
+    options: Options = dataclasses.field(default_factory=Options)
 
     def result(self, outcome: Result) -> Result:
-        return {**dataclasses.asdict(self), **outcome}
+        fields = dataclasses.asdict(self)
+        options = fields.pop("options")
+        return {**fields, **options, **outcome}
 
     def files(self) -> dict[str, tuple[Path, str]]:
         """For each field that refers to a file: its path, and the `:name` that follows it."""
@@ -62,6 +66,7 @@ def expand(
     targets: Sequence[str],
     tiles: Sequence[int],
     strategies: Sequence[str],
+    options: Sequence[Options] = (Options(),),
 ) -> list[Case]:
     """Every combination, in the order given. What can be refused without compiling is refused here.
 
@@ -82,8 +87,8 @@ def expand(
         for sizes in itertools.product(*(dims[name] for name in own)):
             chosen = model.completed(dict(zip(own, sizes)))
             cases += [
-                Case(model.name, chosen, *chip, strategy)
-                for chip, strategy in itertools.product(chips, strategies)
+                Case(model.name, chosen, *chip, strategy, each)
+                for chip, each, strategy in itertools.product(chips, options, strategies)
             ]
     return cases
 
@@ -105,7 +110,9 @@ class Evaluator:
         """The case's figures, or its `error`."""
         try:
             target = resolve_target(case.target, case.tiles)
-            return figures(ts.compile(self._graph(case), target, case.strategy))
+            return figures(
+                ts.compile(self._graph(case), target, case.strategy, **vars(case.options))
+            )
         except (Exception, SystemExit) as cause:  # one case must not end a sweep
             return failure(cause)
 

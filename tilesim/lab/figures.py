@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 import tilesim as ts
+from tilesim import catalog
 from tilesim.program.profile import SCALARS
 
 Result = dict[str, Any]
@@ -16,7 +17,11 @@ OVERHEADS = {"code_and_stack": "code and stack", "gaps": "gaps"}
 
 
 def totals(plan: ts.Plan) -> Result:
-    return {name: getattr(plan.profile, name) for name in SCALARS}
+    return {
+        **{name: getattr(plan.profile, name) for name in SCALARS},
+        "bytes_per_tile": plan.target.bytes_per_tile,
+        "cost_revision": catalog.COST_REVISION,
+    }
 
 
 def figures(plan: ts.Plan) -> Result:

@@ -12,6 +12,8 @@ from tilesim.errors import Error
 from tilesim.lab.baselines import read_plans, write_baseline
 from tilesim.lab.drift import checked_tolerance, drift, drift_rows
 from tilesim.lab.figures import Result, figures, totals
+from tilesim.lab.revisions import revision_notice
+from tilesim.settings import options_of
 from tilesim.text import visible
 
 FOLDER = "tilesim_baselines"
@@ -56,6 +58,11 @@ class Gate:
             for label, old, now, difference, share in drift_rows(changes)
         ]
         head = f"{name!r} drifted by more than {percent:g}% from {self._path}"
+        for option, was in options_of(recorded[name]).items():
+            if was != new[option]:
+                lines.append(f"It was recorded with {option}={was!r}, and now has {new[option]!r}.")
+        if notice := revision_notice([recorded[name]], f"{UPDATE}."):
+            return "\n".join([notice, head, *lines])
         return "\n".join([head, *lines, f"To accept this, {UPDATE}."])
 
 
@@ -67,4 +74,5 @@ def summary(plan: ts.Plan) -> Result:
 def _setting(plan: ts.Plan) -> Result:
     if not isinstance(plan, ts.Plan):
         raise Error(f"expected a Plan from tilesim.compile, found {type(plan).__name__}")
-    return {"target": plan.target.name, "tiles": plan.target.tiles, "strategy": plan.strategy}
+    chip = {"target": plan.target.name, "tiles": plan.target.tiles}
+    return {**chip, "strategy": plan.strategy, **vars(plan.options)}

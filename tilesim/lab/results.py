@@ -10,9 +10,11 @@ from typing import Any
 
 from tilesim.lab.figures import Result
 from tilesim.program.profile import SCALARS
+from tilesim.settings import DEFAULT_OPTIONS, chosen_options, setting_of
 from tilesim.text import dims_text, visible
 
 FORMAT = 1
+FORMAT_WITH_OPTIONS = 2
 FORMULA_STARTS = ("=", "+", "-", "@")
 # The document, its results, a result, its ops: each op is then one line of a diff.
 OPEN_LEVELS = 4
@@ -22,9 +24,20 @@ def contests(results: Sequence[Result]) -> list[list[Result]]:
     """The results that differ only in strategy, together."""
     groups: dict[str, list[Result]] = {}
     for result in results:
-        key = json.dumps([result[name] for name in ("model", "dims", "target", "tiles")])
-        groups.setdefault(key, []).append(result)
+        groups.setdefault(setting_of(result), []).append(result)
     return list(groups.values())
+
+
+def format_of(results: Sequence[Result]) -> Result:
+    """The oldest format that cannot be misread.
+
+    A reader of format 1 would plan every case at the default options. Format 2 names the options
+    that matter, so that a reader can also refuse one that was added after its time.
+    """
+    chosen = dict.fromkeys(name for result in results for name in chosen_options(result))
+    if chosen:
+        return {"format": FORMAT_WITH_OPTIONS, "options": list(chosen)}
+    return {"format": FORMAT}
 
 
 def json_text(fields: Mapping[str, Any], levels: int = OPEN_LEVELS) -> str:
@@ -48,7 +61,8 @@ def _json(value: Any, levels: int, indent: str) -> str:
 def csv_text(results: Sequence[Result]) -> str:
     """A row for each result. Each dim also has a column of its own, to plot against."""
     dims = dict.fromkeys(name for result in results for name in result["dims"])
-    fields = ("model", "dims", "target", "tiles", "strategy", *SCALARS, "error")
+    fields = ["model", "dims", "target", "tiles", "strategy", *SCALARS]
+    fields += ["bytes_per_tile", "cost_revision", *DEFAULT_OPTIONS, "error"]
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow([*fields, *(_cell(f"dim_{name}") for name in dims)])

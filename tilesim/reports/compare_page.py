@@ -11,6 +11,7 @@ from tilesim import verdicts
 from tilesim.program.profile import SCALARS
 from tilesim.reports import charts, rendering
 from tilesim.reports.charts import BYTES_AXIS, CYCLES_AXIS, Json, axis, figure, literal
+from tilesim.settings import setting_of
 from tilesim.text import counted
 from tilesim.vocabulary import ALARM, KINDS, PHASES
 
@@ -87,13 +88,10 @@ def _case(result: Json) -> Json:
     error = result.get("error") or None
     if error is None and result.get("cycles") is None:
         error = "no result"
-    model = result["model"]
-    if dims := result.get("dims"):
-        sizes = ", ".join(f"{name}={size}" for name, size in sorted(dims.items()))
-        model = f"{model} ({sizes})"
+    dims = dict(sorted((result.get("dims") or {}).items()))
     return {
-        **{name: None if error else result[name] for name in SCALARS},
-        "study": f"{model} on {result['target']}",
+        **{name: None if error else result.get(name) for name in SCALARS},
+        "study": setting_of({**result, "dims": dims, "tiles": None}),
         "tiles": result.get("tiles"),
         "strategy": str(result["strategy"]),
         "error": error,

@@ -63,6 +63,7 @@ def profile_html(plan: Plan, title: str) -> str:
         plan=plan,
         profile=profile,
         target=target,
+        options=vars(plan.options),
         copies=copies,
         most_copies=MOST_COPIES,
         places={tensor["name"]: place for place, tensor in enumerate(data["tensors"])},

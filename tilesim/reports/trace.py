@@ -55,6 +55,7 @@ def chrome_trace(plan: Plan) -> dict[str, Any]:
             "tiles": target.tiles,
             "clock_ghz": target.clock_ghz,
             "strategy": plan.strategy,
+            **vars(plan.options),
             "note": "Cycles are estimates.",
         },
     }

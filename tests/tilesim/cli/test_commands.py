@@ -27,6 +27,12 @@ SMALL = "image-pipeline --tiles 8 --dim batch=1 --dim height=16 --dim width=16"
         ("compare m.py:double image-pipeline --dim depth=1", "unknown dim"),
         ("compare m.py:double --dim rows=100,000", "thousands"),
         ("compare m.py:double absent.onnx", "cannot read"),
+        ("run m.py:quits --precision double", "'model' or 'half', found 'double'"),
+        ("explain m.py:quits --rearrange host,device", "only compare"),
+        ("profile m.py:quits --memory-proportion 60%", "above 0 and at most 1, found '60%'"),
+        ("profile m.py:quits --memory-proportion nan", "above 0 and at most 1"),
+        ("compare m.py:quits --memory-proportion 0.5,2", "at most 1, found 2"),
+        ("compare m.py:quits --partials half,", "empty entry"),
         ("run m.py:double --output absent/o.npz", "cannot write"),
         ("run m.py:double --input y=x.npy", "unknown input"),
         ("run m.py:double --input x=pickled.npy", "pickle"),
@@ -62,9 +68,27 @@ def test_a_profile_that_does_not_fit_still_writes_everything(tilesim):
     assert json.loads(Path("t.json").read_text())["traceEvents"]
 
 
+def test_options_reach_the_plan(tilesim):
+    graph, target = WORKLOADS["image-pipeline"](1, 16, 16), ts.Target.named("mk2", tiles=8)
+    on_device = ts.compile(graph, target, rearrange="device").profile.cycles
+    assert on_device != ts.compile(graph, target).profile.cycles
+    for command in ("profile", "run"):
+        text = tilesim(f"{command} {SMALL} --rearrange device").out
+        assert "rearrange=device" in text and f"{on_device:,}" in text
+
+
+@pytest.mark.parametrize("command", ["profile", "compare --strategy linear,unwind"])
+def test_more_tiles_than_the_chip_has_get_one_note(tilesim, command):
+    def notes(flags):
+        return tilesim(f"{command} m.py:double {flags}").err.count("no such chip exists")
+
+    assert notes("--target mk1 --tiles 1217") == 1
+    assert notes("--target mk1 --tiles 1216") == notes("--target tiny.toml --tiles 1473") == 0
+
+
 def test_list_names_everything(tilesim):
     text = tilesim("list").out
-    assert all(name in text for name in (*WORKLOADS, "batch=8", "search-memory", "bow"))
+    assert all(name in text for name in (*WORKLOADS, "batch=8", "search-memory", "popart", "c600"))
 
 
 def test_help_and_the_plugin_import_nothing_heavy():

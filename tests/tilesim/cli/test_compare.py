@@ -26,6 +26,19 @@ def test_a_dim_applies_to_the_models_that_have_it(tilesim):
     assert [r["dims"].get("rows") for r in results] == [2, 1, None]
 
 
+def test_options_are_swept_and_recorded(tilesim):
+    line = f"{DOUBLE} --precision model,half --memory-proportion 0.3,.3,1 --json"
+    results = tilesim(f"{line} --csv r.csv --html r.html --jobs 2").results
+    expected = [("model", 0.3), ("model", 1), ("half", 0.3), ("half", 1)]
+    assert [(r["precision"], r["memory_proportion"]) for r in results] == expected
+    assert results[2]["total_bytes"] < results[0]["total_bytes"]
+    assert results[0]["seconds"] == pytest.approx(results[0]["cycles"] / 1.33e9)
+    assert results == tilesim(line).results
+    rows = csv.DictReader(Path("r.csv").read_text().splitlines())
+    assert [(r["precision"], float(r["memory_proportion"])) for r in rows] == expected
+    assert "precision=half" in Path("r.html").read_text(encoding="utf-8")
+
+
 def test_a_failed_case_is_a_row_and_names_are_not_formulas(tilesim):
     Path("=s.py").write_text("def mine(tensor, target):\n    return None\n")
     done = tilesim(f"{DOUBLE},=s.py:mine --dim rows=1,13 --csv r.csv --html r.html")
@@ -71,7 +84,7 @@ def test_a_cluster_that_cannot_see_the_files_gives_the_same_rows(
 
     Path("neighbour_of_s.py").write_text("LAYOUT = None\n")
     Path("s.py").write_text("from neighbour_of_s import LAYOUT\nmine = lambda *_: LAYOUT\n")
-    line = f"{DOUBLE},s.py:mine net.onnx --dim n=2 --target tiny.toml --json"
+    line = f"{DOUBLE},s.py:mine net.onnx --dim n=2 --target tiny.toml --precision half --json"
     local = tilesim(line).results
     assert not any("error" in result for result in local)
 

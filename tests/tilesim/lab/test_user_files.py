@@ -3,6 +3,7 @@
 import json
 
 import tilesim as ts
+from tilesim import catalog
 from tilesim.lab.baselines import read_plans
 from tilesim.lab.gates import Gate
 from tilesim.lab.models import resolve_model
@@ -38,3 +39,18 @@ def test_an_update_keeps_the_plans_that_a_test_did_not_reach(tmp_path):
         assert [gate.complaint(plan, name, 1) for name in names] == [None] * len(names)
     assert list(read_plans(path)) == ["a", "b"]
     assert json.loads(path.read_text())["format"] == 1
+
+
+def test_a_gate_names_a_changed_cost_model_first_and_a_changed_option(tmp_path, monkeypatch):
+    g, path, target = ts.Graph(), tmp_path / "baseline.json", ts.Target(tiles=2)
+    g.output("y", g.input("x", (4096,), "float32"))
+    Gate(path, update=True).complaint(ts.compile(g, target, precision="half"), "a", 1)
+
+    def complaint():
+        return Gate(path, update=False).complaint(ts.compile(g, target), "a", 1)
+
+    assert complaint().startswith("'a' drifted")
+    assert "recorded with precision='half', and now has 'model'" in complaint()
+    monkeypatch.setattr(catalog, "COST_REVISION", catalog.COST_REVISION + 1)
+    first, second, *_ = complaint().splitlines()
+    assert first.startswith("tilesim changed, not your model") and "--tilesim-update" in second

@@ -1,0 +1,93 @@
+"""A flag for each field of `Options`, on every command that plans."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Annotated, Any
+
+import typer
+
+from tilesim.cli.options import comma_list
+from tilesim.errors import Error
+from tilesim.options import CHOICES, Options
+from tilesim.settings import DEFAULT_OPTIONS
+
+Command = Callable[..., None]
+Flags = Mapping[str, Sequence[str] | None]  # what was typed, by the name of the field
+
+HELP = {
+    "precision": "With half, float32 tensors are float16 on the tiles.",
+    "partials": "What half matmuls and convolutions are summed in.",
+    "memory_proportion": "The share of a tile for one op's temporaries: above 0, at most 1.",
+    "rearrange": "Who puts inputs into their layouts; the host does it for no cycles.",
+}
+
+
+def with_flags(lists: bool = False) -> Callable[[Command], Command]:
+    """Shows Typer the flags in place of a command's parameter `flags`, which gets them all."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def gathering(**given: Any) -> None:
+            flags = {name: given.pop(name) for name in DEFAULT_OPTIONS}
+            command(flags=flags, **given)
+
+        own = inspect.signature(command).parameters.values()
+        parameters = [each for each in own if each.name != "flags"]
+        parameters += [_parameter(name, lists) for name in DEFAULT_OPTIONS]
+        gathering.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        gathering.__annotations__ = {each.name: each.annotation for each in parameters}
+        return gathering
+
+    return decorate
+
+
+def _parameter(name: str, lists: bool) -> inspect.Parameter:
+    values = "|".join(CHOICES.get(name, ["NUMBER"]))
+    option = typer.Option(
+        metavar=f"{values},..." if lists else values,
+        help=HELP.get(name),
+        show_default=str(DEFAULT_OPTIONS[name]),
+        rich_help_panel="Compile options",
+    )
+    annotation = Annotated[list[str] | None, option]
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+def combinations(flags: Flags) -> list[Options]:
+    """Every combination of the flags' values, each checked."""
+    lists = _value_lists(flags)
+    return [Options(**dict(zip(lists, values))) for values in itertools.product(*lists.values())]
+
+
+def single(flags: Flags) -> Options:
+    for name, values in _value_lists(flags).items():
+        if len(values) > 1:
+            raise Error(f"{_flag(name)} has {len(values)} values; only compare takes more than one")
+    return combinations(flags)[0]
+
+
+def _value_lists(flags: Flags) -> dict[str, list[Any]]:
+    return {
+        name: list(dict.fromkeys(map(_value, comma_list(texts, _flag(name)))))
+        for name, texts in flags.items()
+        if texts
+    }
+
+
+def _value(text: str) -> object:
+    """A number if it reads as one. `Options` refuses whatever does not suit the field."""
+    for number in (int, float):
+        with suppress(ValueError):
+            return number(text)
+    return text
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
