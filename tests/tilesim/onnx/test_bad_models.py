@@ -44,7 +44,7 @@ def test_unsupported_ops_are_listed_at_once():
         (node("Cast", "x", to=onnx.TensorProto.DOUBLE), "float64 is not supported"),
         (node("Cast", "x", to=onnx.TensorProto.BFLOAT16), "bfloat16 is not supported"),
         (node("Gelu", "x", approximate="tan"), "did you mean 'tanh'"),
-        (node("MaxPool", "x", "z y", kernel_shape=[2, 2]), "output 1, 'y', is not supported"),
+        (node("Relu", "x", "z y"), "output 1, 'y', is not supported"),
         (node("MaxPool", "x", kernel_shape=[2]), "2 spatial axes"),
         (node("Dropout", "x _ yes"), "training_mode"),
         (node("BatchNormalization", "x odd odd odd odd", training_mode=1), "training_mode"),

@@ -20,6 +20,9 @@ from tilesim.formats.onnx.entries import CONVERTERS
 EVERY_DTYPE = bool(os.environ.get("TILESIM_ALL_NODE_CASES"))
 # The first input that must be a constant.
 SHAPE_OPERANDS = {
+    "Resize": 1,
+    "Upsample": 1,
+    "MaxUnpool": 2,
     **dict.fromkeys(["ConstantOfShape", "Range", "ReduceProd"], 0),
     **dict.fromkeys(["Dropout", "Expand", "Pad", "Reshape", "Slice", "Split", "Tile"], 1),
     **dict.fromkeys(["Squeeze", "Unsqueeze", "ReduceL2", "ReduceSumSquare"], 1),

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilesim import dtypes, limits
-from tilesim.dtypes import Array, Ints
+from tilesim.dtypes import FLOAT, Array, Ints
 from tilesim.errors import Error, unknown
 from tilesim.graph.tensor import Spec, Tensor
 from tilesim.lowering.op import Composite
@@ -36,6 +36,7 @@ ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "ceil": np.ceil,
 }
 ASPECTS = ("stretch", "not_larger", "not_smaller")
+FLOAT_ERROR = 2**-24  # by which a scale in float32, such as 0.7, may fall short
 LONGEST_AXIS = 2**24  # each output has a row in a table
 # Each repeat multiplies a view's boxes.
 MOST_REPEATS_AS_A_VIEW = 2
@@ -53,7 +54,7 @@ class Stretch(NamedTuple):
 
 @dataclass(frozen=True)
 class Resize(Composite):
-    stretches: tuple[Stretch, ...]
+    stretches: tuple[tuple[int, int, float, float, float], ...]  # each a Stretch, as files hold it
     mode: str
     coordinates: str
     rounding: str
@@ -63,7 +64,7 @@ class Resize(Composite):
     fill: float
 
     def infer(self, x: Tensor) -> Spec:
-        sizes = {each.axis: each.outputs for each in self.stretches}
+        sizes = {axis: outputs for axis, outputs, *_ in self.stretches}
         return Spec(tuple(sizes.get(axis, size) for axis, size in enumerate(x.shape)), x.dtype)
 
     def expand(self, x: Tensor) -> Tensor:
@@ -72,7 +73,7 @@ class Resize(Composite):
             return reshape(index(x, slice(0)), spec.shape)
         borders = [(0, 0)] * x.ndim
         # Axes that shrink go first, and leave less work for the others.
-        for stretch in sorted(self.stretches, key=lambda each: each.scale):
+        for stretch in sorted(map(Stretch._make, self.stretches), key=lambda each: each.scale):
             axis, size = stretch.axis, x.shape[stretch.axis]
             places = self._places(stretch, size)
             if self.coordinates == "tf_crop_and_resize":
@@ -81,7 +82,8 @@ class Resize(Composite):
                 places = places[inside]
                 borders[axis] = before, stretch.outputs - before - len(places)
             if self.mode == "nearest":
-                nearest = np.clip(ROUNDINGS[self.rounding](places), 0, size - 1)
+                # In float32, a place that a scale such as 0.6 just misses is whole again.
+                nearest = ROUNDINGS[self.rounding](places.astype(FLOAT)).clip(0, size - 1)
                 x = _picked(x, axis, nearest.astype(np.int64))
             else:
                 x = self._interpolated(x, stretch, places)
@@ -180,7 +182,7 @@ def resize(
     if (region is None) == (coordinates == "tf_crop_and_resize"):
         raise Error("resize: `region` and coordinates='tf_crop_and_resize' need each other")
     ends = _for_each_axis((0, 1) if region is None else region, "region", (len(listed), 2))
-    dtypes.converted(limits.real(fill, "resize: fill"), x.dtype, "resize: fill")
+    outside = dtypes.converted(limits.real(fill, "resize: fill"), x.dtype, "resize: fill")
     return Resize(
         tuple(map(Stretch, listed, outputs, factors, *ends.T.tolist())),
         mode,
@@ -189,7 +191,7 @@ def resize(
         limits.real(cubic_coefficient, "resize: cubic_coefficient"),
         bool(exclude_outside),
         bool(antialias),
-        fill,
+        outside.item(),
     )(x)
 
 
@@ -210,7 +212,7 @@ def _new_sizes(
         factors = _for_each_axis(scales, "scales", old.shape)
         if (factors <= 0).any():
             raise Error(f"resize: scales {scales!r} must be positive")
-        new = np.floor(old * factors)
+        new = np.floor(old * factors * (1 + FLOAT_ERROR))
     else:
         limits.integers(sizes, "resize: sizes", 0)
         new = _for_each_axis(sizes, "sizes", old.shape)

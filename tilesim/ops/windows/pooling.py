@@ -63,7 +63,7 @@ def max_pool(
     """`strides` default to the kernel. With `ceil_mode` a last, partial window counts too."""
     windows = checked_windows("max_pool", x, kernel, strides, padding, dilations, ceil_mode)
     if x.ndim == 5:
-        return VolumePool(max_pool, windows, bool(ceil_mode))(x)
+        return VolumePool(max_pool, windows, (("ceil_mode", bool(ceil_mode)),))(x)
     return Pool("max", tuple(rounded_up(w) if ceil_mode else w for w in windows))(x)
 
 
@@ -80,7 +80,8 @@ def average_pool(
     asked = checked_windows("average_pool", x, kernel, strides, padding, dilations, ceil_mode)
     dtype = require_float("average_pool", x=x)
     if x.ndim == 5:
-        return VolumePool(average_pool, asked, bool(ceil_mode), (bool(count_padding),))(x)
+        flags = ("ceil_mode", bool(ceil_mode)), ("count_padding", bool(count_padding))
+        return VolumePool(average_pool, asked, flags)(x)
     windows = tuple(rounded_up(window) if ceil_mode else window for window in asked)
     counts = np.ones((), np.int64)
     for own, window in zip(asked, windows):

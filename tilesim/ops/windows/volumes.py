@@ -80,8 +80,7 @@ class VolumePool(Composite):
 
     pool: Callable[..., Tensor]
     windows: tuple[Window, ...]
-    ceil_mode: bool
-    counting: tuple[bool, ...] = ()  # `count_padding`, for a pool that takes it
+    flags: tuple[tuple[str, bool], ...]  # the pool's other keywords
 
     @property
     def name(self) -> str:
@@ -89,7 +88,8 @@ class VolumePool(Composite):
 
     def infer(self, x: Tensor) -> Spec:
         require_float(self.name, x=x)
-        windows = [rounded_up(each) if self.ceil_mode else each for each in self.windows]
+        rounds_up = dict(self.flags)["ceil_mode"]
+        windows = [rounded_up(each) if rounds_up else each for each in self.windows]
         return output_spec(x, x.shape[1], windows)
 
     def expand(self, x: Tensor) -> Tensor:
@@ -101,4 +101,4 @@ class VolumePool(Composite):
 
     def _pooled(self, images: Tensor, windows: Sequence[Window]) -> Tensor:
         kernel = [window.kernel for window in windows]
-        return self.pool(images, kernel, *sliding(windows).values(), self.ceil_mode, *self.counting)
+        return self.pool(images, kernel, **sliding(windows), **dict(self.flags))

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,10 +21,11 @@ from tilesim.graph.tensor import Node, Tensor
 from tilesim.ops.windows.convolution import Conv
 from tilesim.ops.windows.pooling import Pool
 from tilesim.ops.windows.problem import Window
+from tilesim.ops.windows.volumes import VolumeConv
 
 
-def _window(node: OnnxNode, kernel: Sequence[int], pools: bool = False) -> dict[str, Any]:
-    """The keywords that `ops.conv` and the pools share."""
+def read_steps(node: OnnxNode, kernel: Sequence[int]) -> dict[str, Any]:
+    """The strides, the dilations and the explicit padding, as the ops take them."""
     shape = node[0].shape
     if (rank := len(shape) - 2) < 1:
         raise Error(f"its input has shape {shape}, with no spatial axis")
@@ -39,19 +38,27 @@ def _window(node: OnnxNode, kernel: Sequence[int], pools: bool = False) -> dict[
             f"kernel {list(kernel)}, strides {strides}, dilations {dilations} and pads {pads}"
             f" must all suit the {rank} spatial axes of {shape}"
         )
+    return {"strides": strides, "padding": list(zip(pads, pads[rank:])), "dilations": dilations}
+
+
+def padding_rule(node: OnnxNode, steps: dict[str, Any]) -> str:
     rule = node.choice("auto_pad", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
-    if rule != "NOTSET" and any(pads):
+    if rule != "NOTSET" and any(pads := flat_pads(steps["padding"])):
         raise Error(f"it has both auto_pad {rule} and pads {pads}; ONNX allows one of them")
-    padding, same = list(zip(pads, pads[rank:])), rule.startswith("SAME")
-    if same:
-        for axis, (size, taps, stride, gap) in enumerate(
-            zip(shape[2:], kernel, strides, dilations)
-        ):
+    return rule
+
+
+def _window(node: OnnxNode, kernel: Sequence[int], pools: bool = False) -> dict[str, Any]:
+    """The keywords that `ops.conv` and the pools share."""
+    steps = read_steps(node, kernel)
+    rule = padding_rule(node, steps)
+    if same := rule.startswith("SAME"):
+        axes = zip(node[0].shape[2:], kernel, steps["strides"], steps["dilations"])
+        for axis, (size, taps, stride, gap) in enumerate(axes):
             total = max((size - 1) // stride * stride + (taps - 1) * gap + 1 - size, 0)
             before = (total + (rule == "SAME_LOWER")) // 2
-            padding[axis] = before, total - before
-    keywords = {"strides": strides, "padding": padding, "dilations": dilations}
-    return {**keywords, "ceil_mode": node.flag("ceil_mode") and not same} if pools else keywords
+            steps["padding"][axis] = before, total - before
+    return {**steps, "ceil_mode": node.flag("ceil_mode") and not same} if pools else steps
 
 
 def _sliding(windows: Sequence[Window]) -> tuple[dict[str, Any], list[tuple[int, int]]]:
@@ -60,44 +67,40 @@ def _sliding(windows: Sequence[Window]) -> tuple[dict[str, Any], list[tuple[int,
     return steps, [(x.before, x.after) for x in windows]
 
 
-@converts("Conv")
-def _conv(node: OnnxNode) -> Tensor:
-    x, weight, bias = node[0], node[1], node.optional(2)
+def kernel_of(node: OnnxNode) -> list[int]:
+    weight = node[1]
     kernel = list(weight.shape[2:])
     if (declared := node.ints("kernel_shape", kernel)) != kernel:
         raise Error(f"kernel_shape {declared} is not that of {weight.name!r} {weight.shape}")
-    return ops.conv(x, weight, bias, groups=node.integer("group", 1), **_window(node, kernel))
+    return kernel
 
 
-@exports(Conv)
-def _write_conv(w: Writer, op: Conv, node: Node, xs: list[str]) -> Entry:
+@converts("Conv")
+def _conv(node: OnnxNode) -> Tensor:
+    window = _window(node, kernel_of(node))
+    return ops.conv(node[0], node[1], node.optional(2), groups=node.integer("group", 1), **window)
+
+
+@exports(Conv, VolumeConv)
+def _write_conv(w: Writer, op: Conv | VolumeConv, node: Node, xs: list[str]) -> Entry:
     steps, padding = _sliding(op.windows)
     w.node("Conv", *xs, group=op.groups, pads=flat_pads(padding), **steps)
     return "conv", {"groups": op.groups, "padding": padding, **steps}
 
 
-def _pool(node: OnnxNode, pool: Callable[..., Tensor], x: Tensor) -> Tensor:
+def pool_window(node: OnnxNode) -> dict[str, Any]:
     kernel = node.ints("kernel_shape")
-    window = {"kernel": kernel, **_window(node, kernel, pools=True)}
-    if x.ndim <= 4:
-        return pool(x, **window)
-    # A box's maximum or mean can be taken one axis at a time.
-    rounds_up = window.pop("ceil_mode")
-    for axis in range(2, x.ndim):
-        outer, inner = x.shape[:axis], x.shape[axis + 1 :]
-        lines = ops.reshape(x, (1, math.prod(outer), x.shape[axis], math.prod(inner)))
-        along = {key: [each[axis - 2], int(key != "padding")] for key, each in window.items()}
-        pooled = pool(lines, ceil_mode=rounds_up, **along)
-        x = ops.reshape(pooled, (*outer, pooled.shape[2], *inner))
-    return x
+    return {"kernel": kernel, **_window(node, kernel, pools=True)}
 
 
 @converts("MaxPool")
-def _max_pool(node: OnnxNode) -> Tensor:
-    x = node[0]
-    node.flag("storage_order")  # it orders only the indices, an output that is refused
+def _max_pool(node: OnnxNode) -> list[Tensor]:
+    x, by_column, window = node[0], node.flag("storage_order"), pool_window(node)
     exact = ops.cast(x, HALF) if x.dtype.itemsize == 1 else x  # the pools take only floats
-    return ops.cast(_pool(node, ops.max_pool, exact), x.dtype)
+    if not node.wants(1):
+        return [ops.cast(ops.max_pool(exact, **window), x.dtype)]
+    y, indices = ops.max_pool_with_indices(exact, column_major=by_column, **window)
+    return [ops.cast(y, x.dtype), indices]
 
 
 @converts("AveragePool")
@@ -108,7 +111,7 @@ def _average_pool(node: OnnxNode) -> Tensor:
             "ceil_mode with count_include_pad is not supported beyond 2-D,"
             " where ONNX's test data and ONNX Runtime disagree on it"
         )
-    return _pool(node, functools.partial(ops.average_pool, count_padding=counted), x)
+    return ops.average_pool(x, count_padding=counted, **pool_window(node))
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")
