@@ -100,7 +100,7 @@ def test_a_giant_weight_is_profiled_without_host_memory():
         (node("Expand", "column square"), "broadcast"),
         (node("MatMul", "column row"), "matmul"),
         (node("Add", "column row"), "add"),
-        (node("Gather", "row picks"), "gather"),
+        (node("Gather", "rows picks"), "gather"),
         (node("Concat", "giant row", axis=0), "concat"),
         (node("Pad", "giant pads"), "pad"),
         (node("ReduceSum", "giant"), "sum"),
@@ -112,6 +112,7 @@ def test_a_giant_constant_expression_is_left_to_the_tiles(last, op):
     constants = {
         "column": floats(side, 1),
         "row": floats(1, side),
+        "rows": floats(2, side),
         "square": [side, side],
         "tall": [side, 1],
         "picks": np.arange(side) % 2,
