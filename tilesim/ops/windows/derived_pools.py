@@ -19,7 +19,7 @@ from tilesim.ops.indexing.tables import gather
 from tilesim.ops.normalization.norms import checked_order, raised, rooted
 from tilesim.ops.operands import as_tensor, require_float
 from tilesim.ops.reductions import reduce
-from tilesim.ops.views.axes import reshape
+from tilesim.ops.views.axes import expand_dims
 from tilesim.ops.windows.arguments import Sizes, checked_windows, output_spec, rounded_up
 from tilesim.ops.windows.pooling import average_pool, max_pool
 from tilesim.ops.windows.problem import Window
@@ -40,16 +40,16 @@ class MaxPoolWithIndices(Composite):
         return [spec, Spec(spec.shape, INT64)]
 
     def expand(self, x: Tensor) -> list[Tensor]:
-        """Places are negated, so that a maximum finds the first of the winners."""
-        y = max_pool(x, [window.kernel for window in self.windows], **sliding(self.windows))
+        """One axis at a time, from the last. Places are negated, so a maximum finds the first."""
         plane, rank = x.shape[2:], len(self.windows)
-        places = -np.arange(math.prod(plane), dtype=INT32).reshape(plane)
-        values, offered = x, as_tensor(x.graph, self.name, places)
-        for axis, window in enumerate(self.windows):
-            values = under_taps(values, 2 + axis, window, values.ndim, -math.inf)
-            offered = under_taps(offered, axis, window, offered.ndim, NOWHERE)
-        loses = values < reshape(y, y.shape + (1,) * rank)
-        negated = reduce.max(where(loses, NOWHERE, offered), range(y.ndim, y.ndim + rank))
+        places = np.arange(math.prod(plane), dtype=INT32).reshape(1, 1, *plane)
+        y, negated = x, as_tensor(x.graph, self.name, -places)
+        for axis, window in reversed(list(enumerate(self.windows, 2))):
+            values = under_taps(y, axis, window, x.ndim, -math.inf)
+            offered = under_taps(negated, axis, window, x.ndim, NOWHERE)
+            alone = [window if other == axis else Window() for other in range(2, x.ndim)]
+            y = max_pool(y, [each.kernel for each in alone], **sliding(alone))
+            negated = reduce.max(where(values < expand_dims(y, -1), NOWHERE, offered), -1)
         by_channel = np.arange(math.prod(x.shape[:2]), dtype=INT64) * places.size
         starts = by_channel.reshape(x.shape[:2] + (1,) * rank)
         if self.column_major:
