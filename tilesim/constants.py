@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import graphlib
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
@@ -25,16 +26,32 @@ Values: TypeAlias = Array | Deferred
 
 
 def resolved(values: Values) -> Array:
+    """Without recursion, and keeping an array only while something still needs it."""
+    if not isinstance(values, Deferred):
+        return values
+    order = list(graphlib.TopologicalSorter(_needs(values)).static_order())
+    last_use = {operand: each for each in order for operand in _deferred_operands(each)}
     made: dict[Deferred, Array] = {}
+    for each in order:
+        made[each] = each.make(*(made[x] if isinstance(x, Deferred) else x for x in each.operands))
+        for operand in _deferred_operands(each):
+            if last_use[operand] is each:
+                del made[operand]
+    return made[values]
 
-    def resolve(each: Values) -> Array:
-        if not isinstance(each, Deferred):
-            return each
-        if each not in made:
-            made[each] = each.make(*map(resolve, each.operands))
-        return made[each]
 
-    return resolve(values)
+def _deferred_operands(values: Deferred) -> set[Deferred]:
+    return {operand for operand in values.operands if isinstance(operand, Deferred)}
+
+
+def _needs(values: Deferred) -> dict[Deferred, set[Deferred]]:
+    needs: dict[Deferred, set[Deferred]] = {}
+    waiting = [values]
+    while waiting:
+        if (each := waiting.pop()) not in needs:
+            needs[each] = _deferred_operands(each)
+            waiting += needs[each]
+    return needs
 
 
 def derived(function: Callable[..., Array], *operands: Values) -> Values:

@@ -38,6 +38,8 @@ def as_numbers(values: Any, what: str) -> Array:
         array = np.asarray(values)
     except (TypeError, ValueError) as cause:
         raise Error(f"{what} is not an array of numbers: {cause}") from None
+    if array.dtype.kind == "V" and array.dtype.name == "bfloat16":
+        return array.astype(FLOAT)
     if array.dtype.kind not in "biuf":
         raise Error(f"{what} must hold real numbers of at most 64 bits, found dtype {array.dtype}")
     return array

@@ -13,7 +13,8 @@ from tilesim.errors import Error
 def main(arguments: Sequence[str] | None = None) -> None:
     terminal.prepare_streams()
     try:
-        app(arguments, prog_name="tilesim")
+        with terminal.plain_warnings():
+            app(arguments, prog_name="tilesim")
     except (Error, MemoryError) as refusal:
         reason = refusal if isinstance(refusal, Error) else f"out of host memory. {refusal}"
         terminal.note(f"error: {reason}")

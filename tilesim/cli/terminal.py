@@ -5,7 +5,9 @@ from __future__ import annotations
 import io
 import os
 import sys
-from collections.abc import Collection, Iterable, Sequence
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TextIO
 
 from rich import box
@@ -50,6 +52,21 @@ def write(text: str, stream: TextIO | None = None) -> None:
 
 def note(text: str) -> None:
     write(visible_lines(text) + "\n", sys.stderr)
+
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Each warning is one line, once, with no file name or source code."""
+    shown = set()
+
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        if str(message) not in shown:
+            shown.add(str(message))
+            note(f"warning: {message}")
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        yield
 
 
 def say(text: str = "", style: str = "") -> None:

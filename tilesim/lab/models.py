@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
@@ -44,7 +45,7 @@ class Model(ABC):
         self.require_dims(given)
         sizes = {**self.defaults, **given}
         if missing := [name for name, size in sizes.items() if size is None]:
-            options = " ".join(f"--dim {name}=SIZE" for name in missing)
+            options = " ".join(f"--dim {shlex.quote(f'{name}=SIZE')}" for name in missing)
             raise Error(f"{self.name} has no size for {', '.join(missing)}; give {options}")
         return {name: size for name, size in sizes.items() if size is not None}
 

@@ -54,9 +54,9 @@ def pack(cases: Iterable[Case]) -> Parcel:
     named = {path for case in cases for path, _ in case.files().values()}
     files = {}
     for path in sorted(named):
-        for each in (path, *_companions(path)):
+        for place, each in {path: path, **_companions(path)}.items():
             try:
-                files[_inner_path(each).as_posix()] = each.read_bytes()
+                files[_inner_path(place).as_posix()] = each.read_bytes()
             except OSError as cause:
                 raise Error(f"cannot read {each}: {cause.strerror}") from None
     return Parcel(files)
@@ -73,9 +73,10 @@ def _inner_path(path: Path) -> Path:
     return absolute.relative_to(absolute.anchor)
 
 
-def _companions(path: Path) -> Iterable[Path]:
+def _companions(path: Path) -> dict[Path, Path]:
+    """Where each is looked for, and the file itself."""
     if path.suffix.lower() == ".onnx":
         from tilesim.formats.onnx import external_files
 
         return external_files(path)
-    return usercode.neighbours(path) if path.suffix == ".py" else ()
+    return {each: each for each in usercode.neighbours(path)} if path.suffix == ".py" else {}

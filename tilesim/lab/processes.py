@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import multiprocessing
 import signal
+import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -15,6 +16,7 @@ from multiprocessing.connection import Connection, wait
 from typing import TYPE_CHECKING
 
 from tilesim import progress
+from tilesim.text import visible
 
 if TYPE_CHECKING:
     from tilesim.lab.cases import Case
@@ -81,6 +83,7 @@ def _serve(pipe: Connection) -> None:
     from tilesim.lab.cases import Evaluator
 
     evaluate = Evaluator()
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {visible(str(message))}\n"
     with suppress(EOFError, OSError):  # the parent is gone
         while True:
             pipe.send(evaluate(pipe.recv()))

@@ -35,6 +35,7 @@ from tilesim.ops.transformers.attention import *
 from tilesim.ops.transformers.rotary import rotary_embedding as rotary_embedding
 from tilesim.ops.views import slicing as _slicing
 from tilesim.ops.views.axes import *
+from tilesim.ops.views.detaching import detach as detach
 from tilesim.ops.views.remapping import remap as remap
 from tilesim.ops.views.slicing import concat as concat
 from tilesim.ops.views.slicing import pad as pad

@@ -35,6 +35,15 @@ def model_of(nodes, inputs=None, constants=None, outputs="y", opset=20):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
 
 
+def parsed(text, opset=20, **constants):
+    """From ONNX's text form. It may use the domains `own`, `com.microsoft` and `ai.graphcore`."""
+    imports = f'"": {opset}, "own": 1, "com.microsoft": 1, "ai.graphcore": 1'
+    model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]> {text}")
+    for name, array in constants.items():
+        model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), name))
+    return model
+
+
 def floats(*shape):
     return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
@@ -50,6 +59,17 @@ def on_runtime(model, feeds):
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     feeds = {name: np.asarray(array) for name, array in feeds.items()}
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+
+
+def agreeing(model, **feeds):
+    """The model's graph, once it is seen to give what ONNX Runtime gives."""
+    graph = ts.load(model)
+    assert_same(on_tiles(graph, feeds), on_runtime(model, feeds))
+    return graph
+
+
+def op_names(graph):
+    return [each.op.name for each in graph.nodes]
 
 
 def assert_same(results, expected, rtol=1e-4, atol=1e-5):

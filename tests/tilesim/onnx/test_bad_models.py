@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import tilesim as ts
-from tests.tilesim.onnx.models import assert_same, floats, model_of, node, on_tiles
+from tests.tilesim.onnx.models import floats, model_of, node, parsed
 
 X = floats(1, 2, 4, 4)
 
@@ -41,8 +41,9 @@ def test_unsupported_ops_are_listed_at_once():
         (node("Softmax", "x", axis=1.0), "must be of type INT"),
         (node("Gather", "x big"), "index into axis 0"),
         (node("Range", "zero big one"), "length of a range"),
-        (node("Cast", "x", to=onnx.TensorProto.DOUBLE), "float64 is not supported"),
-        (node("Cast", "x", to=onnx.TensorProto.BFLOAT16), "bfloat16 is not supported"),
+        (node("Cast", "x", to=onnx.TensorProto.FLOAT8E4M3FN), "float8_e4m3fn is not supported"),
+        (node("Relu", "x", __partials_type="DOUBLE"), "__partials_type"),
+        (node("Relu", "x", __available_memory=7.0), "at most 1"),
         (node("Gelu", "x", approximate="tan"), "did you mean 'tanh'"),
         (node("Relu", "x", "z y"), "output 1, 'y', is not supported"),
         (node("MaxPool", "x", kernel_shape=[2]), "2 spatial axes"),
@@ -57,9 +58,9 @@ def test_a_bad_node(bad, message):
         ts.load(model_of([bad], {"x": X, "streamed": np.array([32])}, constants))
 
 
-@pytest.mark.parametrize("opset", [5, 1000])
+@pytest.mark.parametrize("opset", [0, 1000])
 def test_an_opset_out_of_range(opset):
-    with pytest.raises(ts.Error, match=f"opset {opset} of ai.onnx; opsets 9 to"):
+    with pytest.raises(ts.Error, match=f"opset {opset} of ai.onnx; opsets 1 to"):
         ts.load(model_of([node("Relu", "x")], {"x": X}, opset=opset))
 
 
@@ -110,41 +111,31 @@ def test_a_damaged_file_loads_or_is_refused(tmp_path):
     assert refusals > 500
 
 
-@pytest.fixture
-def external(tmp_path):
-    """Saves a model whose weight lies in `inside/data`, but is said to be at `location`."""
-    folder = tmp_path / "inside"
-    folder.mkdir()
-    for place in (folder, tmp_path):
-        (place / "data").write_bytes(bytes(8) + X.tobytes())
-    (folder / "link").symlink_to(tmp_path / "data")
-
-    def save(location, length=X.nbytes):
-        model = model_of([node("Add", "x w")], {"x": X}, {"w": X})
-        onnx.external_data_helper.set_external_data(model.graph.initializer[0], location, 8, length)
-        model.graph.initializer[0].ClearField("raw_data")
-        (folder / "model.onnx").write_bytes(model.SerializeToString())
-        return folder / "model.onnx"
-
-    return save
-
-
-def test_external_data_is_read_from_the_models_folder(external):
-    assert_same(on_tiles(ts.load(external("data")), {"x": X}), [X + X])
+def test_every_refused_node_is_listed_also_in_subgraphs_and_functions():
+    model = parsed("""g (float[2,2] x, bool b, int64[1] s) => (y, z, w) {
+        found = NonZero(x)
+        flat = Reshape(x, s)
+        y = own.Call(flat)
+        z = If(b) <then_branch = t () => (u) { u = Unique(x) },
+                   else_branch = e () => (v) { v = Neg(x) }>
+        w = Compress(found, b)
+        dead = StringConcat(x, x)
+    }
+    <domain: "own", opset_import: ["": 20]> Call (a) => (c) { c = Det(a) }""")
+    with pytest.raises(ts.Error) as refusal:
+        ts.load(model)
+    listed = dict(line.strip().split(": ", 1) for line in str(refusal.value).splitlines()[1:])
+    assert set(listed) == {"Compress", "Det", "If", "NonZero", "Reshape", "Unique"}
+    assert "its condition 'b' is data-dependent" in listed["If"]
 
 
-def test_external_data_elsewhere_is_refused(external, tmp_path):
-    for location in ("../data", "../inside/data", str(tmp_path / "data"), "link"):
-        with pytest.raises(ts.Error, match=r"initializer 'w'.*outside the model's folder"):
-            ts.load(external(location))
+def test_a_function_that_calls_itself():
+    model = parsed("""g (float[2] x) => (y) { y = own.Again(x) }
+    <domain: "own", opset_import: ["": 20, "own": 1]> Again (a) => (c) { c = own.Again(a) }""")
+    with pytest.raises(ts.Error, match="may call itself"):
+        ts.load(model)
 
 
-def test_external_data_that_is_not_all_there(external):
-    with pytest.raises(ts.Error, match="'absent' is missing"):
-        ts.load(external("absent"))
-    with pytest.raises(ts.Error, match="'data' is truncated"):
-        ts.load(external("data", 2**40))
-    with pytest.raises(ts.Error, match="does not fill its shape"):
-        ts.load(external("data", 4))
-    with pytest.raises(ts.Error, match="pass the model's path"):
-        ts.load(onnx.load(external("data"), load_external_data=False))
+def test_a_random_op_is_never_folded():
+    with pytest.raises(ts.Error, match="RandomUniformLike: 1 node"):
+        ts.load(model_of([node("RandomUniformLike", "w")], {}, {"w": X}))

@@ -53,6 +53,13 @@ def test_sizes_are_never_guessed(dims, message):
         ts.load(symbolic(), dims)
 
 
+def test_sizes_named_by_a_question_mark_are_separate_and_hints_are_quoted():
+    model = model_of([node("Relu", "x")], {"x": ("float32", ["past + 1", "?", "?"])})
+    with pytest.raises(ts.Error, match=r"--dim 'past \+ 1=1' or"):
+        ts.load(model)
+    assert ts.load(model, {"past + 1": 1, "x:1": 2, "x:2": 3}).inputs["x"].shape == (1, 2, 3)
+
+
 def test_input_shapes_needs_no_external_data(tmp_path):
     path = tmp_path / "model.onnx"
     onnx.save(symbolic(), path, save_as_external_data=True, location="data", size_threshold=0)
@@ -75,6 +82,7 @@ def test_shape_arithmetic_leaves_no_op_and_no_constant():
     assert [(x.name, x.shape) for x in graph.tensors] == [("x", (2, 6)), ("y", (2, 3, 2))]
 
 
+@pytest.mark.filterwarnings("ignore:float64 becomes")
 def test_a_giant_weight_is_profiled_without_host_memory():
     side = 2**17
     nodes = [

@@ -173,6 +173,16 @@ def test_a_bad_pseudo_is_refused_and_the_plan_still_runs(value):
     assert (plan.run({"pseudo": pseudo})["index"] == [12, 13, 17, 18]).all()
 
 
+def test_kernel_sizes_may_be_int64():
+    pseudo, sizes = np.float32([[0.3, 0.9]]), np.int64([5, 4])
+    found = basis_plan(pseudo, sizes, [1, 0], 1).run({"pseudo": pseudo})
+    np.testing.assert_array_equal(
+        found["index"], references.spline_basis(pseudo, sizes, [1, 0], 1)[1]
+    )
+    with pytest.raises(ts.Error, match="kernel sizes must be"):
+        evaluate(lambda p, k: ops.spline_basis(p, k, [1, 1], 1)[1], pseudo, sizes + 2**32)
+
+
 def test_a_streamed_kernel_size_is_checked_at_run():
     pseudo, sizes = np.zeros((3, 2), np.float32), np.array([5, 0], np.int32)
     with pytest.raises(ts.Error, match=r"'x1' holds 0 at \[1\]"):

@@ -6,15 +6,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from tilesim.dtypes import Array
+from tilesim.formats.onnx.building import Operand
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.writer import Writer
-from tilesim.graph.tensor import Node, Tensor
+from tilesim.graph.tensor import Node
 from tilesim.lowering.op import Op
 
 GRAPHCORE, MICROSOFT = "ai.graphcore", "com.microsoft"
 
 Entry = tuple[str, dict[str, Any]]  # the builder that restores an op, and its keywords
-Converter = Callable[[OnnxNode], Tensor | Array | Sequence[Tensor | Array]]
+Converter = Callable[[OnnxNode], Operand | Array | Sequence[Operand | Array]]
 Exporter = Callable[[Writer, Any, Node, list[str]], Entry | None]
 Function = TypeVar("Function", bound=Callable[..., Any])
 

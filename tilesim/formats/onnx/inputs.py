@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Mapping
 
 import onnx
@@ -12,6 +13,8 @@ from tilesim.formats.onnx.reading import Source, blaming, dtype_of, read_model
 from tilesim.graph.tensor import Spec
 
 Size = int | str | None
+# Sizes that share one of these names need not be equal.
+NAMELESS = ("", "?")
 
 
 def input_shapes(model: Source) -> dict[str, tuple[Size, ...]]:
@@ -43,7 +46,7 @@ def input_specs(graph: onnx.GraphProto, dims: Mapping[str, int] | None) -> dict[
         listed = ", ".join(f"{name!r} (of input {users[name]!r})" for name in unbound)
         raise Error(
             f"unbound size{'s' * (len(unbound) > 1)} {listed}; bind each by name,"
-            f" as in --dim {unbound[0]}=1 or dims={{{unbound[0]!r}: 1}}"
+            f" as in --dim {shlex.quote(f'{unbound[0]}=1')} or dims={{{unbound[0]!r}: 1}}"
         )
     specs = {}
     for each, shape in zip(inputs, shapes):
@@ -70,6 +73,6 @@ def _shape(declared: onnx.ValueInfoProto) -> tuple[Size, ...]:
     def size(dim: onnx.TensorShapeProto.Dimension) -> Size:
         if dim.HasField("dim_value") and dim.dim_value >= 0:
             return int(dim.dim_value)
-        return str(dim.dim_param) or None
+        return None if dim.dim_param in NAMELESS else str(dim.dim_param)
 
     return tuple(map(size, declared.type.tensor_type.shape.dim))

@@ -2,19 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Protocol
 
 import onnx
 
 from tilesim import limits
-from tilesim.dtypes import Array
+from tilesim.constants import resolved
+from tilesim.dtypes import Array, DType
 from tilesim.errors import Error, unknown
-from tilesim.formats.onnx.building import Building, Operand
-from tilesim.formats.onnx.reading import read_array
+from tilesim.formats.onnx.building import NARROWED, Building, Operand, Stored
+from tilesim.formats.onnx.reading import dtype_of
 from tilesim.graph.tensor import Spec, Tensor
 
 REQUIRED: Any = object()
+STANDARD_OPSET = 22  # of the nodes that converters make up
+Names = Mapping[str, Operand | None]  # None for an optional input that is left out
+
+
+class Surroundings(Protocol):
+    """The conversion that a node is a part of."""
+
+    @property
+    def building(self) -> Building: ...
+
+    @property
+    def names(self) -> Names: ...
+
+    def inline(
+        self,
+        graph: onnx.GraphProto,
+        given: Names,
+        building: Building | None = None,
+        opsets: Mapping[str, int] | None = None,
+    ) -> list[Operand]:
+        """Convert a graph that sees the `given` names, and give its outputs."""
 
 
 class OnnxNode:
@@ -25,8 +47,10 @@ class OnnxNode:
         proto: onnx.NodeProto,
         inputs: Sequence[Operand | None],
         opset: int,
-        building: Building,
+        around: Surroundings,
+        wanted: Collection[str],
     ) -> None:
+        building, self.around, self._wanted = around.building, around, wanted
         self.op_type: str = proto.op_type
         self.outputs: list[str] = list(proto.output)
         self.opset, self.graph = opset, building.graph
@@ -37,7 +61,8 @@ class OnnxNode:
     def given(self, position: int) -> bool:
         return position < len(self._inputs) and self._inputs[position] is not None
 
-    def _operand(self, position: int) -> Operand:
+    def operand(self, position: int) -> Operand:
+        """An input to pass on as it is, which may not have joined the graph."""
         operand = self._inputs[position] if position < len(self._inputs) else None
         if operand is None:
             raise Error(f"input {position} is missing")
@@ -45,7 +70,7 @@ class OnnxNode:
         return operand
 
     def __getitem__(self, position: int) -> Tensor:
-        return self._building.tensor(self._operand(position))
+        return self._building.tensor(self.operand(position))
 
     def optional(self, position: int) -> Tensor | None:
         return self[position] if self.given(position) else None
@@ -57,20 +82,21 @@ class OnnxNode:
         return self.first(max(len(self._inputs), 1))
 
     def spec(self, position: int) -> Spec:
-        return self._operand(position).spec
+        shape, dtype = self.operand(position).spec
+        return Spec(shape, NARROWED.get(dtype.name, dtype))
 
     def values_of(self, tensor: Tensor) -> Array | None:
         """Its values, if they are known while loading and few enough to look at."""
         return self._building.array(tensor)
 
     def if_known(self, position: int) -> Array | None:
-        return self._building.array(self._operand(position))
+        return self._building.array(self.operand(position))
 
     def known(self, position: int, role: str) -> Array:
         """An input that must be known while loading, such as a shape."""
-        operand = self._operand(position)
-        if (array := self._building.array(operand)) is not None:
-            return array
+        operand = self.operand(position)
+        if (values := self._building.values(operand)) is not None:
+            return resolved(values)
         what = f"its {role} {self._names[position]!r}"
         if self._building.is_known(operand):
             raise Error(f"{what} has {operand.spec.size:,} entries, which is too many")
@@ -88,7 +114,7 @@ class OnnxNode:
         return list(limits.integers(self.known(position, role).reshape(-1).tolist(), role))
 
     def wants(self, output: int) -> bool:
-        return any(self.outputs[output : output + 1])
+        return any(name in self._wanted for name in self.outputs[output : output + 1])
 
     def has(self, name: str) -> bool:
         return name in self._unread_attributes
@@ -116,7 +142,23 @@ class OnnxNode:
         return limits.checked_axis(self.integer("axis", default), rank, "attribute 'axis'")
 
     def array(self, name: str) -> Array:
-        return read_array(self.attribute(name, "TENSOR"), self._building.folder)
+        return resolved(self.stored(name).values)
+
+    def stored(self, name: str) -> Stored:
+        return Stored("", *self._building.weights.read(self.attribute(name, "TENSOR")))
+
+    def dtype(self, name: str, default: Any = REQUIRED) -> DType:
+        """An attribute that names an element type, as the tiles hold that type."""
+        return self._building.on_tiles(dtype_of(self.integer(name, default)))
+
+    def standard(self, op_type: str, *operands: Tensor, **attributes: Any) -> Tensor:
+        """The result of one of ONNX's own ops."""
+        given = {f"input{number}": x for number, x in enumerate(operands)}
+        proto = onnx.helper.make_node(op_type, list(given), [op_type], **attributes)
+        graph = onnx.GraphProto(node=[proto], output=[onnx.ValueInfoProto(name=op_type)])
+        return self._building.tensor(
+            self.around.inline(graph, given, opsets={"": STANDARD_OPSET})[0]
+        )
 
     def attribute(self, name: str, kind: str, default: Any = REQUIRED) -> Any:
         attribute = self._unread_attributes.pop(name, None)

@@ -4,30 +4,54 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import numpy as np
 import onnx
+import onnx.version_converter
 
 from tilesim.dtypes import Array
+from tilesim.errors import Error
+from tilesim.formats.onnx import functions
+from tilesim.formats.onnx.ordering import label, subgraphs
+from tilesim.graph.tensor import Spec
 from tilesim.passes.folding import FOLDED_ELEMENTS
 
+# The reference gives some older ops their later meaning, such as Softmax's axis.
+OLDEST_TRUSTED = 13
+RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
+# Layers that it is slow at, and weights that are meant to stay small on the tiles.
+LEFT_TO_THE_TILES = {
+    *("AveragePool", "BatchNormalization", "Conv", "ConvTranspose", "LpPool", "LRN", "MaxPool"),
+    *("GRU", "LSTM", "RNN", "DequantizeLinear"),
+}
 
-def evaluate(proto: onnx.NodeProto, opset: int, arrays: Mapping[str, Array]) -> list[Array] | None:
-    """An array for each named output, or None if the node is faulty or a result is large."""
+
+def takes(proto: onnx.NodeProto, opset: int) -> bool:
+    """It reads no external data, and a subgraph could loop for ever."""
+    if functions.schema_of(proto, opset) is None or any(subgraphs(proto)):
+        return False
+    external = any(attribute.t.external_data for attribute in proto.attribute)
+    return not external and not proto.op_type.startswith(RANDOM)
+
+
+def evaluate(proto: onnx.NodeProto, opset: int, arrays: Sequence[Array]) -> list[Array] | None:
+    """From and for the named inputs and outputs. None if the node is faulty or a result large."""
     from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
 
     outputs = [onnx.ValueInfoProto(name=name) for name in proto.output if name]
-    operands = [onnx.numpy_helper.from_array(array, name) for name, array in arrays.items()]
-    graph = onnx.helper.make_graph([proto], "node", [], outputs, operands)
-    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", opset)])
-    context = onnx.checker.C.CheckerContext()
-    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset}
+    named = dict(zip(filter(None, proto.input), arrays))
     try:
-        onnx.checker.check_node(proto, context)
-        inferred = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
-        if any(_size(output) > FOLDED_ELEMENTS for output in inferred.graph.output):
+        functions.check(proto, opset)
+        operands = [onnx.numpy_helper.from_array(array, name) for name, array in named.items()]
+        graph = onnx.helper.make_graph([proto], "node", [], outputs, operands)
+        graph.node[0].domain = ""
+        model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", opset)])
+        model = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+        if any(_size(output) > FOLDED_ELEMENTS for output in model.graph.output):
             return None
+        if opset < OLDEST_TRUSTED:
+            model = onnx.version_converter.convert_version(model, OLDEST_TRUSTED)
         with warnings.catch_warnings(action="ignore"):
             results = ReferenceEvaluator(model).run(None, {})
     except Exception:  # it raises all kinds, and the caller has a better refusal
@@ -35,6 +59,14 @@ def evaluate(proto: onnx.NodeProto, opset: int, arrays: Mapping[str, Array]) -> 
     if all(isinstance(x, np.ndarray | np.generic) and x.dtype.kind not in "OUS" for x in results):
         return [np.asarray(x) for x in results]
     return None
+
+
+def output(proto: onnx.NodeProto, opset: int, name: str, spec: Spec, *arrays: Array) -> Array:
+    """One result, of a node whose operands were not at hand while loading."""
+    if (results := evaluate(proto, opset, arrays)) is None:
+        raise Error(f"{label(proto)}: its constant operands are not valid for it")
+    result = dict(zip(filter(None, proto.output), results))[name]
+    return result.astype(spec.dtype).reshape(spec.shape)
 
 
 def _size(declared: onnx.ValueInfoProto) -> int:

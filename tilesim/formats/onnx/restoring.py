@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
-from tilesim import ops
+from tilesim import limits, ops
+from tilesim.constants import derived
 from tilesim.errors import unknown
 from tilesim.formats.onnx.entries import BUILDERS
-from tilesim.formats.onnx.reading import blaming, read_array
+from tilesim.formats.onnx.reading import blaming
 from tilesim.formats.onnx.record import Record, decode_context, decode_layout
+from tilesim.formats.onnx.weights import Weights
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Spec, Tensor
 
@@ -23,7 +25,7 @@ def restore(
     record: Record,
     inputs: Mapping[str, Spec],
     initializers: Iterable[onnx.TensorProto],
-    folder: Path | None,
+    weights: Weights,
 ) -> Graph:
     """`inputs` are those that the model declares. A loop's body has its own in the record."""
     graph, stored = Graph(), {each.name: each for each in initializers}
@@ -37,12 +39,14 @@ def restore(
                 shape, dtype = inputs.get(names[0]) or (step["shape"], step["dtype"])
                 made = [graph.input(names[0], shape, dtype, sample=sample)]
             elif step["op"] == "constant":
-                array = np.broadcast_to(read_array(stored[step["values"]], folder), step["shape"])
-                made = [graph.constant(names[0], array)]
+                spec, values = weights.read(stored[step["values"]])
+                shape = np.broadcast_shapes(spec.shape, limits.checked_shape(step["shape"]))
+                values = derived(functools.partial(np.broadcast_to, shape=shape), values)
+                made = [graph.hold(names[0], Spec(shape, spec.dtype), values)]
             else:
                 keywords = dict(step["with"])
                 if "body" in keywords:
-                    keywords["body"] = restore(keywords["body"], {}, stored.values(), folder)
+                    keywords["body"] = restore(keywords["body"], {}, stored.values(), weights)
                 context = replace(decode_context(step.get("in", {})), prefix=f"{names[0]}/")
                 with graph.within(context):
                     result = _builder(step["op"])(*(tensors[x] for x in step["of"]), **keywords)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilesim import limits
-from tilesim.dtypes import FLOAT, HALF, INT32, UINT8, Ints
+from tilesim.dtypes import FLOAT, HALF, INT32, INT64, UINT8, Ints
 from tilesim.errors import Error
 from tilesim.graph.tensor import Spec, Tensor
 from tilesim.kernels import splines
@@ -19,6 +19,8 @@ from tilesim.layouts.sharing import by_tile
 from tilesim.layouts.table import COUNT, HOME, OFFSET, STRIDE, TILE
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op, graph_of
+from tilesim.ops.elementwise.comparisons import maximum, where
+from tilesim.ops.elementwise.defining import cast
 from tilesim.ops.operands import as_tensor, require_float, require_rank, tensor
 from tilesim.program.variables import Params, Value
 
@@ -48,9 +50,8 @@ class SplineBasis(Op):
                     f"{NAME}: {role} {each.name!r} is {each.dtype} of shape {each.shape};"
                     f" for pseudo {pseudo.shape} it must be {dtype} of shape ({dims},)"
                 )
-        sizes = pseudo.graph.constants.get(kernel_size)
-        if sizes is not None and (sizes.min(initial=1) < 1 or sizes.prod(dtype=float) >= 2**31):
-            raise Error(f"{NAME}: kernel_size is {sizes.tolist()}, but {RULES[1]}")
+        if (sizes := pseudo.graph.constants.get(kernel_size)) is not None:
+            _check_sizes(sizes)
         shape = edges, (self.degree + 1) ** dims
         return [Spec(shape, require_float(NAME, pseudo=pseudo)), Spec(shape, INT32)]
 
@@ -75,6 +76,11 @@ class SplineBasis(Op):
                 params = functools.partial(_boxes, rows, b.target.tiles)
                 b.compute(vertex, local[out.layout.key], [out], cycles, params, RULES)
         return outputs
+
+
+def _check_sizes(sizes: Ints) -> None:
+    if sizes.min(initial=1) < 1 or sizes.prod(dtype=float) >= 2**31:
+        raise Error(f"{NAME}: kernel_size is {sizes.tolist()}, but {RULES[1]}")
 
 
 def _edges_of(rows: Ints, shape: tuple[int, ...], tiles: int) -> Layout:
@@ -103,5 +109,10 @@ def spline_basis(
     graph = graph_of(NAME, tensor(NAME, pseudo), kernel_size, is_open)
     op = SplineBasis(limits.integer(degree, f"{NAME}: degree", 1, 3))
     sizes, ends = as_tensor(graph, NAME, kernel_size, INT32), as_tensor(graph, NAME, is_open, UINT8)
+    if sizes.dtype == INT64:  # as torch-spline-conv has it
+        if (known := graph.constants.get(sizes)) is not None:
+            _check_sizes(known)
+        with graph.folding():  # a size beyond int32 becomes 0, which the vertex refuses
+            sizes = cast(where(sizes < 2**31, maximum(sizes, 0), 0), INT32)
     basis, index = op.apply(pseudo, sizes, ends)
     return basis, index

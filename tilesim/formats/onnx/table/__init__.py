@@ -31,6 +31,7 @@ from tilesim.formats.onnx.table import (  # noqa: F401
     layered_windows,
     logic,
     matrices,
+    microsoft,
     normalization,
     norms,
     recurrent,

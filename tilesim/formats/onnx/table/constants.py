@@ -9,6 +9,7 @@ import numpy as np
 from tilesim import limits
 from tilesim.dtypes import FLOAT, INT64, Array
 from tilesim.errors import Error
+from tilesim.formats.onnx.building import Stored
 from tilesim.formats.onnx.entries import converts
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.operands import (
@@ -19,13 +20,13 @@ LONGEST_RANGE = 2**24
 
 
 @converts("Constant")
-def _constant(node: OnnxNode) -> Array:
+def _constant(node: OnnxNode) -> Array | Stored:
     for kind, dtype in (("FLOAT", FLOAT), ("FLOATS", FLOAT), ("INT", INT64), ("INTS", INT64)):
         if node.has(name := f"value_{kind.lower()}"):
             return np.array(node.attribute(name, kind), dtype)
     if not node.has("value"):
         node.refuse_unread()
-    return node.array("value")
+    return node.stored("value")
 
 
 @converts("ConstantOfShape")

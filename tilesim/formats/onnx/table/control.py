@@ -2,17 +2,174 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
 import onnx
 
-from tilesim import limits
+from tilesim import limits, ops
 from tilesim.dtypes import BOOL
 from tilesim.errors import Error
-from tilesim.formats.onnx.entries import Entry, exports, restores
+from tilesim.formats.onnx.building import Building, Operand, Stored
+from tilesim.formats.onnx.entries import Entry, converts, exports, restores
 from tilesim.formats.onnx.exporting import write_graph
+from tilesim.formats.onnx.node import Names, OnnxNode
+from tilesim.formats.onnx.ordering import captured
+from tilesim.formats.onnx.refusals import Refused
 from tilesim.formats.onnx.writer import Writer, declared
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.ops.loops.scanning import MOST_ITERATIONS, Scan
+
+MOST_UNROLLED = 1024
+# A body sees the values of smaller constants around it, such as shapes. Larger ones are shared.
+SEEN_ELEMENTS = 64
+
+
+def _bound(node: OnnxNode, body: onnx.GraphProto, arguments: Sequence[Operand]) -> Names:
+    """A subgraph's inputs, and what it takes from around it."""
+    if len(body.input) != len(arguments):
+        raise Error(f"its subgraph has {len(body.input)} inputs, and is given {len(arguments)}")
+    around = {name: node.around.names[name] for name in captured(body)}
+    return around | {each.name: x for each, x in zip(body.input, arguments)}
+
+
+@converts("If")
+def _if(node: OnnxNode) -> list[Operand]:
+    then, otherwise = (node.attribute(f"{name}_branch", "GRAPH") for name in ("then", "else"))
+    branch = then if node.known(0, "condition").item() else otherwise
+    return node.around.inline(branch, _bound(node, branch, []))
+
+
+class _Body:
+    """The graph of one step of a loop, with its inputs in the order that `Scan` wants."""
+
+    def __init__(self, node: OnnxNode, carried: list[Tensor], sequences: list[Tensor]) -> None:
+        self._node, self._operands = node, [*carried, *sequences]
+        self._counts = len(carried), len(sequences)
+        self.building = node.around.building.another()
+        specs = [x.spec for x in carried] + [Spec(x.shape[1:], x.dtype) for x in sequences]
+        self.arguments = [self._input(spec) for spec in specs]
+
+    def _input(self, spec: Spec) -> Tensor:
+        return self.building.graph.input(self.building.graph.fresh_name("argument"), *spec)
+
+    def convert(self, body: onnx.GraphProto, arguments: Sequence[Operand]) -> list[Operand]:
+        given, outer = dict(_bound(self._node, body, arguments)), self._node.around.building
+        for name in captured(body):
+            if (x := given[name]) is None:
+                continue
+            if x.spec.size <= SEEN_ELEMENTS and (values := outer.values(x)) is not None:
+                given[name] = Stored(self.building.graph.fresh_name(name), x.spec, values)
+            else:
+                self._operands.append(outer.tensor(x))
+                given[name] = self._input(self._operands[-1].spec)
+        return self._node.around.inline(body, given, self.building)
+
+    def repeated(self, results: Sequence[Operand], length: int) -> list[Tensor]:
+        for number, result in enumerate(results):
+            self.building.graph.output(f"result{number}", self.building.tensor(result))
+        graph, outer = self.building.finished(), self._node.graph.context.scope
+        for each in graph.nodes:  # the loop's own scope is put in front of these
+            scope = each.context.scope.removeprefix(outer).lstrip("/")
+            each.context = replace(each.context, scope=scope)
+        limits.integer(length, "the loop's length", 0, MOST_ITERATIONS)
+        return list(Scan(graph, length, *self._counts).apply(*self._operands))
+
+
+@converts("Scan")
+def _scan(node: OnnxNode) -> list[Tensor]:
+    operands, proto = node.variadic(), node.attribute("body", "GRAPH")
+    count = limits.integer(node.integer("num_scan_inputs"), "num_scan_inputs", 1, len(operands))
+    carried, sequences = operands[:-count], []
+    for x, (axis, backward) in zip(operands[-count:], _scan_order(node, "input", count)):
+        axis = limits.checked_axis(axis, x.ndim, "scan_input_axes")
+        x = ops.transpose(x, [axis, *(other for other in range(x.ndim) if other != axis)])
+        sequences.append(x[::-1] if backward else x)
+    if len(lengths := {x.shape[0] for x in sequences}) > 1:
+        raise Error(f"its sequences must have one length, found {sorted(lengths)}")
+    body = _Body(node, carried, sequences)
+    results = body.repeated(body.convert(proto, body.arguments), lengths.pop())
+    last, stacked = results[: len(carried)], results[len(carried) :]
+    for x, (axis, backward) in zip(stacked, _scan_order(node, "output", len(stacked))):
+        perm = list(range(1, x.ndim))
+        perm.insert(limits.checked_axis(axis, x.ndim, "scan_output_axes"), 0)
+        last.append(ops.transpose(x[::-1] if backward else x, perm))
+    return last
+
+
+def _scan_order(node: OnnxNode, side: str, count: int) -> list[tuple[int, int]]:
+    axes, directions = (node.ints(f"scan_{side}_{x}", [0] * count) for x in ("axes", "directions"))
+    if not len(axes) == len(directions) == count:
+        raise Error(f"scan_{side}_axes and scan_{side}_directions need {count} entries each")
+    return list(zip(axes, directions))
+
+
+@converts("Loop")
+def _loop(node: OnnxNode) -> Sequence[Operand]:
+    """A Repeat if all steps are alike. It is unrolled if shapes or the end depend on the step."""
+    proto = node.attribute("body", "GRAPH")
+    length = max(int(node.known(0, "trip count").item()), 0) if node.given(0) else None
+    if node.given(1) and not node.known(1, "condition").item():
+        length = 0
+    carried = [node.operand(position) for position in range(2, len(proto.input))]
+    if length is None:
+        return _unrolled(node, proto, carried, MOST_ITERATIONS)
+    try:
+        return _repeated(node, proto, carried, length)
+    except (Error, Refused):
+        if not length:
+            raise
+        return _unrolled(node, proto, carried, length)
+
+
+def _goes_on(node: OnnxNode, building: Building, condition: Operand) -> bool:
+    """A loop that is given no condition ignores its body's."""
+    if not node.given(1):
+        return True
+    if (known := building.array(condition)) is None:
+        raise Error(
+            "its length is data-dependent: the body's condition is known only when the model runs."
+            " A plan is fixed at compile time, so give the loop a constant trip count"
+        )
+    return bool(known.item())
+
+
+def _known(building: Building, name: str, value: Any) -> Stored:
+    return Stored.of(building.graph.fresh_name(name), np.asarray(value))
+
+
+def _repeated(
+    node: OnnxNode, proto: onnx.GraphProto, carried: list[Operand], length: int
+) -> list[Tensor]:
+    outer = node.around.building
+    initial = [outer.tensor(x) for x in (_known(outer, "step", np.int64(0)), *carried)]
+    body = _Body(node, initial, [])
+    step, *others = body.arguments
+    condition, *results = body.convert(proto, [step, _known(body.building, "on", True), *others])
+    if not _goes_on(node, body.building, condition):
+        length = min(length, 1)
+    return body.repeated([step + 1, *results], length)[1:]
+
+
+def _unrolled(
+    node: OnnxNode, proto: onnx.GraphProto, carried: list[Operand], length: int
+) -> list[Operand]:
+    building, collected = node.around.building, []
+    for step in range(length):
+        if step == MOST_UNROLLED:
+            raise Error(
+                f"its steps differ, so it is unrolled; the limit is {MOST_UNROLLED:,} steps"
+            )
+        counters = _known(building, "step", np.int64(step)), _known(building, "on", True)
+        condition, *results = node.around.inline(proto, _bound(node, proto, [*counters, *carried]))
+        carried, entries = results[: len(carried)], results[len(carried) :]
+        collected.append([ops.expand_dims(building.tensor(x), 0) for x in entries])
+        if not _goes_on(node, building, condition):
+            break
+    return [*carried, *(ops.concat(entries) for entries in zip(*collected))]
 
 
 @exports(Scan)

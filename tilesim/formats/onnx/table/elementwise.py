@@ -21,7 +21,6 @@ from tilesim.formats.onnx.operands import (
     same_dtype,
     scaled,
 )
-from tilesim.formats.onnx.reading import dtype_of
 from tilesim.formats.onnx.writer import Writer
 from tilesim.graph.tensor import Tensor
 from tilesim.ops.elementwise.op import Elementwise, formula_named
@@ -190,7 +189,7 @@ writes("where")(lambda w, dtype, xs: w.node("Where", *xs))
 
 @converts("Cast", "CastLike")
 def _cast(node: OnnxNode) -> Tensor:
-    dtype = dtype_of(node.integer("to")) if node.op_type == "Cast" else node.spec(1).dtype
+    dtype = node.dtype("to") if node.op_type == "Cast" else node.spec(1).dtype
     if not issubclass(dtype.type, np.bool_ | np.integer | np.floating):
         raise Error(f"a cast to {'string' if dtype.kind == 'O' else dtype} is not supported")
     # These bear only on the 8-bit floats, which were just refused.

@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tilesim import limits, ops
+from tilesim.dtypes import FLOAT
 from tilesim.formats.onnx.entries import GRAPHCORE, Entry, converts, exports
 from tilesim.formats.onnx.node import OnnxNode
+from tilesim.formats.onnx.operands import floats, same_dtype, scaled
+from tilesim.formats.onnx.table import slicing, views
 from tilesim.formats.onnx.writer import Writer
 from tilesim.graph.tensor import Node, Tensor
+from tilesim.ops.elementwise.op import Elementwise, formula_named
 from tilesim.ops.image import NormalizeImage
 from tilesim.ops.splines.basis import SplineBasis
 from tilesim.ops.splines.weighting import SplineWeighting
+from tilesim.ops.views.detaching import Detach
 from tilesim.ops.views.remapping import BACKWARD_MODES, Remap, RemapLike
+
+OF_FLOATS: dict[str, Callable[[Tensor], Tensor]] = {
+    "Expm1": ops.expm1,
+    "Log1p": ops.log1p,
+    "Swish": ops.silu,
+}
 
 
 @converts("NormalizeImage", domain=GRAPHCORE)
@@ -29,7 +40,7 @@ def _write_normalize_image(w: Writer, op: NormalizeImage, node: Node, xs: list[s
 
 @converts("Reverse", domain=GRAPHCORE)
 def _reverse(node: OnnxNode) -> Tensor:
-    return ops.reverse(node[0], node.ints("dimensions"))
+    return ops.reverse(node[0], node.ints("dimensions", []))
 
 
 @converts("TensorRemap", domain=GRAPHCORE)
@@ -66,3 +77,65 @@ def _spline_basis(node: OnnxNode) -> Sequence[Tensor]:
 def _write_spline_basis(w: Writer, op: SplineBasis, node: Node, xs: list[str]) -> Entry:
     w.node("SplineBasis", *xs, domain=GRAPHCORE, degree=op.degree)
     return "spline_basis", {"degree": op.degree}
+
+
+@converts("Gelu", "GeluErf", domain=GRAPHCORE)
+def _gelu(node: OnnxNode) -> Tensor:
+    return ops.gelu(floats(node[0]), approximate=node.op_type == "Gelu")
+
+
+@converts(*OF_FLOATS, domain=GRAPHCORE)
+def _of_floats(node: OnnxNode) -> Tensor:
+    return OF_FLOATS[node.op_type](floats(node[0]))
+
+
+@converts("Nop", domain=GRAPHCORE)
+def _nop(node: OnnxNode) -> Tensor:
+    return node[0]
+
+
+@converts("Detach", domain=GRAPHCORE)
+def _detach(node: OnnxNode) -> Tensor:
+    return ops.detach(node[0])
+
+
+@exports(Detach)
+def _write_detach(w: Writer, op: Detach, node: Node, xs: list[str]) -> Entry:
+    w.node("Identity", *xs)
+    return "detach", {}
+
+
+@converts("GroupNormalization", domain=GRAPHCORE)
+def _group_normalization(node: OnnxNode) -> list[Tensor]:
+    x, scale, bias = node.first(3)
+    arguments = x, node.integer("num_groups"), scale, bias, node.number("epsilon", 1e-5)
+    if not node.wants(1) and not node.wants(2):
+        return [ops.group_norm(*arguments)]
+    y, *statistics = ops.group_norm_with_statistics(*arguments)
+    return [y, *(ops.cast(ops.reshape(each, [each.size]), x.dtype) for each in statistics)]
+
+
+@converts("Scale", domain=GRAPHCORE)
+def _scale(node: OnnxNode) -> Tensor:
+    return scaled(node[0], node.number("scale"), node[0].dtype)
+
+
+@converts("ScaledAdd", domain=GRAPHCORE)
+def _scaled_add(node: OnnxNode) -> Tensor:
+    """In float32, since the terms may overflow float16 although their sum does not."""
+    dtype, terms = same_dtype(floats(node[0]), node[1]), []
+    for position in range(2):
+        factor = node.number(f"scale{position}", 1)
+        terms.append(node[position] if factor == 1 else scaled(node[position], factor, FLOAT))
+    return Elementwise(formula_named("add"), dtype)(*terms)
+
+
+# They are ONNX's first versions, whose operands are attributes.
+converts("Reshape", domain=GRAPHCORE)(views.reshape)
+converts("Slice", domain=GRAPHCORE)(slicing.sliced)
+
+
+@converts("Subsample", domain=GRAPHCORE)
+def _subsample(node: OnnxNode) -> Tensor:
+    x, strides = node[0], limits.integers(node.ints("strides"), "strides", 1)
+    return x[tuple(slice(None, None, stride) for stride in strides)]

@@ -46,7 +46,7 @@ def _listed_axes(axes: list[int], rank: int) -> list[int]:
 
 
 @converts("Slice")
-def _slice(node: OnnxNode) -> Tensor:
+def sliced(node: OnnxNode) -> Tensor:
     x = node[0]
     starts, ends = node.known_ints(1, "starts", since=10), node.known_ints(2, "ends", since=10)
     axes = _listed_axes(node.known_ints(3, "axes", list(range(len(starts))), since=10), x.ndim)

@@ -8,6 +8,7 @@ import numpy as np
 
 from tilesim import limits, ops
 from tilesim.errors import Error
+from tilesim.formats.onnx.building import Operand
 from tilesim.formats.onnx.entries import Entry, converts, exports, restores
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.writer import Writer
@@ -16,8 +17,8 @@ from tilesim.ops.views.axes import Broadcast, Reshape, Transpose, distinct_axes
 
 
 @converts("Identity")
-def _identity(node: OnnxNode) -> Tensor:
-    return node[0]
+def _identity(node: OnnxNode) -> Operand:
+    return node.operand(0)
 
 
 @converts("Transpose")
@@ -32,8 +33,8 @@ def _write_transpose(w: Writer, op: Transpose, node: Node, xs: list[str]) -> Ent
 
 
 @converts("Reshape")
-def _reshape(node: OnnxNode) -> Tensor:
-    x, shape = node[0], node.known_ints(1, "shape")
+def reshape(node: OnnxNode) -> Tensor:
+    x, shape = node[0], node.known_ints(1, "shape", since=5)
     if not node.flag("allowzero"):
         if 0 in shape[x.ndim :]:
             raise Error(f"a 0 in the shape {shape} copies an axis that {x.shape} does not have")
