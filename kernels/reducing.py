@@ -12,20 +12,23 @@ from tilesim.kernels.launching import Vertex, built_in
 from tilesim.kernels.records import line_count, line_offset, record_length
 
 
+def total_dtype(dtype: DType) -> DType:
+    return np.dtype({"f": np.float64, "u": np.uint64}.get(dtype.kind, np.int64))
+
+
 @functools.cache
-def reduce_lines(maximum: bool, dtype: DType) -> Vertex:
+def reduce_lines(maximum: bool, dtype: DType, squares: bool = False) -> Vertex:
     """Reduce over two-operand records: the input, and the output with stride 0 where it reduces.
 
     The records follow one word, by which each result is divided. Floats are summed in float64, so
     that the order of the terms, which follows the layout, hardly ever shows.
     """
-    total = {"f": np.float64, "u": np.uint64}.get(dtype.kind, np.int64)
+    total = total_dtype(dtype).type
     is_float = dtype.kind == "f"
     lowest = -np.inf if is_float else 0 if dtype.kind in "ub" else int(np.iinfo(dtype).min)
     start = lowest if maximum else 0
 
-    def reduce(x: Array, out: Array, records: Ints) -> None:
-        totals = np.empty(len(out), total)
+    def reduce(x: Array, out: Array, totals: Array, records: Ints) -> None:
         for i in range(len(out)):
             totals[i] = start
         position = 1
@@ -38,7 +41,9 @@ def reduce_lines(maximum: bool, dtype: DType) -> Vertex:
                 for i in range(count):
                     held = totals[at + i * gap] if gap else held
                     value = total(read(x, first + i * step))
-                    if not maximum:
+                    if squares:
+                        held += value * value
+                    elif not maximum:
                         held += value
                     elif value > held or value != value:
                         held = value
@@ -50,7 +55,8 @@ def reduce_lines(maximum: bool, dtype: DType) -> Vertex:
             else:
                 write(out, i, totals[i])
 
-    return built_in(reduce, f"{'max' if maximum else 'sum'}_{dtype}", _nrt=True)
+    kind = "max" if maximum else "squares" if squares else "sum"
+    return built_in(reduce, f"{kind}_{dtype}")
 
 
 @built_in

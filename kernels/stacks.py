@@ -23,3 +23,8 @@ def put_entry(entry: Array, position: Array, stack: Array) -> int:
         return fault(1, 0)
     copy_run(stack, start, entry, 0, len(entry))
     return 0
+
+
+@built_in
+def advance(position: Array) -> None:
+    position[0] += 1

@@ -27,6 +27,9 @@ from tilesim.layouts.table import (
 
 # A shared block is not cut into pieces smaller than this.
 LEAST_SHARE_BYTES = 32
+# Each piece is a message to every tile that needs the block, so beyond so many they are larger.
+MANY_SHARES, LARGER_SHARE_BYTES = 64, 128
+UNFAIR = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,9 +78,15 @@ def stored_once(layout: Layout, itemsize: int) -> Layout:
     elements = layout.tile_elements[members]
     size, position = groups.size[members], groups.position[members]
     owners = np.clip(elements * itemsize // LEAST_SHARE_BYTES, 1, size)
-    # Cut between lines where each owner gets one, for that keeps the boxes few.
+    owners = np.minimum(owners, np.maximum(elements * itemsize // LARGER_SHARE_BYTES, MANY_SHARES))
+    # Cut between lines where that is nearly even, for that keeps the boxes few.
     line = _line_lengths(groups.rows, layout.tiles)[groups.leader[members]]
-    grain = np.where(elements >= line * owners, line, max(8 // itemsize, 1))
+    share = elements / owners
+    by_lines = -(-elements // (line * owners)) * line
+    is_fair = (by_lines - share) * itemsize <= np.maximum(
+        UNFAIR * share * itemsize, LEAST_SHARE_BYTES
+    )
+    grain = np.where((share >= line) & is_fair, line, max(8 // itemsize, 1))
     ends = np.minimum(-(-elements // grain) * (position + 1) // owners * grain, elements)
     led = np.where(position == 0, elements, 0)
     ends += np.cumsum(led) - elements

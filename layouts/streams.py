@@ -10,4 +10,4 @@ def in_stream_order(layout: Layout) -> bool:
     """Whether the tiles hold plain runs of the tensor in C order."""
     loops = host_moves(layout, to_host=False)
     alike = loops.inner_strides(TO) == loops.inner_strides(FROM)
-    return bool(alike.all() and (loops.records[loops.starts[:-1]] == 1).all())
+    return bool(alike.all() and (loops.depths() == 1).all())

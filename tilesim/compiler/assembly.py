@@ -16,6 +16,7 @@ from tilesim.lowering.planner import Home, Placed
 from tilesim.program import tree
 from tilesim.program.actions import Copy, Preload, Stream
 from tilesim.program.allocator import allocate
+from tilesim.program.calling import share_code
 from tilesim.program.program import Draft, Program, Purpose, Step
 from tilesim.program.variables import Kind, Value, Variable
 from tilesim.strategies.placement import Placement, source_home
@@ -48,7 +49,7 @@ def assemble(placement: Placement) -> Assembly:
         draft, notes = overwrite_dead_inputs(draft, writer.may_overwrite)
     else:
         notes = dict.fromkeys(writer.may_overwrite, "It is out of place, because inplace=False.")
-    return Assembly(allocate(draft), writer.purposes, notes)
+    return Assembly(allocate(share_code(draft)), writer.purposes, notes)
 
 
 class _Writer:
@@ -155,6 +156,7 @@ def _purpose(node: Node) -> Purpose:
         scope=node.context.scope,
         inputs=tuple(tensor.name for tensor in node.inputs),
         input_shapes=tuple(tensor.shape for tensor in node.inputs),
+        function=node.function,
     )
 
 

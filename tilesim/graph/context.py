@@ -30,6 +30,7 @@ class Context:
     scope: str = ""  # the path of the layer, by which profiles group ops
     folds: bool = False  # whether the node may be worked out on the host, if it takes constants
     part_of: Written | None = None  # the op that a pass made the node for
+    function: Written | None = None  # the op whose steps, this node's too, may be one Call
     loops: tuple[Loop, ...] = ()  # outermost first
     # These win over the options of `compile`.
     partials: str | None = None
@@ -42,6 +43,7 @@ class Context:
             scope="/".join(filter(None, (outer.scope, self.scope))),
             folds=self.folds,
             part_of=outer.part_of,
+            function=outer.function,
             loops=(*outer.loops, *self.loops),
             partials=self.partials or outer.partials,
             memory_proportion=self.memory_proportion or outer.memory_proportion,

@@ -150,6 +150,13 @@ class Node:
         return f"the {self.op.name} in {self.written.label}"
 
     @property
+    def function(self) -> Written | None:
+        """The op whose code equal ones may share, if this node is such an op or a part of one."""
+        if self.context.function is None and self.op.shares_code:
+            return Written(self.op.name, self.outputs[0].name)
+        return self.context.function
+
+    @property
     def times(self) -> int:
         """How often a run executes it."""
         return math.prod(loop.count for loop in self.context.loops)

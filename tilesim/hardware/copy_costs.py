@@ -25,12 +25,14 @@ from tilesim.layouts.transfers import Transfer
 
 WORD_BYTES = 4
 MESSAGE_CODE_BYTES = 4
+# A block that is copied within a tile is one entry in a vertex's list.
+COPY_STATE_BYTES = 4
 # A strided block with shorter runs goes through a buffer: a message a run would cost more in code.
 LEAST_RUN_BYTES = 32
 
-# A tile's totals are these four figures for each of four kinds of block: what it sends, what
+# A tile's totals are these five figures for each of four kinds of block: what it sends, what
 # arrives at the group that it leads, what it gives to its own group, and what it copies on itself.
-BYTES, MESSAGES, CYCLES, BUFFER = range(4)
+BYTES, MESSAGES, CYCLES, BUFFER, COPIES = range(5)
 SENT, ARRIVING, OWN, LOCAL = range(4)
 
 
@@ -44,6 +46,7 @@ class CopyCost:
     cycles_after: Array  # scattering what arrived
     buffer_bytes: Ints
     code_bytes: Ints
+    state_bytes: Ints
     exchange_bytes: int
     copy_bytes: int
 
@@ -59,6 +62,7 @@ def price(transfer: Transfer, source: Layout, itemsize: int, target: Target) -> 
     neighbour = np.minimum(np.arange(target.tiles) ^ 1, target.tiles - 1)
     paired = (groups.leader == groups.leader[neighbour]) & (neighbour != np.arange(target.tiles))
     rate = np.where(paired, target.shared_exchange_bytes_per_cycle, target.exchange_bytes_per_cycle)
+    copies = sent[COPIES] + received[COPIES] + totals[LOCAL, COPIES]
     return CopyCost(
         send_cycles=sent[BYTES] / target.exchange_bytes_per_cycle,
         receive_cycles=received[BYTES] / rate,
@@ -67,6 +71,7 @@ def price(transfer: Transfer, source: Layout, itemsize: int, target: Target) -> 
         buffer_bytes=np.ceil(sent[BUFFER] + received[BUFFER]).astype(np.int64),
         code_bytes=np.ceil(sent[MESSAGES] + received[MESSAGES]).astype(np.int64)
         * MESSAGE_CODE_BYTES,
+        state_bytes=np.ceil(copies).astype(np.int64) * COPY_STATE_BYTES,
         exchange_bytes=int(received[BYTES].sum()),
         copy_bytes=int(totals[LOCAL, BYTES].sum()),
     )
@@ -97,7 +102,7 @@ def _stored(source: Layout) -> Array:
 
 
 def _tally(transfer: Transfer, itemsize: int, target: Target) -> tuple[Array, Array]:
-    totals, sizes = np.zeros((target.tiles, 4, 4)), np.empty(len(transfer.moves))
+    totals, sizes = np.zeros((target.tiles, 4, 5)), np.empty(len(transfer.moves))
     groups, rate = transfer.groups, target.copy_bytes_per_cycle
     _add_up(transfer.moves.records, groups.leader, groups.size, itemsize, rate, totals, sizes)
     return np.ascontiguousarray(totals.transpose(1, 2, 0)), sizes
@@ -177,6 +182,7 @@ def _add_up(
             whole = to_whole and from_whole
             totals[sender, LOCAL, BYTES] += elements * size
             totals[sender, LOCAL, CYCLES] += _copy_cycles(block, elements, run, whole, size, rate)
+            totals[sender, LOCAL, COPIES] += 1
             if sharers[receiver] == 1:
                 continue
         # Buffered blocks between the same two tiles travel as one message.
@@ -197,5 +203,6 @@ def _add_up(
                 if pair != last_pair:
                     total[MESSAGES] += 1
                 total[CYCLES] += _copy_cycles(block, count, run, whole, size, rate)
+                total[COPIES] += 1
                 total[BUFFER] += -(-distinct * size // WORD_BYTES) * WORD_BYTES
         last_pair = pair

@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilesim.dtypes import Array, DType, Ints
+from tilesim.dtypes import INT32, Array, DType, Ints
 from tilesim.errors import Error
-from tilesim.hardware import copy_costs, vertex_costs
+from tilesim.hardware import copy_costs, footprints, vertex_costs
 from tilesim.hardware.copy_costs import CopyCost
+from tilesim.hardware.footprints import Footprint
 from tilesim.hardware.target import Target
-from tilesim.kernels import copying
+from tilesim.kernels import copying, stacks
 from tilesim.kernels.launching import Vertex
-from tilesim.layouts import Layout
+from tilesim.layouts import Layout, blocked
 from tilesim.layouts.mappers import from_boxes
 from tilesim.layouts.sharing import Groups, find_groups
 from tilesim.layouts.transfers import transfer
@@ -27,6 +28,16 @@ from tilesim.lowering.site import Site
 from tilesim.program import tree
 from tilesim.program.actions import Compute, Copy, Delivery, Preload, VertexCall
 from tilesim.program.variables import Params, Value, Variable, Whole, aligned
+
+COPYING = Footprint(footprints.COPY_VERTEX_BYTES)
+COUNTING_CYCLES = 20  # the supervisor adds 1 by itself, and starts no worker
+
+
+class _Launch(NamedTuple):
+    call: VertexCall
+    cycles: Array
+    state_bytes: Ints
+    scratch_bytes: Ints
 
 
 class Builder:
@@ -41,7 +52,7 @@ class Builder:
         self._fragment = Fragment(len({slot for value in inputs for slot in value.slots}))
         self._parts: list[Copy | Compute | tree.Repeat[Copy | Compute]] = []
         self._deliveries: list[Delivery] = []
-        self._joint: list[tuple[VertexCall, Array]] | None = None
+        self._joint: list[_Launch] | None = None
 
     def allocate(
         self, layout: Layout, dtype: Any, name: str = "", follows: Value | None = None
@@ -97,6 +108,7 @@ class Builder:
         cycles: Any,
         params: Any = None,
         rules: Mapping[int, str] | None = None,
+        footprint: Footprint | None = None,
     ) -> None:
         """Run `vertex(*inputs, *outputs[, params])` on each tile that holds some of an output.
 
@@ -122,13 +134,40 @@ class Builder:
         tile_cycles = np.where(active, cycles, 0)
         if not 0 <= tile_cycles.min() <= tile_cycles.max() < np.inf:
             raise Error("compute: cycles must be finite and not negative")
+        table, footprint = self._params(params), footprint or Footprint()
         call = VertexCall(
-            vertex, tuple(inputs), tuple(outputs), self._params(params), active, rules or {}
+            vertex, tuple(inputs), tuple(outputs), table, active, rules or {}, footprint.code
+        )
+        launch = _Launch(
+            call, tile_cycles, _state(call, footprint), _per_tile(footprint.scratch, active)
         )
         if self._joint is None:
-            self._launch([(call, tile_cycles)])
+            self._launch([launch])
         else:
-            self._joint.append((call, tile_cycles))
+            self._joint.append(launch)
+
+    def count_macs(self, macs: int, peak: int) -> None:
+        """The last step does so many multiply-accumulates, and a tile can do `peak` a cycle."""
+        self._amend(macs=macs, peak_macs=peak)
+
+    @contextmanager
+    def repeat(self, count: int) -> Iterator[Value]:
+        """The steps inside run `count` times. It gives the iteration's number, on every tile."""
+        tiles = self.target.tiles
+        position = self.filled(blocked((tiles,), (tiles,)), INT32, 0, "counter")
+        outer, self._parts = self._parts, []
+        yield position
+        self.compute(stacks.advance, [], [position], COUNTING_CYCLES, footprint=COPYING)
+        outer.append(tree.Repeat(count, tree.Sequence(tuple(self._parts))))
+        self._parts = outer
+
+    def take_entry(self, stack: Value, position: Value, entry: Value) -> None:
+        """On each tile, `stack` holds one run as long as `entry` after another. Copy one out."""
+        self._copy_entry(stacks.take_entry, stack, position, entry, entry)
+
+    def put_entry(self, entry: Value, position: Value, stack: Value) -> None:
+        """The inverse of `take_entry`."""
+        self._copy_entry(stacks.put_entry, entry, position, stack, entry)
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -141,10 +180,13 @@ class Builder:
     def filled(self, layout: Layout, dtype: DType, value: float, name: str = "") -> Value:
         """A new variable with `value` in every element."""
         made = self.allocate(layout, dtype, name)
-        cycles = vertex_costs.block_copy(self.target, dtype, made.layout.tile_elements)
-        bits = np.array([value]).astype(dtype).view(made.bits().dtype)
-        self.compute(copying.fill, [], [made.bits()], cycles, bits)
+        self.fill(made, value)
         return made
+
+    def fill(self, out: Value, value: float) -> None:
+        cycles = vertex_costs.block_copy(self.target, out.dtype, out.layout.tile_elements)
+        bits = np.array([value]).astype(out.dtype).view(out.bits().dtype)
+        self.compute(copying.fill, [], [out.bits()], cycles, bits, footprint=COPYING)
 
     def wants(self, value: Value, layout: Layout) -> None:
         """Note how an input is needed, for a search to try."""
@@ -190,12 +232,27 @@ class Builder:
         itemsize, memo = value.dtype.itemsize, self.site.remembered
         return memo.call(_route, value.layout, layout, itemsize, self.target, memo)
 
-    def _launch(self, priced: Sequence[tuple[VertexCall, Array]]) -> None:
+    def _copy_entry(
+        self, vertex: Vertex, source: Value, position: Value, to: Value, entry: Value
+    ) -> None:
+        cycles = vertex_costs.block_copy(self.target, entry.dtype, entry.layout.tile_elements)
+        self.compute(vertex, [source.bits(), position], [to.bits()], cycles, footprint=COPYING)
+        self._amend(copy_bytes=entry.layout.elements * entry.dtype.itemsize)
+
+    def _amend(self, **fields: Any) -> None:
+        last = self._parts[-1]
+        assert isinstance(last, Compute)
+        self._parts[-1] = replace(last, **fields)
+
+    def _launch(self, launches: Sequence[_Launch]) -> None:
         self._end_exchange()
-        calls = tuple(call for call, _ in priced if call.active.any())
-        if calls:
-            tile_cycles = functools.reduce(np.add, (cycles for _, cycles in priced))
-            self._parts.append(Compute(calls, tile_cycles, self.target))
+        running = [launch for launch in launches if launch.call.active.any()]
+        if not running:
+            return
+        calls, *figures = zip(*running)
+        cycles, state, scratch = (functools.reduce(np.add, each) for each in figures)
+        slot = self._new_slot(Variable("scratch", aligned(scratch))) if scratch.any() else None
+        self._parts.append(Compute(calls, cycles, self.target, state, slot))
 
     def _end_exchange(self) -> None:
         if not self._deliveries:
@@ -237,6 +294,32 @@ def _route(source: Layout, wanted: Layout, itemsize: int, target: Target, memo: 
     made = transfer(source, wanted, memo.call(find_groups, wanted))
     cost = copy_costs.price(made, source, itemsize, target)
     return _Route(made.shift(), cost, made.moves.records.nbytes)
+
+
+def _per_tile(size: Any, active: Array) -> Ints:
+    if np.shape(size) not in ((), active.shape):
+        raise Error(f"compute: a footprint's size must be one number or {len(active)}")
+    sizes: Ints = np.ceil(np.where(active, size, 0)).astype(np.int64)
+    if sizes.min() < 0:
+        raise Error("compute: a footprint's size must not be negative")
+    return sizes
+
+
+def _state(call: VertexCall, footprint: Footprint) -> Ints:
+    """A pointer to the vertex's code and to each operand, and then its own fields."""
+    fields = footprint.state
+    if fields is None and call.params is not None:
+        params = call.params()
+        size = (
+            footprints.FIELD_BYTES
+            if params.data.dtype.kind in "iu"
+            else min(params.data.itemsize, 4)
+        )
+        fields = (params.ends - params.starts) * size
+    operands = len({id(each) for each in (*call.inputs, *call.outputs)})
+    pointers = footprints.POINTER_BYTES * (1 + operands) * call.active
+    sizes: Ints = pointers + _per_tile(0 if fields is None else fields, call.active)
+    return sizes
 
 
 def _is_one_run(value: Value) -> bool:

@@ -12,6 +12,7 @@ from tilesim.dtypes import Ints
 from tilesim.layouts import Layout
 from tilesim.program import tree
 from tilesim.program.actions import Compute, Copy, Delivery, Preload
+from tilesim.program.code import site_bytes
 from tilesim.program.liveness import liveness_of
 from tilesim.program.variables import Value, Variable
 
@@ -59,7 +60,8 @@ class Fragment:
 
     @cached_property
     def code_bytes(self) -> Any:
-        return sum(each.cost.code_bytes for each in self.deliveries)
+        """What a place that has these steps pays, other than for the vertices' own code."""
+        return sum(site_bytes(each, each.target.tiles).sum(axis=0) for each in self.actions)
 
     @cached_property
     def results(self) -> list[int]:

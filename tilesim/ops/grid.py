@@ -16,10 +16,10 @@ from tilesim.layouts import Layout
 from tilesim.layouts.mappers import from_boxes
 from tilesim.limits import Shape
 
-# The share of a tile that one op's temporaries may take.
-TEMPORARY_SHARE = 0.6
-# The rest goes to exchange code and buffers, gaps and uneven shards.
+# Of a tile. The rest goes to exchange code and buffers, gaps and uneven shards.
 USABLE_SHARE = 0.85
+# Estimates that differ by less than this count as equal, and then the smaller plan wins.
+AS_FAST = 1.02
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,8 @@ class Estimates:
     def best(self, scores: Array | None = None) -> int:
         """The fastest way whose temporaries fit, or else the fastest of the smallest."""
         allowed = self.memory <= max(self.room, 1.05 * self.memory.min())
-        return int(np.where(allowed, self.cycles if scores is None else scores, np.inf).argmin())
+        ranks = np.where(allowed, self.cycles if scores is None else scores, np.inf)
+        return int(np.where(ranks <= AS_FAST * ranks.min(), self.memory, np.inf).argmin())
 
     def shortlist(self, tight: bool) -> list[int]:
         """The best ways as memory, or else exchange, counts for more and more."""
@@ -80,9 +81,9 @@ class Estimates:
         return [self.best(self.cycles + weight * self.exchange) for weight in (1, 4)]
 
 
-def room_for_temporaries(target: Target, stored: float) -> float:
+def room_for_temporaries(target: Target, stored: float, proportion: float) -> float:
     """On a tile that also holds `stored` bytes of the op's operands and result."""
-    share = TEMPORARY_SHARE * target.bytes_per_tile
+    share = proportion * target.bytes_per_tile
     left = USABLE_SHARE * (target.bytes_per_tile - target.reserved_bytes) - stored
     return min(share, left) if left > 0 else share
 

@@ -12,6 +12,7 @@ from typing import TypeGuard
 from tilesim.errors import Error
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Tensor
+from tilesim.layouts import linear
 from tilesim.lowering.op import Composite, Op
 from tilesim.passes.rewriting import Rewriter, Rewritten
 
@@ -52,8 +53,10 @@ def _expanded(node: Node, partials: str, rewriter: Rewriter) -> list[Tensor]:
         prefix=f"{node.outputs[0].name}/",
         folds=False,
         part_of=node.written,
+        function=node.function,
         partials=node.context.partials or partials,
     )
+    first_new = len(rewriter.graph.tensors)
     try:
         with rewriter.graph.within(context):
             results = op.expanded(rewriter.inputs_of(node))
@@ -63,4 +66,13 @@ def _expanded(node: Node, partials: str, rewriter: Rewriter) -> list[Tensor]:
     promised = [tuple(output.spec) for output in node.outputs]
     if found != promised:
         raise Error(f"{node.label}: `expand` gave {found}, but `infer` promised {promised}")
+    if context.function is not None:
+        _pin_numbers(rewriter.graph, rewriter.graph.tensors[first_new:])
     return results
+
+
+def _pin_numbers(graph: Graph, made: list[Tensor]) -> None:
+    """An op's own numbers, such as an epsilon, lie alike at each use, so uses can share code."""
+    for tensor in made:
+        if tensor in graph.constants and tensor.size == 1:
+            graph.pinned[tensor] = linear(tensor.shape, 1)

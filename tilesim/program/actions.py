@@ -7,14 +7,15 @@ share their actions, which are planned and priced once.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
-from tilesim.dtypes import Array
+from tilesim.dtypes import Array, Ints
+from tilesim.hardware import footprints, vertex_costs
 from tilesim.hardware.copy_costs import CopyCost
 from tilesim.hardware.target import Target
 from tilesim.kernels.launching import Vertex
@@ -49,6 +50,12 @@ class VertexCall:
     params: Callable[[], Params] | None  # made only for a run
     active: Array
     rules: Mapping[int, str] = field(default_factory=dict)
+    code_bytes: int = footprints.COPY_VERTEX_BYTES
+
+    @property
+    def vertex_type(self) -> Hashable:
+        """What has code of its own."""
+        return self.vertex, tuple(operand.dtype for operand in (*self.inputs, *self.outputs))
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,8 +135,9 @@ class Copy:
         target = self.target
         on_tile = [math.ceil(self.total(name).max()) for name in ("cycles_before", "cycles_after")]
         wire = math.ceil(max(self.total("send_cycles").max(), self.total("receive_cycles").max()))
+        start = target.launch_cycles + vertex_costs.start_cycles(target)
         return Cost(
-            compute_cycles=sum(target.launch_cycles + cycles for cycles in on_tile if cycles),
+            compute_cycles=sum(start + cycles for cycles in on_tile if cycles),
             exchange_cycles=target.exchange_setup_cycles + wire if wire else 0,
             sync_cycles=target.sync_cycles if wire else 0,
             exchange_bytes=sum(each.cost.exchange_bytes for each in self.deliveries),
@@ -144,7 +152,15 @@ class Compute:
     calls: tuple[VertexCall, ...]
     tile_cycles: Array
     target: Target
-    kind: Literal["compute"] = "compute"
+    state_bytes: Ints
+    scratch: int | None = None  # a slot
+    copy_bytes: int = 0  # if all that it does is copy within tiles
+    macs: int = 0  # the multiply-accumulates that the result needs
+    peak_macs: int = 1  # those that a tile could do in a cycle
+
+    @property
+    def kind(self) -> Literal["copy", "compute"]:
+        return "copy" if self.copy_bytes else "compute"
 
     @property
     def reads(self) -> list[int]:
@@ -152,11 +168,13 @@ class Compute:
 
     @property
     def writes(self) -> list[int]:
-        return _slots([operand for call in self.calls for operand in call.outputs])
+        outputs = _slots([operand for call in self.calls for operand in call.outputs])
+        return outputs if self.scratch is None else [*outputs, self.scratch]
 
     @cached_property
     def cost(self) -> Cost:
-        return Cost(compute_cycles=self.target.launch_cycles + math.ceil(self.tile_cycles.max()))
+        cycles = self.target.launch_cycles + math.ceil(self.tile_cycles.max())
+        return Cost(compute_cycles=cycles, copy_bytes=self.copy_bytes)
 
 
 Action = Stream | Copy | Compute

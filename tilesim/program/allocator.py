@@ -9,31 +9,32 @@ from __future__ import annotations
 import bisect
 import functools
 import heapq
+import itertools
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from tilesim.dtypes import Ints
-from tilesim.program.actions import Copy
+from tilesim.program.code import code_by_part
 from tilesim.program.free_lists import FreeLists
 from tilesim.program.liveness import liveness_of
 from tilesim.program.program import Draft, Program, Step
+from tilesim.program.repacking import repacked
 from tilesim.program.rows import SharedRows
 from tilesim.program.tree import Call, Extent, Function, Outline
-from tilesim.program.variables import Variable, aligned
+from tilesim.program.variables import Variable
+
+LARGE_GAPS = 0.01  # as a share of all that a tile holds
 
 
 def allocate(draft: Draft) -> Program:
     outline, variables = Outline(draft.body), draft.variables
     lifetimes = liveness_of(outline).lifetimes()
-    code = np.full(draft.target.tiles, draft.target.reserved_bytes)
-    for action in {step.action: None for step in outline.leaves}:
-        if isinstance(action, Copy):
-            code += action.total("code_bytes")
-    code = aligned(code)
+    code = code_by_part(outline, draft.target)
 
     addresses: dict[int, Ints] = {}
-    base = code
+    base = np.sum(list(code.values()), axis=0)
     for index, variable in enumerate(variables):
         if variable.kind == "always_live":
             lifetimes[index] = Extent(0, len(outline.leaves) - 1)
@@ -44,6 +45,18 @@ def allocate(draft: Draft) -> Program:
     others = [index for index in lifetimes if index not in addresses]
     placed, top = _first_fit(others, variables, lifetimes, base, frames.floor)
     addresses.update(placed)
+    top = np.maximum(top, frames.top)
+
+    groups = [*frames.groups(), *([index] for index in others)]
+    if _has_large_gaps(groups, variables, lifetimes, base, top):
+        second = repacked(groups, variables, lifetimes, base)
+        if second is not None:
+            is_lower, shared = second[1] < top, SharedRows()
+            top = np.minimum(top, second[1])
+            for group, row in zip(groups, second[0]):
+                addresses.update(
+                    dict.fromkeys(group, shared(np.where(is_lower, row, addresses[group[0]])))
+                )
 
     nowhere, never = np.zeros_like(base), Extent(len(outline.leaves), -1)
     uses = np.array([lifetimes.get(index, never) for index in range(len(variables))]).reshape(-1, 2)
@@ -54,9 +67,27 @@ def allocate(draft: Draft) -> Program:
         first_use=uses[:, 0],
         last_use=uses[:, 1],
         addresses=[addresses.get(index, nowhere) for index in range(len(variables))],
-        code_bytes=code,
-        tile_bytes=np.maximum(top, frames.top),
+        code=code,
+        tile_bytes=top,
     )
+
+
+def _has_large_gaps(
+    groups: Sequence[Sequence[int]],
+    variables: Sequence[Variable],
+    lifetimes: Mapping[int, Extent],
+    base: Ints,
+    top: Ints,
+) -> bool:
+    """On the fullest tile."""
+    tile = int(top.argmax())
+    changes: Counter[int] = Counter()
+    for index in itertools.chain(*groups):
+        size = int(variables[index].bytes[tile])
+        changes[lifetimes[index].first] += size
+        changes[lifetimes[index].last + 1] -= size
+    live = max(itertools.accumulate(changes[step] for step in sorted(changes)), default=0)
+    return bool(top[tile] - base[tile] - live > LARGE_GAPS * top[tile])
 
 
 def _first_fit(
@@ -99,6 +130,7 @@ class _Frames:
         self.addresses: dict[int, Ints] = {}
         self.top = base
         self._first: dict[Function, tuple[Call[Step], Extent]] = {}
+        self._calls = [call for call, _ in calls]
         self._functions = [call.function for call, _ in calls]
         # With the steps that copy in and out.
         self._extents = [Extent(body.first - 1, body.last + 1) for _, body in calls]
@@ -112,6 +144,13 @@ class _Frames:
             else:
                 for own, model in zip(call.frame, first.frame, strict=True):
                     self.addresses[own] = self.addresses[model]
+
+    def groups(self) -> list[tuple[int, ...]]:
+        """The variables that have the same place in their function's frame."""
+        frames: dict[Function, list[tuple[int, ...]]] = {}
+        for call in self._calls:
+            frames.setdefault(call.function, []).append(call.frame)
+        return [group for each in frames.values() for group in zip(*each)]
 
     def floor(self, lifetime: Extent) -> Ints:
         """The end of all frame variables that are live at some time within `lifetime`."""

@@ -28,6 +28,7 @@ class Memory:
     def __init__(self, program: Program) -> None:
         self._program = program
         self.fullest_tile = int(program.tile_bytes.argmax())
+        self.code = program.code  # the parts of `code_and_stack`
 
     def __repr__(self) -> str:
         return f"Memory(fullest tile {self.fullest_tile}: {self.fullest_by_kind()})"
@@ -79,7 +80,7 @@ class Memory:
     def by_kind(self) -> dict[str, Ints]:
         """Each tile's bytes at its peak step. The gaps are the rest of its high-water mark."""
         kinds = dict(zip(VARIABLE_KINDS, self._peaks[1]))
-        kinds["code_and_stack"] = self._program.code_bytes
+        kinds["code_and_stack"] = np.sum(list(self.code.values()), axis=0)
         return {**kinds, "gaps": self._program.tile_bytes - sum(kinds.values())}
 
     def fullest_by_kind(self) -> dict[str, int]:

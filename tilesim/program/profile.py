@@ -15,7 +15,7 @@ from tilesim.hardware import copy_costs
 from tilesim.hardware.copy_costs import CopyCost
 from tilesim.layouts.streams import in_stream_order
 from tilesim.layouts.transfers import transfer
-from tilesim.program.actions import Copy, Delivery, Stream
+from tilesim.program.actions import Compute, Copy, Delivery, Stream
 from tilesim.program.memory import Memory
 from tilesim.program.program import Program, Step
 
@@ -53,6 +53,8 @@ class StepProfile:
     part: str = ""  # the op inside a composite one that the step serves
     scope: str = ""
     times: int = 1
+    macs: int = 0  # the multiply-accumulates that its result needs
+    peak_cycles: float = 0.0  # what they would take with every tile at its peak rate
 
     @property
     def label(self) -> str:
@@ -133,6 +135,10 @@ class Profile:
         memory = {
             "fullest_tile": self.memory.fullest_tile,
             "by_kind": self.memory.fullest_by_kind(),
+            "code": {
+                part: int(sizes[self.memory.fullest_tile])
+                for part, sizes in self.memory.code.items()
+            },
         }
         scalars = {name: getattr(self, name) for name in SCALARS}
         return {**scalars, "tile_bytes": list(self.tile_bytes), "steps": steps, "memory": memory}
@@ -150,6 +156,12 @@ def _step_profile(index: int, step: Step, times: int) -> StepProfile:
             action.deliveries, key=lambda each: -each.cost.exchange_bytes - each.cost.copy_bytes
         )
         moved = [step.tensor_behind(each.source) for each in by_size]
+    macs, peak_cycles = 0, 0.0
+    if isinstance(action, Compute):
+        macs = times * action.macs
+        peak_cycles = macs / (action.peak_macs * action.target.tiles)
+        if action.copy_bytes:
+            moved = list(step.purpose.inputs or [step.purpose.name])
     return StepProfile(
         index,
         action.kind,
@@ -163,4 +175,6 @@ def _step_profile(index: int, step: Step, times: int) -> StepProfile:
         part=step.purpose.part,
         scope=step.purpose.scope,
         times=times,
+        macs=macs,
+        peak_cycles=peak_cycles,
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from tilesim.constants import Values
@@ -24,6 +24,7 @@ class Purpose:
     scope: str = ""
     inputs: tuple[str, ...] = ()  # the tensors that the step's own op takes
     input_shapes: tuple[Shape, ...] = ()
+    function: Hashable = None  # the same for steps that together may become a Call
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,5 +71,5 @@ class Program(Draft):
     first_use: Ints
     last_use: Ints
     addresses: Sequence[Ints]  # of each variable, on each tile
-    code_bytes: Ints  # stack and code, at the bottom of each tile
+    code: dict[str, Ints]  # the bytes of the stack and of each kind of code
     tile_bytes: Ints

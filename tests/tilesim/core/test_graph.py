@@ -20,8 +20,8 @@ EXPORTS = {
         extend gradients layouts load ops save""",
     "tilesim.layouts": "Layout Region blocked from_intervals linear",
     "tilesim.kernels": "fault read vertex write",
-    "tilesim.extend": """Builder Composite Node Op Params Role Site Spec Value ViewOp fault read
-        vertex write""",
+    "tilesim.extend": """Builder Composite Footprint Node Op Params Role Site Spec Value ViewOp
+        fault read vertex write""",
 }
 FIRST_OPS = """abs add average_pool batch_norm broadcast_to cast clip concat conv divide equal erf
     exp expand_dims gather gelu greater greater_equal layer_norm less less_equal log matmul max

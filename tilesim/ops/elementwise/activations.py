@@ -90,14 +90,14 @@ _gelu = unary(
     "gelu",
     lambda x: x * 0.5 * ((x * math.sqrt(0.5)).libm("erff") + 1),
     lambda x: x * 0.5 * (host_erf(x * math.sqrt(0.5)) + 1),
-    InnerLoop((47, 1), (16, 1)),
+    in_turn(InnerLoop((30, 2), (15, 4)), SIGN),
     takes=Takes.FLOATS,
 )
 _gelu_tanh = unary(
     "gelu_tanh",
     lambda x: x * 0.5 * (_tanh_argument(x).libm("tanhf") + 1),
     lambda x: x * 0.5 * (np.tanh(_tanh_argument(x)) + 1),
-    InnerLoop((33, 2), (25, 4)),
+    in_turn(InnerLoop((10, 2), (5, 4)), SIGN),
     takes=Takes.FLOATS,
 )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,11 +14,13 @@ from tilesim.constants import distinct
 from tilesim.dtypes import FLOAT, HALF, Array, DType
 from tilesim.errors import unknown
 from tilesim.graph.tensor import Node, Spec, Tensor
-from tilesim.hardware import vertex_costs
+from tilesim.hardware import run_costs, vertex_costs
+from tilesim.hardware.footprints import POINTER_BYTES, Footprint
 from tilesim.hardware.vertex_costs import InnerLoop
 from tilesim.kernels.elementwise import elementwise
 from tilesim.kernels.lanes import Lanes
 from tilesim.layouts import Layout, sharing
+from tilesim.layouts.dividing import each_once
 from tilesim.layouts.loops import Loops, walk
 from tilesim.layouts.table import COUNT, SOURCE, STEP, TILE
 from tilesim.limits import Shape
@@ -29,6 +32,7 @@ from tilesim.ops.views.axes import broadcast_axes, summed_to
 from tilesim.program.variables import Params, Value, Whole
 
 LINEAR = -1
+VERTEX_BYTES = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,13 +119,7 @@ class Elementwise(Op):
             leader = inputs[next((i for i in leaders if i == site.option), leaders[0])]
             out = b.allocate(leader.layout.reshape(spec.shape), spec.dtype, follows=leader)
         operands = [_bring(b, value, out.layout) for value in inputs]
-        elements = out.layout.tile_elements
-        if self.formula.loop is None:
-            cycles = vertex_costs.cast(b.target, inputs[0].dtype, spec.dtype, elements)
-        else:
-            dtypes = [value.dtype for value in inputs]
-            cycles = self.formula.loop.cycles(b.target, dtypes, spec.dtype, elements)
-        self._compute(b, out, operands, cycles)
+        self._compute(b, out, operands)
         b.may_overwrite([operand.value for operand in operands])
         return out
 
@@ -132,34 +130,84 @@ class Elementwise(Op):
         return np.broadcast_to(result, np.broadcast_shapes(*(array.shape for array in arrays)))
 
     def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
+        x = node.inputs[index]
         full = self.formula.gradients[index](grad, node.outputs[0], *node.inputs)
-        return summed_to(full, node.inputs[index].shape)
+        part = summed_to(full, x.shape)
+        return part if part.dtype == x.dtype else Elementwise(FORMULAS["cast"], x.dtype)(part)
 
-    def _compute(self, b: Builder, out: Value, operands: Sequence[_Operand], cycles: Any) -> None:
+    def _compute(self, b: Builder, out: Value, operands: Sequence[_Operand]) -> None:
         """One vertex, or one for each mix of variables that an aliased concat brings."""
         vertex = elementwise(self.formula.name, self.formula.on_tile)
         views = [operand.view for operand in operands]
         parallel = [operand.parallel for operand in operands]
+        loops = functools.cache(lambda: walk(out.layout.rows, views, parallel))
+        is_one_run = all(each.is_one_run for each in operands)
+        cycles = self._cycles(b.site, out, None if is_one_run else loops())
+        runs = 1 if is_one_run else run_costs.by_tile(loops(), b.target.tiles)
+        footprint = Footprint(VERTEX_BYTES, state=POINTER_BYTES * (1 + len(operands)) * (runs - 1))
 
-        def compute(buffers: Sequence[int], loops: Callable[[], Loops], cycles: Any) -> None:
+        def compute(
+            buffers: Sequence[int], own: Callable[[], Loops], cycles: Any, size: Footprint
+        ) -> None:
             def params() -> Params:
-                made = loops()
+                made = own()
                 return Params.ragged(made.records, made.tile_starts(out.layout.tiles))
 
             arrays = [operand.array(buffer) for operand, buffer in zip(operands, buffers)]
             while len(arrays) < 3:  # the vertex ignores these
                 arrays.append(arrays[-1])
-            b.compute(vertex, arrays, [out], cycles, params)
+            b.compute(vertex, arrays, [out], cycles, params, footprint=size)
 
         if all(len(operand.value.slots) == 1 for operand in operands):
-            compute([0] * len(operands), lambda: walk(out.layout.rows, views, parallel), cycles)
+            compute([0] * len(operands), loops, cycles, footprint)
             return
-        loops = walk(out.layout.rows, views, parallel)
-        buffers = np.stack([loops.home(1 + k, SOURCE) for k in range(len(operands))], axis=1)
+        buffers = np.stack([loops().home(1 + k, SOURCE) for k in range(len(operands))], axis=1)
         with b.together():
-            for number, mix in enumerate(np.unique(buffers, axis=0).tolist()):
-                own = functools.partial(loops.select, (buffers == mix).all(axis=1))
-                compute(mix, own, 0 if number else cycles)
+            for mix in np.unique(buffers, axis=0).tolist():
+                own = functools.partial(loops().select, (buffers == mix).all(axis=1))
+                compute(mix, own, cycles, footprint)
+                cycles, footprint = 0, Footprint(VERTEX_BYTES, state=0)  # the first has them all
+
+    def _cycles(self, site: Site, out: Value, runs: Loops | None) -> Any:
+        """`runs` is None where each tile's part is one run of every operand."""
+        target, elements = site.target, out.layout.tile_elements
+        dtype = _streamed_dtype(site)
+        if self.formula.loop is None:
+            loop = vertex_costs.cast_loop(site.inputs[0].dtype, out.dtype)
+            cycles = vertex_costs.cast(target, site.inputs[0].dtype, out.dtype, elements)
+        else:
+            loop = self.formula.loop.of(dtype)
+            cycles = vertex_costs.elementwise(target, loop, len(site.inputs), elements)
+        if runs is None:
+            return cycles
+        return cycles + run_costs.elementwise_surplus(runs, dtype, loop, target.tiles)
+
+
+@dataclass(frozen=True)
+class ByChannel(Elementwise):
+    """Its broadcast inputs, such as a bias, create: they lie on tiles that hold their channels."""
+
+    def role(self, index: int, site: Site) -> Role:
+        if index in _full_sized(site):
+            return super().role(index, site)
+        return Role(creates=True, waits_on=(0,))
+
+    def wish(self, index: int, site: Site, known: Mapping[int, Layout]) -> Layout | None:
+        if index in _full_sized(site):
+            return super().wish(index, site, known)
+        if known[0].is_broadcast or 0 not in _full_sized(site):
+            return None
+        shape, dtype = site.inputs[index]
+        needed, _ = _projected(known[0].reshape(site.outputs[0].shape), shape, site)
+        return each_once(needed, dtype.itemsize)
+
+
+def _streamed_dtype(site: Site) -> DType:
+    """The dtype that sets the pace. What is broadcast stays in a register, and does not."""
+    streamed = [site.inputs[index].dtype for index in _full_sized(site)] + [site.outputs[0].dtype]
+    if site.inputs[-1].dtype.kind != "f":
+        return site.inputs[-1].dtype
+    return FLOAT if FLOAT in streamed else HALF if HALF in streamed else site.inputs[-1].dtype
 
 
 @dataclass(frozen=True)
@@ -169,6 +217,12 @@ class _Operand:
     value: Value
     view: Layout
     parallel: bool  # the view has the output's boxes, and counts from the value's first element
+
+    @property
+    def is_one_run(self) -> bool:
+        """Whether a vertex can take each tile's part as one run, or as one number."""
+        repeats = self.value.shape != self.view.shape
+        return self.parallel and (not repeats or math.prod(self.value.shape) == 1)
 
     def array(self, buffer: int) -> Value | Whole:
         return self.value if self.parallel else self.value.whole(buffer)

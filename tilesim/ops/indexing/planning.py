@@ -191,5 +191,5 @@ class TableOp(Op):
             exchange + self._vertex_cycles(site, block) + adding,
             exchange + adding_exchange,
             data_bytes + index_bytes + result_bytes,
-            room_for_temporaries(target, stored / target.tiles),
+            room_for_temporaries(target, stored / target.tiles, site.memory_proportion),
         )

@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tilesim.graph.tensor import Spec, Tensor
-from tilesim.hardware import vertex_costs
-from tilesim.kernels import stacks
 from tilesim.layouts import Layout, linear
 from tilesim.layouts.mappers import GRAIN_BYTES, LEAST_BYTES
 from tilesim.layouts.repeating import repeated
@@ -78,9 +76,7 @@ class TakeEntry(Op):
     def lower(self, b: Builder, stack: Value, position: Value) -> Value:
         entry = b.allocate(_first_entry(stack.layout), stack.dtype, follows=stack)
         stack = b.fetch(stack, repeated(entry.layout, stack.shape[0]))
-        cycles = vertex_costs.block_copy(b.target, entry.dtype, entry.layout.tile_elements)
-        inputs = [stack.bits(), b.everywhere(position, entry)]
-        b.compute(stacks.take_entry, inputs, [entry.bits()], cycles)
+        b.take_entry(stack, b.everywhere(position, entry), entry)
         return entry
 
 
@@ -96,9 +92,7 @@ class PutEntry(Op):
     def lower(self, b: Builder, entry: Value, position: Value) -> Value:
         layout = _entry_layout(entry.layout, self.count, entry.dtype.itemsize)
         stack = b.allocate(repeated(layout, self.count), entry.dtype)
-        cycles = vertex_costs.block_copy(b.target, entry.dtype, layout.tile_elements)
-        inputs = [b.fetch(entry, layout).bits(), b.everywhere(position, stack)]
-        b.compute(stacks.put_entry, inputs, [stack.bits()], cycles)
+        b.put_entry(b.fetch(entry, layout), b.everywhere(position, stack), stack)
         return stack
 
 

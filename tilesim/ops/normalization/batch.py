@@ -10,10 +10,9 @@ from tilesim.dtypes import FLOAT
 from tilesim.errors import Error
 from tilesim.graph.tensor import Spec, Tensor
 from tilesim.lowering.op import Composite, graph_of
-from tilesim.ops.elementwise.arithmetic import MULTIPLY_ADD
 from tilesim.ops.elementwise.defining import cast
-from tilesim.ops.elementwise.op import Elementwise
 from tilesim.ops.elementwise.transcendental import sqrt
+from tilesim.ops.normalization.moments import affine
 from tilesim.ops.operands import as_tensor, require_float, tensor
 from tilesim.ops.views.axes import reshape
 
@@ -42,7 +41,7 @@ class BatchNorm(Composite):
             factor = scale / sqrt(variance + self.epsilon)
             offset = bias - mean * factor
         # In float16 the product and the offset could each lose what their sum keeps.
-        return Elementwise(MULTIPLY_ADD, x.dtype)(x, factor, offset)
+        return affine(x, factor, offset, x.dtype)
 
 
 def batch_norm(

@@ -10,11 +10,8 @@ from tilesim import dtypes, limits
 from tilesim.dtypes import FLOAT
 from tilesim.graph.tensor import Spec, Tensor
 from tilesim.lowering.op import Composite, graph_of
-from tilesim.ops.elementwise.arithmetic import multiply_add, square
-from tilesim.ops.elementwise.defining import cast
-from tilesim.ops.elementwise.transcendental import sqrt
+from tilesim.ops.normalization.moments import affine, standardized
 from tilesim.ops.operands import as_tensor, broadcast_shape, common_dtype, require_float, tensor
-from tilesim.ops.reductions import reduce
 from tilesim.ops.views.axes import distinct_axes
 
 
@@ -26,20 +23,15 @@ class LayerNorm(Composite):
     epsilon: float
     scaled: bool
     biased: bool
+    shares_code = True
 
     def infer(self, *inputs: Tensor) -> Spec:
         return Spec(broadcast_shape(self.name, *inputs), common_dtype(self.name, *inputs))
 
-    def expand(self, x: Tensor, *affine: Tensor) -> Tensor:
-        wide = cast(x, FLOAT)
-        centred = wide - reduce.mean(wide, self.axes, keepdims=True)
-        variance = reduce.mean(square(centred), self.axes, keepdims=True)
-        y = cast(centred / sqrt(variance + self.epsilon), x.dtype)
-        if self.scaled and self.biased:
-            return multiply_add(y, *affine)
-        if self.scaled:
-            return y * affine[0]
-        return y + affine[0] if self.biased else y
+    def expand(self, x: Tensor, *given: Tensor) -> Tensor:
+        y = standardized(x, self.axes, self.epsilon).values
+        scale, bias = given[0] if self.scaled else None, given[-1] if self.biased else None
+        return affine(y, scale, bias, common_dtype(self.name, x, *given))
 
 
 def layer_norm(

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from tilesim.dtypes import FLOAT
 from tilesim.graph.tensor import Spec, Tensor
 from tilesim.lowering.op import Composite
-from tilesim.ops.elementwise.defining import cast
+from tilesim.ops.elementwise.arithmetic import reciprocal
 from tilesim.ops.elementwise.transcendental import exp
+from tilesim.ops.normalization.moments import mixed
 from tilesim.ops.operands import require_float, tensor
 from tilesim.ops.reductions import reduce
 from tilesim.ops.views.axes import distinct_axes
@@ -21,16 +18,15 @@ from tilesim.ops.views.axes import distinct_axes
 @dataclass(frozen=True)
 class Softmax(Composite):
     axes: tuple[int, ...]
+    shares_code = True
 
     def infer(self, x: Tensor) -> Spec:
         return x.spec
 
     def expand(self, x: Tensor) -> Tensor:
-        dtype = x.dtype
-        if math.prod(x.shape[axis] for axis in self.axes) > float(np.finfo(dtype).max):
-            x = cast(x, FLOAT)  # the sum could overflow float16
         powers = exp(x - reduce.max(x, self.axes, keepdims=True))
-        return cast(powers / reduce.sum(powers, self.axes, keepdims=True), dtype)
+        total = reduce.Reduce("sum", self.axes, keepdims=True, wide=True)(powers)
+        return mixed("multiply", x.dtype, powers, reciprocal(total))
 
 
 def softmax(x: Tensor, axis: int | Sequence[int] = -1) -> Tensor:

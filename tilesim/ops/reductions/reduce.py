@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,22 +13,26 @@ import numpy as np
 from tilesim.dtypes import FLOAT, INT64, Array, DType, Ints
 from tilesim.errors import Error
 from tilesim.graph.tensor import Node, Spec, Tensor
-from tilesim.hardware import vertex_costs
-from tilesim.kernels.reducing import reduce_lines
+from tilesim.hardware import run_costs, vertex_costs
+from tilesim.hardware.footprints import POINTER_BYTES, Footprint
+from tilesim.hardware.target import Target
+from tilesim.kernels.reducing import reduce_lines, total_dtype
 from tilesim.layouts import Layout, linear, packing, sharing, table
 from tilesim.layouts.loops import Loops, nest, walk
 from tilesim.layouts.overlap import restrict
-from tilesim.layouts.table import COUNT, HOME, START, STRIDE, TILE
+from tilesim.layouts.table import COUNT, HOME, START, TILE
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op
 from tilesim.lowering.site import Site
 from tilesim.ops.elementwise.defining import cast
 from tilesim.ops.operands import tensor
-from tilesim.ops.partials import stage_count
+from tilesim.ops.partials import THREE_STAGES_FROM, stage_count
 from tilesim.ops.views.axes import broadcast_to, distinct_axes, reshape
-from tilesim.program.variables import Params, Value
+from tilesim.program.variables import Params, Value, Whole
 
 __all__ = ["max", "mean", "sum"]
+
+VERTEX_BYTES = 400
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class Reduce(Op):
     axes: tuple[int, ...]
     keepdims: bool
     wide: bool = False  # whether a sum of halves is given as float32
+    squares: bool = False  # whether the terms are the squares of the elements
 
     @property
     def name(self) -> str:
@@ -80,23 +85,22 @@ class Reduce(Op):
             out = b.allocate(held, spec.dtype, follows=x)
         else:
             out = b.allocate(held, wide, "partials")
-        inner = np.abs(x.layout.rows[x.layout.row_elements.argmax(), :HOME, STRIDE])
-        along_rows = bool(inner.any()) and np.where(inner, inner, np.inf).argmin() in self.axes
-        self._reduce(b, x, out, lambda: walk(x.layout.rows, [view], [True]), along_rows)
+        nests = walk(x.layout.rows, [view], [True])
+        self._reduce(
+            b, x.whole(), out, nests, _first_stage_cycles(b.target, x, out, nests), self.squares
+        )
 
         final = linear(held.shape, b.target.tiles, vertex_costs.vector_width(spec.dtype))
-        used = int(np.count_nonzero(final.tile_elements))
         while out.layout.elements > spec.size:
-            # Spare tiles take a first stage, so that no tile has to receive every partial.
-            partials = out.layout.elements // spec.size
-            teams = round(partials ** (1 - 1 / stage_count(partials)))
-            teams = builtins.max(1, min(teams, b.target.tiles // used))
-            out = self._across_tiles(b, out, final, used, teams, spec.dtype if teams == 1 else wide)
+            teams, owners = _next_stage(final, out.layout.elements // spec.size, spec.dtype)
+            out = self._across_tiles(b, out, owners, teams, spec.dtype if teams == 1 else wide)
         return out.reshape(spec.shape)
 
     def evaluate(self, x: Array) -> Array:
         if self.kind == "max":
             return np.asarray(x.max(self.axes, keepdims=self.keepdims))
+        if self.squares:
+            x = np.square(x, dtype=np.float64)
         total = x.sum(
             self.axes, np.float64 if x.dtype.kind == "f" else None, keepdims=self.keepdims
         )
@@ -110,16 +114,17 @@ class Reduce(Op):
             wide = FLOAT if share < float(np.finfo(grad.dtype).smallest_normal) else grad.dtype
             grad = cast(cast(grad, wide) * share, grad.dtype)
         kept = [1 if axis in self.axes else size for axis, size in enumerate(shape)]
-        return broadcast_to(reshape(cast(grad, node.inputs[0].dtype), kept), shape)
+        spread = broadcast_to(reshape(cast(grad, node.inputs[0].dtype), kept), shape)
+        return spread * node.inputs[0] * 2 if self.squares else spread
 
     def _count(self, shape: Sequence[int]) -> int:
         return math.prod(shape[axis] for axis in self.axes)
 
     def _across_tiles(
-        self, b: Builder, partials: Value, final: Layout, used: int, teams: int, dtype: DType
+        self, b: Builder, partials: Value, final: Layout, teams: int, dtype: DType
     ) -> Value:
-        """Reduce overlapping partials into `teams` copies of `final`, on bands of `used` tiles."""
-        rows = partials.layout.rows
+        """Reduce overlapping partials into `teams` copies of `final`, each on a band of tiles."""
+        rows, used = partials.layout.rows, _tiles_used(final)
         rows = rows[np.lexsort((rows[:, HOME, TILE], *rows[:, :HOME, START].T))]
         owners = np.concatenate([final.rotated(team * used).rows for team in range(teams)])
         pairs = np.ascontiguousarray(final.tree.pairs(rows)[:, ::-1])
@@ -136,35 +141,61 @@ class Reduce(Op):
             Layout(final.shape, owners, tiles, True), dtype, "partials" if teams > 1 else ""
         )
         index = np.stack([np.arange(len(pieces)), pairs[:, 0]], axis=1)
-        self._reduce(
-            b, inbox, out, lambda: nest([pieces, owners], index), final.elements == 1, True
-        )
+        outputs = out.layout.tile_elements
+        each = vertex_costs.ceil_div(inbox.layout.tile_elements, np.maximum(outputs, 1))
+        estimate = vertex_costs.reduce_rows if final.elements == 1 else vertex_costs.reduce_columns
+        cycles = estimate(b.target, inbox.dtype, outputs, each)
+        self._reduce(b, inbox, out, nest([pieces, owners], index), cycles)
         return out
 
     def _reduce(
         self,
         b: Builder,
-        x: Value,
+        x: Value | Whole,
         out: Value,
-        loops: Callable[[], Loops],
-        along_rows: bool,
-        fetched: bool = False,
+        nests: Loops,
+        cycles: Any,
+        squares: bool = False,
     ) -> None:
         is_last = out.layout.elements == b.site.outputs[0].size
         divisor = self._count(b.site.inputs[0].shape) if self.kind == "mean" and is_last else 1
 
         def params() -> Params:
-            made = loops()
-            starts = made.tile_starts(b.target.tiles)
-            data = np.insert(made.records, starts[:-1], divisor)
+            starts = nests.tile_starts(b.target.tiles)
+            data = np.insert(nests.records, starts[:-1], divisor)
             return Params.ragged(data, starts + np.arange(len(starts)))
 
-        outputs = out.layout.tile_elements
-        each = vertex_costs.ceil_div(x.layout.tile_elements, np.maximum(outputs, 1))
-        estimate = vertex_costs.reduce_rows if along_rows else vertex_costs.reduce_columns
-        vertex = reduce_lines(self.kind == "max", x.dtype)
-        cycles = estimate(b.target, x.dtype, outputs, each)
-        b.compute(vertex, [x if fetched else x.whole()], [out], cycles, params)
+        vertex = reduce_lines(self.kind == "max", x.dtype, squares)
+        totals = b.allocate(out.layout, total_dtype(x.dtype), "totals")
+        footprint = Footprint(
+            VERTEX_BYTES, POINTER_BYTES * run_costs.by_tile(nests, b.target.tiles)
+        )
+        b.compute(vertex, [x], [out, totals], cycles, params, footprint=footprint)
+
+
+def _first_stage_cycles(target: Target, x: Value, out: Value, nests: Loops) -> Any:
+    workers, work = target.workers, run_costs.reduction_work(nests, x.dtype, target.tiles)
+    # With few outputs the workers share each, and must then combine their results.
+    sharing = np.maximum(workers // np.maximum(out.layout.tile_elements, 1), 1)
+    combining = np.where(sharing > 1, 12 + sharing - 1, 0)
+    return workers * (17 + combining + np.ceil(work / workers))
+
+
+def _tiles_used(layout: Layout) -> int:
+    return int(np.count_nonzero(layout.tile_elements))
+
+
+def _next_stage(final: Layout, partials: int, dtype: DType) -> tuple[int, Layout]:
+    """How many teams of tiles each reduce some of the partials, and how one team's result lies."""
+    teams = round(partials ** (1 - 1 / stage_count(partials)))
+    spare = final.tiles // _tiles_used(final)
+    if teams <= spare or partials < THREE_STAGES_FROM:
+        return builtins.max(1, builtins.min(teams, spare)), final
+    # No tile may have to receive that many partials, so the teams get narrower bands.
+    teams = builtins.min(teams, final.tiles)
+    return teams, linear(final.shape, final.tiles // teams, vertex_costs.vector_width(dtype)).on(
+        final.tiles
+    )
 
 
 def _numbered(rows: Ints, numbers: Ints) -> Ints:

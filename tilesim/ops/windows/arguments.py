@@ -15,7 +15,7 @@ from tilesim.graph.tensor import Spec, Tensor
 from tilesim.limits import Shape
 from tilesim.ops.grid import Arrangement
 from tilesim.ops.operands import tensor
-from tilesim.ops.windows.problem import Window
+from tilesim.ops.windows.window import Window
 
 Sizes = int | Sequence[int]
 LONGEST_WINDOW = 2**24

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilesim import limits
+from tilesim.dtypes import FLOAT, HALF
 from tilesim.errors import Error
 from tilesim.graph.tensor import Spec, Tensor
-from tilesim.lowering.op import graph_of
+from tilesim.lowering.op import Composite, graph_of
 from tilesim.lowering.site import Site
 from tilesim.ops.elementwise.arithmetic import add
+from tilesim.ops.elementwise.op import ByChannel, formula_named
 from tilesim.ops.grid import Arrangement
 from tilesim.ops.operands import as_tensor, require_float
 from tilesim.ops.views.axes import reshape
@@ -22,30 +24,58 @@ from tilesim.ops.windows.arguments import (
     output_spec,
 )
 from tilesim.ops.windows.op import WindowOp
-from tilesim.ops.windows.problem import Problem, Window
+from tilesim.ops.windows.problem import Problem
 from tilesim.ops.windows.volumes import VolumeConv
+from tilesim.ops.windows.window import Window
 
 
 @dataclass(frozen=True)
 class Conv(WindowOp):
     windows: tuple[Window, ...]
     groups: int
+    wide: bool = False  # whether the result of halves is float32
+    shares_code = True
 
     def infer(self, x: Tensor, weight: Tensor) -> Spec:
-        return output_spec(x, weight.shape[0], self.windows)
+        shape, dtype = output_spec(x, weight.shape[0], self.windows)
+        return Spec(shape, FLOAT if self.wide else dtype)
 
     def form(self, site: Site) -> tuple[Problem, Sequence[Arrangement]]:
         (x, dtype), (weight, _) = site.inputs
         channels, columns = weight[1], weight[0] // self.groups
         kind = "weighted" if channels == columns == 1 < self.groups else "convolve"
         rows, across = (Window(), *self.windows)[-2:]
-        problem = Problem(kind, dtype, self.groups, x[0], channels, columns, rows, across)
+        problem = Problem(
+            kind, dtype, self.groups, x[0], channels, columns, rows, across, self.wide
+        )
         split = self.groups, columns, channels, rows.kernel, across.kernel
         return problem, [
             channels_first(x, problem.input_shape),
             Arrangement(weight, split, (0, 3, 4, 2, 1), problem.weight_shape),
             channels_first(site.outputs[0].shape, problem.output_shape),
         ]
+
+
+@dataclass(frozen=True)
+class BiasedConv(Composite):
+    """The bias is added to the sums before they are rounded, since it may bring them into range."""
+
+    windows: tuple[Window, ...]
+    groups: int
+    shares_code = True
+
+    @property
+    def name(self) -> str:
+        return "conv"
+
+    def infer(self, x: Tensor, weight: Tensor, bias: Tensor) -> Spec:
+        return output_spec(x, weight.shape[0], self.windows)
+
+    def expand(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        wide = x.dtype == HALF and x.graph.context.partials != "half"
+        sums = Conv(self.windows, self.groups, wide)(x, weight)
+        by_channel = reshape(bias, bias.shape + (1,) * len(self.windows))
+        return ByChannel(formula_named("add"), x.dtype)(sums, by_channel)
 
 
 def conv(
@@ -79,6 +109,8 @@ def conv(
         require_float("conv", x=x, bias=bias)
         if bias.shape != weight.shape[:1]:
             raise Error(f"conv: bias {bias.name!r} has shape {bias.shape}, not {weight.shape[:1]}")
+        if x.ndim < 5:
+            return BiasedConv(windows, groups)(x, weight, bias)
     op = VolumeConv(conv, windows, groups) if x.ndim == 5 else Conv(windows, groups)
     y = op(x, weight)
     return y if bias is None else add(y, reshape(bias, bias.shape + (1,) * len(windows)))

@@ -22,8 +22,8 @@ from tilesim.ops.reductions import reduce
 from tilesim.ops.views.axes import expand_dims
 from tilesim.ops.windows.arguments import Sizes, checked_windows, output_spec, rounded_up
 from tilesim.ops.windows.pooling import average_pool, max_pool
-from tilesim.ops.windows.problem import Window
 from tilesim.ops.windows.volumes import sliding, under_taps
+from tilesim.ops.windows.window import Window
 
 __all__ = ["lp_pool", "max_pool_with_indices"]
 

@@ -14,7 +14,7 @@ from tilesim.errors import Error
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.limits import Shape
 from tilesim.lowering.site import Site
-from tilesim.ops.elementwise.defining import promoted
+from tilesim.ops.elementwise.defining import cast, promoted
 from tilesim.ops.grid import Arrangement
 from tilesim.ops.operands import require_float
 from tilesim.ops.views.axes import expand_dims, reshape, squeeze, summed_to, transpose
@@ -26,9 +26,12 @@ from tilesim.ops.windows.problem import Problem
 class Matmul(WindowOp):
     """Both operands have rank 2 or more."""
 
+    wide: bool = False  # whether the product of halves is float32
+    shares_code = True
+
     def infer(self, a: Tensor, b: Tensor) -> Spec:
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-        return Spec((*batch, a.shape[-2], b.shape[-1]), a.dtype)
+        return Spec((*batch, a.shape[-2], b.shape[-1]), FLOAT if self.wide else a.dtype)
 
     def form(self, site: Site) -> tuple[Problem, Sequence[Arrangement]]:
         """A batch axis that only one operand has joins its rows or columns, so nothing repeats."""
@@ -41,7 +44,9 @@ class Matmul(WindowOp):
         groups, rows, columns = (
             math.prod(out[axis] for axis in axes) for axes in (both, [*left, row], [*right, column])
         )
-        problem = Problem("convolve", site.outputs[0].dtype, groups, rows, a[-1], columns)
+        problem = Problem(
+            "convolve", site.inputs[0].dtype, groups, rows, a[-1], columns, wide=self.wide
+        )
         perm = (*both, *left, row, *right, column)
         return problem, [
             Arrangement(site.inputs[0].shape, a, perm, problem.input_shape),
@@ -54,11 +59,12 @@ class Matmul(WindowOp):
 
     def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
         a, b = node.inputs
+        grad = cast(grad, a.dtype)
         if index == 0:
-            return summed_to(self(grad, _swapped(b)), a.shape)
+            return summed_to(Matmul()(grad, _swapped(b)), a.shape)
         if b.ndim == 2:  # the batch joins the summed axis, with no product for each matrix
             a, grad = (reshape(x, _as_rows(x.shape)) for x in (a, grad))
-        return summed_to(self(_swapped(a), grad), b.shape)
+        return summed_to(Matmul()(_swapped(a), grad), b.shape)
 
 
 def _as_rows(shape: Shape) -> Shape:

@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
 
+from tilesim.dtypes import Array, Ints
+from tilesim.hardware.footprints import FIELD_BYTES, Footprint
 from tilesim.hardware.target import Target
 from tilesim.kernels import sliding
 from tilesim.layouts import Layout
 from tilesim.layouts.combining import stacked
-from tilesim.layouts.sharing import stored_once
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op, Role
 from tilesim.lowering.site import Site
-from tilesim.ops.grid import Arrangement, Grid
+from tilesim.ops.grid import Arrangement
 from tilesim.ops.partials import sum_into
-from tilesim.ops.windows import planning
+from tilesim.ops.windows import blocks, costs, planning
 from tilesim.ops.windows.alternatives import alternatives
-from tilesim.ops.windows.problem import AXES, Partition, Problem
+from tilesim.ops.windows.problem import INPUT, OUTPUT, WEIGHT, Partition, Pass, Problem
 from tilesim.program.variables import Value
 
-INPUT, WEIGHT, OUTPUT = 0, 1, -1
-GROUPS_LAST = (1, 2, 3, 4, 0)
+MATRIX_VERTEX_BYTES = 1100
+PER_CHANNEL_VERTEX_BYTES = 600
+# A sliding window has an entry in its list of work for each row of outputs.
+LINE_STATE_BYTES = 3 * FIELD_BYTES
 
 
 class WindowOp(Op):
@@ -34,86 +39,156 @@ class WindowOp(Op):
         return Role(creates=len(site.inputs) == 2)
 
     def wish(self, index: int, site: Site, known: Mapping[int, Layout]) -> Layout:
-        """Stored once: a block that several tiles need is divided evenly among them."""
-        problem, arrangements = self.form(site)
-        partition = _partition(problem, site)
-        grids = list(problem.grids(site.target, partition))
-        if partition.pass_axis not in ("gby" if index == INPUT else "gn"):
-            grids = grids[:1]
-        blocks = [_blocks(problem, grid, index, halo=False) for grid in grids]
-        layout, _ = stacked([stored_once(each, problem.dtype.itemsize) for each in blocks])
+        problem, partition, arrangements = self._planned(site)
+        layout = blocks.created(problem, partition, site.target, index, site.remembered)
         return arrangements[index].backward(layout)
 
     def options(self, site: Site, layouts: Sequence[Layout]) -> Sequence[Hashable]:
-        problem, arrangements = self.form(site)
-        lying = _arranged(site, arrangements[INPUT], layouts[INPUT])
-        return alternatives(problem, site, _partition(problem, site), lying)
+        problem, partition, arrangements = self._planned(site)
+        lying = site.once(Arrangement.forward, arrangements[INPUT], layouts[INPUT])
+        return alternatives(problem, site, partition, lying)
 
     def lower(self, b: Builder, *inputs: Value) -> Value:
         site, spec = b.site, b.site.outputs[0]
-        problem, arrangements = self.form(site)
         if not all(value.layout.elements for value in inputs):
-            return b.filled(
-                site.linear(spec), spec.dtype, -math.inf if problem.kind == "max" else 0
-            )
-        partition = _partition(problem, site)
+            nothing = -math.inf if self.form(site)[0].kind == "max" else 0
+            return b.filled(site.linear(spec), spec.dtype, nothing)
+        problem, partition, arrangements = self._planned(site)
         b.note(f"It uses {partition}.")
         operands = [
-            value.view(_arranged(site, each, value.layout))
+            value.view(site.once(Arrangement.forward, each, value.layout))
             for value, each in zip(inputs, arrangements)
         ]
+        out = _Steps(b, problem, partition).write(operands)
+        return out.view(site.once(Arrangement.backward, arrangements[-1], out.layout))
 
-        grids, blocks, whole, parts, layout = site.once(
-            _lay_out, problem, partition, arrangements[OUTPUT], b.target
+    def _planned(self, site: Site) -> tuple[Problem, Partition, Sequence[Arrangement]]:
+        plain, arrangements = self.form(site)
+        problem = plain.at(site)
+        if isinstance(site.option, Partition):
+            return problem, site.option, arrangements
+        return problem, site.once(planning.plan, problem, site.target), arrangements
+
+
+class _Local(NamedTuple):
+    """The operands of one pass, where its vertex takes them."""
+
+    x: Value
+    weight: Value  # pooling has none, and ignores it
+    cuts: blocks.Cuts
+
+
+class _Steps:
+    """Passes that are alike are one Repeat, which takes their operands from stacks."""
+
+    def __init__(self, b: Builder, problem: Problem, partition: Partition) -> None:
+        self._b, self._problem, self._partition = b, problem, partition
+
+    def write(self, operands: Sequence[Value]) -> Value:
+        b, problem = self._b, self._problem
+        passes = problem.passes(b.target, self._partition)
+        if len(passes) == 1:
+            return self._one_pass(problem, operands)
+        if self._partition.pass_axis == "k":
+            return self._accumulated(passes, self._stacks(passes, operands))
+        runs = [list(run) for _, run in itertools.groupby(passes, lambda each: each.problem)]
+        stacks = [self._stacks(run, operands) for run in runs]
+        whole, parts = stacked([self._stack_layout(run, OUTPUT) for run in runs])
+        out = b.allocate(whole, problem.result_dtype)
+        for run, own, part in zip(runs, stacks, parts):
+            with b.repeat(len(run)) as position:
+                result = self._one_pass(run[0].problem, self._entries(run, own, position))
+                b.put_entry(result, position, out.view(part))
+        return out
+
+    def _one_pass(self, problem: Problem, operands: Sequence[Value]) -> Value:
+        b = self._b
+        out = b.allocate(self._stored(problem, OUTPUT), problem.result_dtype)
+        work = functools.partial(self._run_vertex, problem, self._fetched(problem, operands), False)
+        sum_into(b, self._needed(problem, OUTPUT), problem.partial_dtype, out, work)
+        return out
+
+    def _accumulated(self, passes: Sequence[Pass], stacks: Sequence[Value]) -> Value:
+        """Passes along the summed axis, which all add to the same partials."""
+        b, problem = self._b, passes[0].problem
+        out = b.allocate(self._stored(problem, OUTPUT), problem.result_dtype)
+
+        def work(partials: Value) -> None:
+            b.fill(partials, 0)
+            with b.repeat(len(passes)) as position:
+                local = self._fetched(problem, self._entries(passes, stacks, position))
+                self._run_vertex(problem, local, True, partials)
+
+        sum_into(b, self._needed(problem, OUTPUT), problem.partial_dtype, out, work)
+        return out
+
+    def _stacks(self, run: Sequence[Pass], operands: Sequence[Value]) -> list[Value]:
+        return [
+            value
+            if run[0].part(role) is None
+            else self._b.fetch(value, self._stack_layout(run, role))
+            for role, value in enumerate(operands)
+        ]
+
+    def _entries(
+        self, run: Sequence[Pass], stacks: Sequence[Value], position: Value
+    ) -> list[Value]:
+        """One pass's operands."""
+        b, entries = self._b, list(stacks)
+        for role, stack in enumerate(stacks):
+            if run[0].part(role) is not None:
+                layout = self._entry_layout(run[0].problem, role)
+                entries[role] = b.allocate(layout, stack.dtype, "slice", follows=stack)
+                b.take_entry(stack, position, entries[role])
+        return entries
+
+    def _stack_layout(self, run: Sequence[Pass], role: int) -> Layout:
+        entries = (self._entry_layout(run[0].problem, role),) * len(run)
+        return self._b.site.once(blocks.in_turn, self._problem, tuple(run), entries, role)
+
+    def _entry_layout(self, problem: Problem, role: int) -> Layout:
+        """A constant whose copies stay on the tiles is stacked just as the vertex needs it."""
+        if role in self._b.site.preloaded:
+            return self._needed(problem, role)
+        return self._stored(problem, role)
+
+    def _fetched(self, problem: Problem, operands: Sequence[Value]) -> _Local:
+        b = self._b
+        cuts = b.site.once(blocks.channel_cuts, problem, b.target, operands[INPUT].layout)
+        x = b.fetch(operands[INPUT], self._needed(problem, INPUT, cuts))
+        if not problem.has_weights:
+            return _Local(x, x, cuts)
+        return _Local(x, b.fetch(operands[WEIGHT], self._needed(problem, WEIGHT)), cuts)
+
+    def _needed(self, problem: Problem, role: int, cuts: blocks.Cuts = ()) -> Layout:
+        b = self._b
+        return b.site.once(blocks.needed, problem, self._partition, b.target, role, cuts)
+
+    def _stored(self, problem: Problem, role: int) -> Layout:
+        return self._b.site.once(blocks.stored, problem, self._partition, self._b.target, role)
+
+    def _run_vertex(self, problem: Problem, local: _Local, accumulates: bool, out: Value) -> None:
+        b = self._b
+        sizes, cycles, footprint, macs = b.site.once(
+            _vertex_figures, problem, self._partition, b.target, accumulates, local.cuts
         )
-        out = b.allocate(whole, spec.dtype)
-        for grid, needed, part in zip(grids, blocks, parts):
-            local = [b.fetch(value, each) for value, each in zip(operands, needed)]
-            work = functools.partial(_run_vertex, b, problem, grid, local)
-            sum_into(b, needed[OUTPUT], problem.partial_dtype, out.view(part), work)
-        return out.view(layout)
+        if problem.kind == "convolve":
+            vertex = sliding.convolve
+        else:
+            vertex = sliding.per_channel(problem.kind, problem.half_partials)
+        b.compute(vertex, [local.x, local.weight], [out], cycles, sizes, footprint=footprint)
+        if problem.has_weights:
+            b.count_macs(macs, problem.matrix_unit(b.target).macs)
 
 
-def _lay_out(
-    problem: Problem, partition: Partition, output: Arrangement, target: Target
-) -> tuple[list[Grid], list[list[Layout]], Layout, list[Layout], Layout]:
-    grids = list(problem.grids(target, partition))
-    roles = (INPUT, WEIGHT, OUTPUT) if problem.has_weights else (INPUT, OUTPUT)
-    blocks = [[_blocks(problem, grid, role) for role in roles] for grid in grids]
-    whole, parts = stacked([stored_once(each[OUTPUT], problem.dtype.itemsize) for each in blocks])
-    return grids, blocks, whole, parts, output.backward(whole)
-
-
-def _partition(problem: Problem, site: Site) -> Partition:
-    if isinstance(site.option, Partition):
-        return site.option
-    return site.once(planning.plan, problem, site.target)
-
-
-def _arranged(site: Site, arrangement: Arrangement, layout: Layout) -> Layout:
-    return site.once(Arrangement.forward, arrangement, layout)
-
-
-def _blocks(problem: Problem, grid: Grid, role: int, halo: bool = True) -> Layout:
-    order = None if problem.kind == "convolve" else GROUPS_LAST
-    if role == WEIGHT:
-        return grid.blocks(problem.weight_shape, ["g", None, None, "k", "n"], order)
-    if role == OUTPUT:
-        return grid.blocks(problem.output_shape, "gbyxn", order)
-    y, x = (
-        (window.needs if halo else window.owns)(*grid.span(axis))
-        for axis, window in (("y", problem.y), ("x", problem.x))
-    )
-    return grid.blocks(problem.input_shape, ["g", "b", y, x, "k"], order)
-
-
-def _run_vertex(b: Builder, problem: Problem, grid: Grid, local: list[Value], out: Value) -> None:
-    sizes = grid.params(
-        *(grid.span(axis)[1] for axis in "gbkn"),
-        *problem.y.params(*grid.span("y")),
-        *problem.x.params(*grid.span("x")),
-    )
-    g, batch, y, x, k, n = map(grid.length, AXES)
-    cycles = problem.vertex_cycles(b.target, g, batch * y * x, k, n)
-    vertex = sliding.convolve if problem.kind == "convolve" else sliding.per_channel(problem.kind)
-    b.compute(vertex, [local[INPUT], local[-1]], [out], cycles, sizes)
+def _vertex_figures(
+    problem: Problem, partition: Partition, target: Target, accumulates: bool, cuts: blocks.Cuts
+) -> tuple[Ints, Array, Footprint, int]:
+    grid = problem.grid(target, partition)
+    sizes, block = blocks.sizes(problem, grid, accumulates, cuts), blocks.work(problem, grid)
+    cycles, scratch = costs.price(problem, target, block)
+    state = FIELD_BYTES * sizes.shape[1]
+    if problem.y.kernel * problem.x.kernel > 1:
+        state += LINE_STATE_BYTES * block.y.outputs
+    code = MATRIX_VERTEX_BYTES if problem.kind == "convolve" else PER_CHANNEL_VERTEX_BYTES
+    return sizes, cycles, Footprint(code, state, scratch), int(block.macs.sum())

@@ -10,11 +10,11 @@ import numpy as np
 
 from tilesim.dtypes import FLOAT
 from tilesim.graph.tensor import Spec, Tensor
+from tilesim.lowering.op import Composite
 from tilesim.lowering.site import Site
-from tilesim.ops.elementwise.arithmetic import multiply
-from tilesim.ops.elementwise.defining import cast
+from tilesim.ops.elementwise.op import Elementwise, formula_named
 from tilesim.ops.grid import Arrangement
-from tilesim.ops.operands import require_float
+from tilesim.ops.operands import as_tensor, require_float
 from tilesim.ops.windows.arguments import (
     Sizes,
     channels_first,
@@ -23,8 +23,9 @@ from tilesim.ops.windows.arguments import (
     rounded_up,
 )
 from tilesim.ops.windows.op import WindowOp
-from tilesim.ops.windows.problem import Problem, Window
+from tilesim.ops.windows.problem import Problem
 from tilesim.ops.windows.volumes import VolumePool
+from tilesim.ops.windows.window import Window
 
 __all__ = ["average_pool", "max_pool"]
 
@@ -40,16 +41,49 @@ class Pool(WindowOp):
 
     def infer(self, x: Tensor) -> Spec:
         require_float(self.name, x=x)
-        return output_spec(x, x.shape[1], self.windows)
+        shape, dtype = output_spec(x, x.shape[1], self.windows)
+        # A window's sum can overflow float16 although its mean does not.
+        return Spec(shape, FLOAT if self.kind == "sum" else dtype)
 
     def form(self, site: Site) -> tuple[Problem, Sequence[Arrangement]]:
         shape, dtype = site.inputs[0]
         rows, across = (Window(), *self.windows)[-2:]
-        problem = Problem(self.kind, dtype, shape[1], shape[0], y=rows, x=across)
+        problem = Problem(
+            self.kind, dtype, shape[1], shape[0], y=rows, x=across, wide=self.kind == "sum"
+        )
         return problem, [
             channels_first(shape, problem.input_shape),
             channels_first(site.outputs[0].shape, problem.output_shape),
         ]
+
+
+@dataclass(frozen=True)
+class AveragePool(Composite):
+    windows: tuple[Window, ...]  # as they were asked for, before any rounding up
+    ceil_mode: bool
+    count_padding: bool
+
+    def infer(self, x: Tensor) -> Spec:
+        return output_spec(x, x.shape[1], self._rounded())
+
+    def expand(self, x: Tensor) -> Tensor:
+        counts = np.ones((), np.int64)
+        for asked, window in zip(self.windows, self._rounded()):
+            starts = np.arange(window.outputs) * window.stride - window.before
+            edges = (
+                (-asked.before, asked.size + asked.after) if self.count_padding else (0, asked.size)
+            )
+            first, end = (
+                np.clip(-((starts - edge) // window.dilation), 0, window.kernel) for edge in edges
+            )
+            along = end - first
+            counts = np.multiply.outer(counts, along[:1] if (along == along[0]).all() else along)
+        shares = as_tensor(x.graph, self.name, 1 / np.maximum(counts, 1))
+        sums = Pool("sum", self._rounded())(x)
+        return Elementwise(formula_named("multiply"), x.dtype)(sums, shares)
+
+    def _rounded(self) -> tuple[Window, ...]:
+        return tuple(map(rounded_up, self.windows)) if self.ceil_mode else self.windows
 
 
 def max_pool(
@@ -78,19 +112,8 @@ def average_pool(
 ) -> Tensor:
     """As `max_pool`. The padding counts toward a window's size only with `count_padding`."""
     asked = checked_windows("average_pool", x, kernel, strides, padding, dilations, ceil_mode)
-    dtype = require_float("average_pool", x=x)
+    require_float("average_pool", x=x)
     if x.ndim == 5:
         flags = ("ceil_mode", bool(ceil_mode)), ("count_padding", bool(count_padding))
         return VolumePool(average_pool, asked, flags)(x)
-    windows = tuple(rounded_up(window) if ceil_mode else window for window in asked)
-    counts = np.ones((), np.int64)
-    for own, window in zip(asked, windows):
-        starts = np.arange(window.outputs) * window.stride - window.before
-        low, high = (-own.before, own.size + own.after) if count_padding else (0, own.size)
-        first, end = (
-            np.clip(-((starts - edge) // window.dilation), 0, window.kernel) for edge in (low, high)
-        )
-        along = end - first
-        counts = np.multiply.outer(counts, along[:1] if (along == along[0]).all() else along)
-    # A window's sum can overflow float16 although its mean does not.
-    return cast(multiply(Pool("sum", windows)(cast(x, FLOAT)), 1 / np.maximum(counts, 1)), dtype)
+    return AveragePool(asked, bool(ceil_mode), bool(count_padding))(x)

@@ -6,79 +6,23 @@ x [g, b, y, x, k] and weight [g, ky, kx, k, n] give out [g, b, y, x, n].
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from tilesim.dtypes import FLOAT, DType, Ints
-from tilesim.hardware import vertex_costs
+from tilesim.dtypes import FLOAT, HALF, DType
 from tilesim.hardware.copy_costs import LEAST_RUN_BYTES
 from tilesim.hardware.target import Target
+from tilesim.hardware.vertex_costs import ceil_div
 from tilesim.limits import Shape
+from tilesim.lowering.site import Site
 from tilesim.ops.grid import Axis, Grid
+from tilesim.ops.windows.window import Window
 
 AXES = "gbyxkn"
+INPUT, WEIGHT, OUTPUT = range(3)
+OPERAND_AXES = ("gbyxk", "g..kn", "gbyxn")
 # Tile orders, slowest axis first. In each, neighbouring tiles share a block of one operand.
 SHARING_X, SHARING_WEIGHT = "gkbyxn", "gknbyx"
-
-
-@dataclass(frozen=True)
-class Window:
-    """How a kernel slides along one axis."""
-
-    size: int = 1
-    kernel: int = 1
-    stride: int = 1
-    dilation: int = 1
-    before: int = 0
-    after: int = 0
-
-    @property
-    def reach(self) -> int:
-        return (self.kernel - 1) * self.dilation + 1
-
-    @property
-    def outputs(self) -> int:
-        return (self.size + self.before + self.after - self.reach) // self.stride + 1
-
-    @property
-    def skips(self) -> bool:
-        """A strided kernel of one element needs only every so many inputs."""
-        return self.kernel == 1 and self.before == self.after == 0
-
-    def inputs_for(self, outputs: Any) -> Any:
-        return (
-            outputs
-            if self.skips
-            else np.minimum((outputs - 1) * self.stride + self.reach, self.size)
-        )
-
-    def needs(self, start: Ints, count: Ints) -> tuple[Any, ...]:
-        """The (start, count, step) of the inputs that some outputs read."""
-        if self.skips:
-            return start * self.stride, count, self.stride
-        first = start * self.stride - self.before
-        low = np.clip(first, 0, self.size)
-        return low, np.clip(first + (count - 1) * self.stride + self.reach, 0, self.size) - low, 1
-
-    def owns(self, start: Ints, count: Ints) -> tuple[Any, ...]:
-        """As `needs`, but such that consecutive outputs' inputs cover the axis once."""
-
-        def edge(output: Ints) -> Any:
-            middle = np.clip(output * self.stride - self.before + self.reach // 2, 0, self.size)
-            return np.where(output == 0, 0, np.where(output == self.outputs, self.size, middle))
-
-        return edge(start), edge(start + count) - edge(start)
-
-    def params(self, start: Ints, count: Ints) -> tuple[Any, ...]:
-        """This axis's part of a window vertex's `sizes`."""
-        low, extent, _ = self.needs(start, count)
-        if self.skips:
-            return extent, count, 1, 1, 1, 0
-        first = start * self.stride - self.before - low
-        return extent, count, self.kernel, self.stride, self.dilation, first
 
 
 @dataclass(frozen=True)
@@ -109,6 +53,18 @@ class Problem:
     columns: int = 1
     y: Window = Window()
     x: Window = Window()
+    wide: bool = False  # whether the result of halves is float32
+    half_partials: bool = False
+    memory_proportion: float = 0.6
+
+    def at(self, site: Site) -> Problem:
+        """With the options that hold for one use of the op."""
+        halves = self.has_weights and self.dtype == HALF and not self.wide
+        return replace(
+            self,
+            half_partials=halves and site.partials == "half",
+            memory_proportion=site.memory_proportion,
+        )
 
     @property
     def input_shape(self) -> Shape:
@@ -122,47 +78,98 @@ class Problem:
     def output_shape(self) -> Shape:
         return self.groups, self.batch, self.y.outputs, self.x.outputs, self.columns
 
+    def shape(self, role: int) -> Shape:
+        return (self.input_shape, self.weight_shape, self.output_shape)[role]
+
     @property
     def has_weights(self) -> bool:
         return self.kind in ("convolve", "weighted")
 
     @property
-    def total_bytes(self) -> int:
-        shapes = self.input_shape, self.output_shape, *[self.weight_shape] * self.has_weights
-        return sum(map(math.prod, shapes)) * self.dtype.itemsize
+    def result_dtype(self) -> DType:
+        return FLOAT if self.wide else self.dtype
 
     @property
     def partial_dtype(self) -> DType:
-        return FLOAT if self.kind == "convolve" else self.dtype
-
-    def axes(self, target: Target) -> list[Axis]:
-        inputs, outputs, _ = vertex_costs.matrix_pass(target, self.dtype)
-        group_grain = 1 if self.kind == "convolve" else LEAST_RUN_BYTES // self.dtype.itemsize
-        pixels = (Axis(size) for size in self.output_shape[1:4])
-        return [
-            Axis(self.groups, group_grain),
-            *pixels,
-            Axis(self.channels, inputs),
-            Axis(self.columns, outputs),
-        ]
-
-    def vertex_cycles(self, target: Target, g: Any, pixels: Any, k: Any, n: Any) -> Any:
-        taps = self.y.kernel * self.x.kernel
-        setup = vertex_costs.CONVOLUTION_SETUP_CYCLES * self.has_weights
+        """Of what a vertex writes. A per-channel vertex has its sums in registers."""
         if self.kind != "convolve":
-            return setup + vertex_costs.per_channel(target, self.dtype, g, pixels, taps)
-        # With channels last, the taps along the width are one run of inputs.
-        joined = self.x.kernel if self.x.dilation == 1 else 1
-        lines, depth = taps // joined, joined * k
-        return setup + vertex_costs.convolve(target, self.dtype, g, pixels, lines, depth, n)
+            return self.result_dtype
+        return HALF if self.half_partials else FLOAT
 
-    def grids(self, target: Target, partition: Partition) -> Iterator[Grid]:
-        """The grid of each pass."""
-        axes, parts = dict(zip(AXES, self.axes(target))), dict(zip(AXES, partition.parts))
-        edges = {name: axes[name].edges(parts[name]) for name in partition.order}
-        cut = parts[partition.pass_axis]
-        overall = axes[partition.pass_axis].edges(cut * partition.passes)
-        for first in range(0, cut * partition.passes, cut):
-            yield Grid(
-                {**edges, partition.pass_axis: overall[first : first + cut + 1]}, target.tiles
-            )
+    @property
+    def total_bytes(self) -> int:
+        operands = math.prod(self.input_shape)
+        if self.has_weights:
+            operands += math.prod(self.weight_shape)
+        outputs = math.prod(self.output_shape)
+        return operands * self.dtype.itemsize + outputs * self.result_dtype.itemsize
+
+    def matrix_unit(self, target: Target) -> MatrixUnit:
+        if self.dtype == FLOAT:
+            inputs, cycles, macs = 8, 8, target.float_macs
+        elif self.half_partials:
+            inputs, cycles, macs = 16, 4, max(target.half_partial_macs, target.half_macs)
+        else:
+            inputs, cycles, macs = 16, 4, target.half_macs
+        outputs = max(macs * cycles // inputs, 1)
+        return MatrixUnit(inputs, outputs, ceil_div(inputs * outputs, macs), macs)
+
+    def axes(self, target: Target) -> dict[str, Axis]:
+        unit = self.matrix_unit(target)
+        group_grain = 1 if self.kind == "convolve" else LEAST_RUN_BYTES // self.dtype.itemsize
+        return {
+            "g": Axis(self.groups, group_grain),
+            "b": Axis(self.batch),
+            "y": Axis(self.y.outputs),
+            "x": Axis(self.x.outputs),
+            "k": Axis(self.channels, unit.inputs),
+            "n": Axis(self.columns, unit.outputs),
+        }
+
+    def grid(self, target: Target, partition: Partition) -> Grid:
+        """Of one pass, if this is that pass's own problem."""
+        axes, parts = self.axes(target), dict(zip(AXES, partition.parts))
+        edges = {
+            name: axes[name].edges(min(parts[name], axes[name].grains)) for name in partition.order
+        }
+        return Grid(edges, target.tiles)
+
+    def passes(self, target: Target, partition: Partition, halo: bool = True) -> list[Pass]:
+        axis = self.axes(target)[partition.pass_axis]
+        length = int(axis.largest(partition.passes))
+        cuts = [
+            range(start, min(start + length, axis.size)) for start in range(0, axis.size, length)
+        ]
+        return [self._pass(partition.pass_axis, cut, halo) for cut in cuts]
+
+    def _pass(self, axis: str, cut: range, halo: bool) -> Pass:
+        if axis == "y":
+            window, inputs = self.y.part(cut, halo)
+            return Pass(replace(self, y=window), axis, cut, inputs)
+        field = {"g": "groups", "b": "batch", "k": "channels", "n": "columns"}[axis]
+        changed: dict[str, Any] = {field: len(cut)}
+        return Pass(replace(self, **changed), axis, cut, cut)
+
+
+class MatrixUnit(NamedTuple):
+    inputs: int  # the channels that one load of weights takes
+    outputs: int  # and those that it gives
+    row_cycles: int
+    macs: int
+
+
+class Pass(NamedTuple):
+    """A slice of a problem along one axis, which is a problem of its own."""
+
+    problem: Problem
+    axis: str
+    cut: range
+    inputs: range  # differs from `cut` along the height
+
+    def part(self, role: int) -> list[slice | range] | None:
+        """The part of an operand, or of the output, that it has to do with. None is all of it."""
+        axes = OPERAND_AXES[role]
+        if self.axis not in axes:
+            return None
+        part = self.inputs if role == INPUT else self.cut
+        return [part if axis == self.axis else slice(None) for axis in axes]

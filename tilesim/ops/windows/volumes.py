@@ -12,7 +12,7 @@ from tilesim.ops.operands import require_float
 from tilesim.ops.views.axes import expand_dims, reshape, transpose
 from tilesim.ops.views.slicing import along, concat, index, pad
 from tilesim.ops.windows.arguments import output_spec, rounded_up
-from tilesim.ops.windows.problem import Window
+from tilesim.ops.windows.window import Window
 
 DEPTH, HEIGHT = 2, 3
 

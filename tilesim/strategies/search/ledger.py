@@ -1,6 +1,7 @@
 """A running estimate of a placement's memory, kept up to date one op at a time.
 
-It has the allocator's liveness, but knows nothing of the gaps between variables.
+It has the allocator's liveness, but knows nothing of the gaps between variables, of the vertices'
+code, or of the copies that Calls make.
 """
 
 from __future__ import annotations
@@ -103,7 +104,7 @@ class Ledger:
         if not self._placement.runs(node):
             return []
         self._entered[node] = lowered = self._placement.lowered[node]
-        self._count(lowered.fragment, 1)
+        self._count(node, lowered.fragment, 1)
         for home in (homes := _shared_homes(lowered)):
             self._liveness.add(home, node, self.row(node))
         return homes
@@ -112,17 +113,20 @@ class Ledger:
         if node not in self._entered:
             return []
         lowered = self._entered.pop(node)
-        self._count(lowered.fragment, -1)
+        self._count(node, lowered.fragment, -1)
         for home in (homes := _shared_homes(lowered)):
             self._liveness.remove(home, node)
         return homes
 
-    def _count(self, fragment: Fragment, change: int) -> None:
+    def _count(self, node: Node, fragment: Fragment, change: int) -> None:
         """Charge what is always live for a use of a fragment, or take the charge back."""
+        self.constant += change * fragment.preloaded_bytes
+        if node.function is None or fragment.preloads:
+            self.constant += change * fragment.code_bytes
+            return
         had_code = self._code_users[fragment] > 0
         self._code_users[fragment] += change
         has_code = self._code_users[fragment] > 0
-        self.constant += change * fragment.preloaded_bytes
         self.constant += (has_code - had_code) * fragment.code_bytes
 
     def _recharge(self, home: Home) -> None:

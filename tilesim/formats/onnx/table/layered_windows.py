@@ -16,9 +16,9 @@ from tilesim.formats.onnx.writer import Writer
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.ops.normalization.norms import checked_order, raised, rooted
 from tilesim.ops.windows.derived_pools import LpPool, MaxPoolWithIndices
-from tilesim.ops.windows.problem import Window
 from tilesim.ops.windows.transposed import ConvTranspose
 from tilesim.ops.windows.volumes import VolumePool, sliding
+from tilesim.ops.windows.window import Window
 
 
 def _spread_sizes(shape: Sequence[int], kernel: Sequence[int], steps: dict[str, Any]) -> list[int]:

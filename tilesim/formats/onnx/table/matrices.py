@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from tilesim import ops
-from tilesim.dtypes import FLOAT
+from tilesim.dtypes import FLOAT, HALF
 from tilesim.errors import Error
-from tilesim.formats.onnx.entries import Entry, converts, exports
+from tilesim.formats.onnx.entries import Entry, converts, exports, restores
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.operands import (
     fitting,
@@ -16,6 +16,7 @@ from tilesim.formats.onnx.operands import (
 )
 from tilesim.formats.onnx.writer import Writer
 from tilesim.graph.tensor import Node, Tensor
+from tilesim.lowering.op import stand_ins
 from tilesim.ops.elementwise.op import Elementwise, formula_named
 from tilesim.ops.windows.matrices import Matmul
 
@@ -25,6 +26,8 @@ def product(a: Tensor, b: Tensor, factor: float = 1) -> Tensor:
     same_dtype(a, b)
     if factor == 1:
         return ops.matmul(a, b)
+    if a.dtype == HALF and min(a.ndim, b.ndim) >= 2:
+        return _wide_matmul(a, b) * factor
     return ops.matmul(widened(a), widened(b)) * factor
 
 
@@ -35,8 +38,17 @@ def _matmul(node: OnnxNode) -> Tensor:
 
 @exports(Matmul)
 def _write_matmul(w: Writer, op: Matmul, node: Node, xs: list[str]) -> Entry:
-    w.node("MatMul", *xs)
-    return "matmul", {}
+    result = node.outputs[0].dtype
+    w.node("MatMul", *(w.cast(x, tensor.dtype, result) for x, tensor in zip(xs, node.inputs)))
+    return "wide_matmul" if op.wide else "matmul", {}
+
+
+@restores("wide_matmul")
+def _wide_matmul(a: Tensor, b: Tensor) -> Tensor:
+    """Of halves, as float32. A plain product in a spare graph checks the operands."""
+    floats(ops.matmul(*stand_ins([a, b])))
+    same_dtype(a, b)
+    return Matmul(wide=True)(a, b)
 
 
 @converts("Gemm")

@@ -100,6 +100,8 @@ def _write_reduction(w: Writer, op: Reduce, node: Node, xs: list[str]) -> Entry:
     # Adding 2^63 puts uint64 in the order of int64, and adding it again undoes that.
     shift = w.constant(2**63, UINT64) if op.kind == "max" and dtype == UINT64 else None
     x = w.cast(w.node("Add", x, shift) if shift else x, dtype, wide)
+    if op.squares:
+        x = w.node("Mul", x, x)
     if op.axes:
         op_type = f"Reduce{op.kind.title()}"
         y = w.node(op_type, x, w.constant(op.axes), keepdims=int(op.keepdims))

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from tilesim import limits, ops
-from tilesim.dtypes import HALF
+from tilesim.dtypes import FLOAT, HALF
 from tilesim.errors import Error
 from tilesim.formats.onnx.entries import Entry, converts, exports, restores
+from tilesim.formats.onnx.exporting import write_expansion
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.operands import (
     floats,
@@ -18,10 +19,10 @@ from tilesim.formats.onnx.operands import (
 from tilesim.formats.onnx.writer import Writer, flat_pads
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Tensor
-from tilesim.ops.windows.convolution import Conv
-from tilesim.ops.windows.pooling import Pool
-from tilesim.ops.windows.problem import Window
+from tilesim.ops.windows.convolution import BiasedConv, Conv
+from tilesim.ops.windows.pooling import AveragePool, Pool
 from tilesim.ops.windows.volumes import VolumeConv
+from tilesim.ops.windows.window import Window
 
 
 def read_steps(node: OnnxNode, kernel: Sequence[int]) -> dict[str, Any]:
@@ -81,10 +82,12 @@ def _conv(node: OnnxNode) -> Tensor:
     return ops.conv(node[0], node[1], node.optional(2), groups=node.integer("group", 1), **window)
 
 
-@exports(Conv, VolumeConv)
-def _write_conv(w: Writer, op: Conv | VolumeConv, node: Node, xs: list[str]) -> Entry:
+@exports(Conv, BiasedConv, VolumeConv)
+def _write_conv(w: Writer, op: Conv | BiasedConv | VolumeConv, node: Node, xs: list[str]) -> Entry:
     steps, padding = _sliding(op.windows)
-    w.node("Conv", *xs, group=op.groups, pads=flat_pads(padding), **steps)
+    result = node.outputs[0].dtype
+    operands = [w.cast(x, tensor.dtype, result) for x, tensor in zip(xs, node.inputs)]
+    w.node("Conv", *operands, group=op.groups, pads=flat_pads(padding), **steps)
     return "conv", {"groups": op.groups, "padding": padding, **steps}
 
 
@@ -125,8 +128,8 @@ def _write_pool(w: Writer, op: Pool, node: Node, xs: list[str]) -> Entry:
     (_, channels, *_), dtype = node.inputs[0].spec
     (steps, padding), kernel = _sliding(op.windows), [x.kernel for x in op.windows]
     if op.kind == "sum":
-        ones = w.filled(1, (channels, 1, *kernel), dtype)
-        w.node("Conv", *xs, ones, group=max(channels, 1), pads=flat_pads(padding), **steps)
+        x, ones = w.cast(xs[0], dtype, FLOAT), w.filled(1, (channels, 1, *kernel), FLOAT)
+        w.node("Conv", x, ones, group=max(channels, 1), pads=flat_pads(padding), **steps)
     elif all(max(x.before, x.after) < (x.kernel if x.dilation == 1 else 1) for x in op.windows):
         w.node("MaxPool", *xs, kernel_shape=kernel, pads=flat_pads(padding), **steps)
     else:  # a window may hold only padding, which MaxPool does not define
@@ -134,6 +137,14 @@ def _write_pool(w: Writer, op: Pool, node: Node, xs: list[str]) -> Entry:
         padded = w.node("Pad", *xs, pads, w.constant(-np.inf, dtype))
         w.node("MaxPool", padded, kernel_shape=kernel, **steps)
     return op.name, {"kernel": kernel, "padding": padding, **steps}
+
+
+@exports(AveragePool)
+def _write_average_pool(w: Writer, op: AveragePool, node: Node, xs: list[str]) -> Entry:
+    write_expansion(w, op, node, xs)
+    (steps, padding), kernel = _sliding(op.windows), [x.kernel for x in op.windows]
+    flags = {"ceil_mode": op.ceil_mode, "count_padding": op.count_padding}
+    return "average_pool", {"kernel": kernel, "padding": padding, **steps, **flags}
 
 
 @restores("sum_pool")

@@ -1,0 +1,74 @@
+"""The bytes of stack and code that a program keeps on each tile.
+
+A step in a Repeat has its code once, and so has a step of a function, however many Calls run it.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+
+import numpy as np
+
+from tilesim.dtypes import Ints
+from tilesim.hardware import footprints
+from tilesim.hardware.target import Target
+from tilesim.program.actions import Action, Compute, Copy
+from tilesim.program.program import Step
+from tilesim.program.tree import Function, Outline
+from tilesim.program.variables import aligned
+
+SITE_PARTS = ("vertex_state", "control_code", "exchange_code")
+
+
+def site_bytes(action: Action, tiles: int) -> Ints:
+    """What each place that has this action pays, as `[part, tile]` in the order of SITE_PARTS."""
+    parts = np.zeros((len(SITE_PARTS), tiles), np.int64)
+    state, control, exchange = parts
+    if isinstance(action, Compute):
+        state += action.state_bytes
+        control += footprints.COMPUTE_CONTROL_BYTES
+    elif isinstance(action, Copy):
+        state += action.total("state_bytes")
+        exchange += action.total("code_bytes")
+        control += footprints.EXCHANGE_CONTROL_BYTES if action.cost.exchange_cycles else 0
+        control += footprints.COMPUTE_CONTROL_BYTES if action.cost.compute_cycles else 0
+    else:
+        control += footprints.EXCHANGE_CONTROL_BYTES
+    return parts
+
+
+def vertex_code_bytes(actions: Iterable[Action], tiles: int) -> Ints:
+    """Each type of vertex once, on the tiles that ever run it."""
+    sizes: dict[Hashable, Ints] = {}
+
+    def use(kind: Hashable, size: Ints) -> None:
+        sizes[kind] = np.maximum(sizes.get(kind, 0), size)
+
+    for action in actions:
+        if isinstance(action, Compute):
+            for call in action.calls:
+                use(call.vertex_type, call.code_bytes * call.active)
+        elif isinstance(action, Copy):
+            use(Copy, footprints.COPY_VERTEX_BYTES * (action.total("state_bytes") > 0))
+    return sum(sizes.values(), np.zeros(tiles, np.int64))
+
+
+def code_by_part(outline: Outline[Step], target: Target) -> dict[str, Ints]:
+    """The parts add up to an aligned size; the stack has the padding."""
+    sites = Counter(step.action for step in outline.leaves)
+    loops, called = len(outline.repeats), set[Function]()
+    for call, _ in outline.calls:
+        if call.function in called:
+            body = Outline(call.body)
+            sites.subtract(step.action for step in body.leaves)
+            loops -= len(body.repeats)
+        called.add(call.function)
+    totals = np.zeros((len(SITE_PARTS), target.tiles), np.int64)
+    for action, count in sites.items():
+        totals += count * site_bytes(action, target.tiles)
+    code = {"vertex_code": vertex_code_bytes(sites, target.tiles), **dict(zip(SITE_PARTS, totals))}
+    code["control_code"] += loops * footprints.LOOP_CONTROL_BYTES
+    code["control_code"] += len(outline.calls) * footprints.CALL_CONTROL_BYTES
+    size = np.sum(list(code.values()), axis=0)
+    return {"stack": aligned(target.reserved_bytes + size) - size, **code}
