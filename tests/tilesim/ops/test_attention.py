@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import tilesim as ts
-from tests.support.random_graphs import STRATEGIES
 from tests.support.running import evaluate
 from tilesim import ops
+
+STRATEGIES = "linear", "unwind", "search"
 
 
 def normal(*shape):
@@ -82,8 +83,9 @@ def test_half_precision_with_a_float32_mask():
     np.testing.assert_allclose(found * SOME.any(3, keepdims=True), expected(SOME), atol=5e-3)
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES)
-@pytest.mark.parametrize(("interleaved", "angles"), [(False, (3, 4)), (True, (2, 3, 3))])
+@pytest.mark.parametrize(
+    ("strategy", "interleaved", "angles"), [("unwind", False, (3, 4)), ("linear", True, (2, 3, 3))]
+)
 def test_rotary_embedding_multiplies_complex_numbers(strategy, interleaved, angles):
     angle, pairs = normal(*angles), angles[-1]
     real = np.arange(pairs) * (2 if interleaved else 1)

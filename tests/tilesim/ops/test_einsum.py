@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import tilesim as ts
-from tests.support.random_graphs import STRATEGIES
 from tests.support.running import evaluate
 from tilesim import ops
+
+STRATEGIES = "linear", "unwind", "search"
 
 
 def whole_numbers(shape, dtype=np.float32):

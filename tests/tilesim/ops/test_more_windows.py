@@ -7,9 +7,10 @@ import pytest
 
 import tilesim as ts
 from tests.support import references
-from tests.support.random_graphs import STRATEGIES
 from tests.support.running import evaluate
 from tilesim import ops
+
+STRATEGIES = "linear", "unwind", "search"
 
 
 def whole_numbers(*shape):
@@ -69,7 +70,7 @@ def test_a_stride_adds_no_products():
 VOLUME = (2, 3, 2), (2, 1, 2), [(1, 1), (1, 2), (0, 1)], (2, 1, 1)
 
 
-@pytest.mark.parametrize(("strategy", "groups"), list(zip(STRATEGIES, itertools.cycle([1, 2, 4]))))
+@pytest.mark.parametrize(("strategy", "groups"), list(zip(STRATEGIES, [4, 2, 1])))
 def test_convolution_in_three_dimensions(strategy, groups):
     x, weight = whole_numbers(2, 4, 6, 5, 4), whole_numbers(8, 4 // groups, *VOLUME[0])
     expected = references.conv(x, weight, *VOLUME[1:], groups)
