@@ -31,10 +31,7 @@ class Lanes:
         if kind == "b":
             return builder.zext(self.compare("!=", 0).value, wanted)
         if kind == "f":
-            if self.kind != "f":
-                convert = builder.sitofp if self.kind == "i" else builder.uitofp
-                value = convert(value, ir.VectorType(F32, wanted.count))
-            return memory.from_floats(value)
+            return memory.from_floats(self.as_floats().value)
         if self.kind == "f":  # saturating, because a plain cast out of range is undefined
             wide = ir.VectorType(I64, wanted.count)
             name = "llvm.fptoui.sat" if memory.dtype == types.uint64 else "llvm.fptosi.sat"
@@ -43,6 +40,18 @@ class Lanes:
         if value.type.element.width >= wanted.element.width:
             return builder.trunc(value, wanted)
         return (builder.sext if self.kind == "i" else builder.zext)(value, wanted)
+
+    def as_floats(self) -> Lanes:
+        if self.kind == "f":
+            return self
+        convert = self.builder.sitofp if self.kind == "i" else self.builder.uitofp
+        floats = convert(self.value, ir.VectorType(F32, self.value.type.count))
+        return Lanes(self.builder, floats, "f")
+
+    @property
+    def bits(self) -> int:
+        """The width of an integer."""
+        return int(self.value.type.element.width)
 
     def _like(self, other: Lanes | float) -> Any:
         if isinstance(other, Lanes):
@@ -148,7 +157,7 @@ def power(base: Lanes, exponent: Lanes) -> Lanes:
     cells = [
         cgutils.alloca_once_value(builder, x.value) for x in (base.constant(1), base, exponent)
     ]
-    with cgutils.for_range(builder, I64(base.value.type.element.width)):
+    with cgutils.for_range(builder, I64(base.bits)):
         result, square, bits = (base._new(builder.load(cell)) for cell in cells)
         result = (bits & 1).pick(result * square, result)
         for cell, value in zip(cells, (result, square * square, bits._apply("lshr", 1))):
@@ -188,4 +197,4 @@ def right_shift(x: Lanes, count: Lanes) -> Lanes:
 
 def _is_within_width(count: Lanes) -> Lanes:
     """LLVM leaves other shifts undefined. In NumPy they shift every bit out."""
-    return count.compare(">=", 0) & count.compare("<", count.value.type.element.width)
+    return count.compare(">=", 0) & count.compare("<", count.bits)

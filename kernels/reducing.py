@@ -1,4 +1,4 @@
-"""Vertices that sum, or take the maximum of, what lies on one tile."""
+"""Vertices that sum, multiply, or take an extreme of what lies on one tile."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def total_dtype(dtype: DType) -> DType:
 
 
 @functools.cache
-def reduce_lines(maximum: bool, dtype: DType, squares: bool = False) -> Vertex:
+def reduce_lines(kind: str, dtype: DType, squares: bool = False) -> Vertex:
     """Reduce over two-operand records: the input, and the output with stride 0 where it reduces.
 
     The records follow one word, by which each result is divided. Floats are summed in float64, so
@@ -25,8 +25,9 @@ def reduce_lines(maximum: bool, dtype: DType, squares: bool = False) -> Vertex:
     """
     total = total_dtype(dtype).type
     is_float = dtype.kind == "f"
-    lowest = -np.inf if is_float else 0 if dtype.kind in "ub" else int(np.iinfo(dtype).min)
-    start = lowest if maximum else 0
+    lowest, highest = span(dtype)
+    start = total({"sum": 0, "prod": 1, "max": lowest, "min": highest}[kind])
+    adds, multiplies, maximum = kind == "sum", kind == "prod", kind == "max"
 
     def reduce(x: Array, out: Array, totals: Array, records: Ints) -> None:
         for i in range(len(out)):
@@ -43,9 +44,11 @@ def reduce_lines(maximum: bool, dtype: DType, squares: bool = False) -> Vertex:
                     value = total(read(x, first + i * step))
                     if squares:
                         held += value * value
-                    elif not maximum:
+                    elif adds:
                         held += value
-                    elif value > held or value != value:
+                    elif multiplies:
+                        held *= value
+                    elif (value > held if maximum else value < held) or value != value:
                         held = value
                     totals[at + i * gap] = held
             position += record_length(record, 2)
@@ -55,8 +58,14 @@ def reduce_lines(maximum: bool, dtype: DType, squares: bool = False) -> Vertex:
             else:
                 write(out, i, totals[i])
 
-    kind = "max" if maximum else "squares" if squares else "sum"
-    return built_in(reduce, f"{kind}_{dtype}")
+    return built_in(reduce, f"{'squares' if squares else kind}_{dtype}")
+
+
+def span(dtype: DType) -> tuple[float, float]:
+    """The lowest and the highest value."""
+    if dtype.kind == "f":
+        return -np.inf, np.inf
+    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
 @built_in

@@ -193,8 +193,52 @@ def scatter_add(g, x, v):
     return ops.scatter_add(x, index, size), references.scatter_add(v, picks, size)
 
 
+def by_elements(g, x, v):
+    axis = int(g.rng.integers(max(x.ndim, 1)))
+    if not x.ndim or not x.shape[axis]:
+        return None
+    shape = (*x.shape[:axis], int(g.rng.integers(5)), *x.shape[axis + 1 :])
+    narrow = tuple(size if g.rng.random() < 0.7 else min(size, 1) for size in shape)
+    index, picks = g.indices(narrow, -x.shape[axis], x.shape[axis])
+    index, picks = ops.broadcast_to(index, shape), np.broadcast_to(picks, shape)
+    if g.rng.random() < 0.4:
+        return ops.gather_elements(x, index, axis), np.take_along_axis(v, picks, axis)
+    (updates, values), result = g.partner(shape), v.copy()
+    places = list(np.indices(shape))
+    places[axis] = picks
+    name, function = [("add", np.add), ("max", np.maximum)][g.rng.integers(2)]
+    function.at(result, tuple(places), values)
+    return ops.scatter_elements(x, index, updates, axis, name), result
+
+
+def by_coordinates(g, x, v):
+    if not x.ndim or not x.size:
+        return None
+    sizes = np.array(x.shape[: g.rng.integers(x.ndim) + 1])
+    index, picks = g.indices((int(g.rng.integers(6)), len(sizes)), -sizes, sizes)
+    if g.rng.random() < 0.5:
+        return ops.gather_nd(x, index), v[tuple(picks.T)]
+    (updates, values), result = g.partner(v[tuple(picks.T)].shape), v.copy()
+    for place, value in zip(picks, values):
+        result[tuple(place)] = value
+    return ops.scatter_nd(x, index, updates), result
+
+
+def along_an_axis(g, x, v):
+    if not x.ndim:
+        return None
+    axis, kind = int(g.rng.integers(x.ndim)), g.rng.integers(3)
+    if kind == 0 or not x.shape[axis]:
+        totals = np.cumsum(v, axis, np.float64).astype(v.dtype)
+        return ops.cast(ops.cumsum(x, axis), x.dtype), totals
+    if kind == 1:
+        return ops.cast(ops.argmax(x, axis), x.dtype), np.argmax(v, axis).astype(v.dtype)
+    count = int(g.rng.integers(x.shape[axis] + 1))
+    return ops.top_k(x, count, axis, largest=False)[0], np.sort(v, axis).take(range(count), axis)
+
+
 def matmul(g, x, v):
-    if not x.ndim or x.dtype.kind != "f":
+    if not x.ndim:
         return None
     batch = tuple(size if g.rng.random() < 0.6 else 1 for size in x.shape[:-2])[g.rng.integers(3) :]
     other, value = g.partner((*batch, x.shape[-1], int(g.rng.integers(1, 40))))
@@ -260,6 +304,9 @@ MOVES = [
     reduction,
     gather,
     scatter_add,
+    by_elements,
+    by_coordinates,
+    along_an_axis,
     matmul,
     window,
     window,

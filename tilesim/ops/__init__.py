@@ -25,7 +25,12 @@ from tilesim.ops.normalization.group import *
 from tilesim.ops.normalization.layer import layer_norm as layer_norm
 from tilesim.ops.normalization.norms import *
 from tilesim.ops.normalization.softmax import softmax as softmax
+from tilesim.ops.quantization.products import *
+from tilesim.ops.quantization.scaling import *
 from tilesim.ops.recurrent.cells import *
+from tilesim.ops.reductions.cumulative import *
+from tilesim.ops.reductions.logarithms import *
+from tilesim.ops.reductions.ranking import *
 from tilesim.ops.reductions.reduce import *
 from tilesim.ops.resampling.blocks import *
 from tilesim.ops.resampling.resizing import resize as resize

@@ -1,6 +1,7 @@
 """Formulas, gathers and scatters: saved, loaded back, and run by ONNX Runtime."""
 
 import numpy as np
+import onnx
 import pytest
 
 import tilesim as ts
@@ -13,12 +14,12 @@ from tilesim import ops
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
-def check_saved(path, function, *arrays, rtol=1e-4):
-    """The saved nodes give what the op's `evaluate` does, which other tests check."""
+def check_saved(path, function, *arrays, rtol=1e-4, reference=folded):
+    """The saved nodes give what tilesim does, which other tests check."""
     g, feeds = ts.Graph(), {f"x{i}": array for i, array in enumerate(arrays)}
     g.output("y", function(*(g.input(name, a.shape, a.dtype) for name, a in feeds.items())))
     model, _ = round_trip(g, path / "saved.onnx")
-    assert_same(on_runtime(model, feeds), [folded(function, *arrays)], rtol, atol=rtol / 100)
+    assert_same(on_runtime(model, feeds), [reference(function, *arrays)], rtol, atol=rtol / 100)
     ts.load(without_record(model))
 
 
@@ -74,6 +75,13 @@ def test_made_up_indices_are_in_range(made, end):
     constants = {"x": floats(5, 3), "updates": floats(4, 2), "row": floats(4)}
     graph = ts.load(model_of([made], {"index": ("int64", (4, 2))}, constants))
     assert graph.bounds["index"] == (0, end)
+
+
+def test_a_scattered_mean_counts_the_old_value_and_rounds_down():
+    constants = {"x": np.int32([1, 5, -1]), "index": [0, 0, -1], "updates": np.int32([4, 6, -2])}
+    made = node("ScatterElements", "x index updates", reduction="mean")
+    graph = ts.load(model_of([made], {}, constants, opset=onnx.defs.onnx_opset_version()))
+    assert graph.constants[graph.outputs["y"]].tolist() == [3, 5, -2]
 
 
 def test_positions_that_are_worked_out_while_loading_give_a_view():

@@ -23,11 +23,12 @@ SHAPE_OPERANDS = {
     "Resize": 1,
     "Upsample": 1,
     "MaxUnpool": 2,
-    **dict.fromkeys(["ConstantOfShape", "Range", "ReduceProd"], 0),
+    **dict.fromkeys(["ConstantOfShape", "Range"], 0),
     **dict.fromkeys(["Dropout", "Expand", "Pad", "Reshape", "Slice", "Split", "Tile"], 1),
     **dict.fromkeys(["Squeeze", "Unsqueeze", "ReduceL2", "ReduceSumSquare"], 1),
     **dict.fromkeys(["ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"], 1),
-    **dict.fromkeys(["OneHot", "Trilu"], 1),
+    **dict.fromkeys(["OneHot", "Trilu", "TopK", "CumSum", "CumProd"], 1),
+    **dict.fromkeys(["ReduceL1", "ReduceLogSum", "ReduceLogSumExp", "ReduceProd"], 1),
 }
 
 

@@ -80,7 +80,7 @@ def test_half_is_summed_in_float():
         ((2, 3), (4, 2), "float32", "summed axis, found 3 and 4"),
         ((), (4, 2), "float32", "rank 1 or more"),
         ((2, 2, 3), (3, 3, 2), "float32", "do not broadcast"),
-        ((2, 3), (3, 2), "int32", "float16 or float32"),
+        ((2, 3), (3, 2), "bool", "is bool"),
     ],
 )
 def test_refusals(left, right, dtype, message):

@@ -14,6 +14,7 @@ from tilesim.errors import Error
 from tilesim.formats.onnx.weights import Absent, Weights
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Spec, Tensor
+from tilesim.passes.delaying import delay_dequantizing
 from tilesim.passes.folding import FOLDED_ELEMENTS, Folder, fold_constants
 from tilesim.passes.pruning import prune
 
@@ -83,7 +84,7 @@ class Building:
             return None
 
     def finished(self) -> Graph:
-        graph = fold_constants(self.graph).then(prune).graph
+        graph = fold_constants(self.graph).then(prune).then(delay_dequantizing).graph
         for node in graph.nodes:
             node.context = replace(node.context, folds=False)
         return graph

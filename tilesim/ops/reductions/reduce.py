@@ -1,4 +1,4 @@
-"""Sum, mean and max: each tile reduces what it holds, then split axes are reduced across tiles."""
+"""Sums, products and extremes: each tile reduces what it holds, and then the tiles' results."""
 
 from __future__ import annotations
 
@@ -30,8 +30,10 @@ from tilesim.ops.partials import THREE_STAGES_FROM, stage_count
 from tilesim.ops.views.axes import broadcast_to, distinct_axes, reshape
 from tilesim.program.variables import Params, Value, Whole
 
-__all__ = ["max", "mean", "sum"]
+__all__ = ["max", "mean", "min", "prod", "sum"]
 
+EXTREMES = ("max", "min")
+OF_NOTHING = {"sum": 0, "prod": 1, "mean": np.nan}
 VERTEX_BYTES = 400
 
 
@@ -49,22 +51,22 @@ class Reduce(Op):
 
     @property
     def has_gradient(self) -> bool:
-        return self.kind != "max"
+        return self.kind in ("sum", "mean")
 
     def infer(self, x: Tensor) -> Spec:
-        if self.kind == "max" and not self._count(x.shape):
-            raise Error(f"max: {x.name!r} {x.shape} has no elements along axes {self.axes}")
+        if self.kind in EXTREMES and not self._count(x.shape):
+            raise Error(f"{self.kind}: {x.name!r} {x.shape} has no elements along axes {self.axes}")
         shape = [1 if axis in self.axes else size for axis, size in enumerate(x.shape)]
         if not self.keepdims:
             shape = [size for axis, size in enumerate(shape) if axis not in self.axes]
         if self.wide and x.dtype.kind == "f":
             return Spec(tuple(shape), FLOAT)
-        if self.kind == "max" or x.dtype.kind == "f":
+        if self.kind in EXTREMES or x.dtype.kind == "f":
             return Spec(tuple(shape), x.dtype)
         return Spec(tuple(shape), np.dtype(np.uint64) if x.dtype.kind == "u" else INT64)
 
     def in_float(self) -> Reduce:
-        return self if self.kind == "max" else replace(self, wide=True)
+        return self if self.kind in EXTREMES else replace(self, wide=True)
 
     def wish(self, index: int, site: Site, known: Mapping[int, Layout]) -> Layout:
         """All the terms of a result on one tile. It is a dead end, so only a search asks."""
@@ -76,10 +78,10 @@ class Reduce(Op):
     def lower(self, b: Builder, x: Value) -> Value:
         spec = b.site.outputs[0]
         if not x.layout.elements:
-            return b.filled(b.site.linear(spec), spec.dtype, np.nan if self.kind == "mean" else 0)
+            return b.filled(b.site.linear(spec), spec.dtype, OF_NOTHING[self.kind])
         if len(x.slots) > 1:
             x = b.fetch(x, x.layout)
-        wide = FLOAT if spec.dtype.kind == "f" and self.kind != "max" else spec.dtype
+        wide = FLOAT if spec.dtype.kind == "f" and self.kind not in EXTREMES else spec.dtype
         held, view = sharing.project(x.layout, self.axes)
         if held.elements == spec.size:
             out = b.allocate(held, spec.dtype, follows=x)
@@ -97,11 +99,11 @@ class Reduce(Op):
         return out.reshape(spec.shape)
 
     def evaluate(self, x: Array) -> Array:
-        if self.kind == "max":
-            return np.asarray(x.max(self.axes, keepdims=self.keepdims))
+        if self.kind in EXTREMES:
+            return np.asarray(getattr(x, self.kind)(self.axes, keepdims=self.keepdims))
         if self.squares:
             x = np.square(x, dtype=np.float64)
-        total = x.sum(
+        total = (x.prod if self.kind == "prod" else x.sum)(
             self.axes, np.float64 if x.dtype.kind == "f" else None, keepdims=self.keepdims
         )
         return np.asarray(total / self._count(x.shape) if self.kind == "mean" else total)
@@ -165,7 +167,7 @@ class Reduce(Op):
             data = np.insert(nests.records, starts[:-1], divisor)
             return Params.ragged(data, starts + np.arange(len(starts)))
 
-        vertex = reduce_lines(self.kind == "max", x.dtype, squares)
+        vertex = reduce_lines("sum" if self.kind == "mean" else self.kind, x.dtype, squares)
         totals = b.allocate(out.layout, total_dtype(x.dtype), "totals")
         footprint = Footprint(
             VERTEX_BYTES, POINTER_BYTES * run_costs.by_tile(nests, b.target.tiles)
@@ -223,3 +225,12 @@ def mean(x: Tensor, axis: int | Sequence[int] | None = None, keepdims: bool = Fa
 
 def max(x: Tensor, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
     return _reduction("max", x, axis, keepdims)
+
+
+def min(x: Tensor, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
+    return _reduction("min", x, axis, keepdims)
+
+
+def prod(x: Tensor, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
+    """Integers and bool give 64 bits, as in NumPy."""
+    return _reduction("prod", x, axis, keepdims)

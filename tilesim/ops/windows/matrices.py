@@ -13,10 +13,11 @@ from tilesim.dtypes import FLOAT, Array
 from tilesim.errors import Error
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.limits import Shape
+from tilesim.lowering.op import Op
 from tilesim.lowering.site import Site
-from tilesim.ops.elementwise.defining import cast, promoted
+from tilesim.ops.elementwise.defining import Takes, cast, promoted
 from tilesim.ops.grid import Arrangement
-from tilesim.ops.operands import require_float
+from tilesim.ops.quantization.integer_matmul import IntegerMatmul
 from tilesim.ops.views.axes import expand_dims, reshape, squeeze, summed_to, transpose
 from tilesim.ops.windows.op import WindowOp
 from tilesim.ops.windows.problem import Problem
@@ -76,9 +77,13 @@ def _swapped(x: Tensor) -> Tensor:
 
 
 def matmul(a: Any, b: Any) -> Tensor:
-    """As NumPy's, in float16 or float32. Sums are kept in float32."""
-    left, right = promoted("matmul", a, b)
-    require_float("matmul", a=left, b=right)
+    """As NumPy's. Sums of floats are kept in float32, and those of integers are exact, or wrap."""
+    left, right = promoted("matmul", a, b, takes=Takes.NUMBERS)
+    return matrix_product(Matmul() if left.dtype.kind == "f" else IntegerMatmul(), left, right)
+
+
+def matrix_product(op: Op, left: Tensor, right: Tensor) -> Tensor:
+    """`op`, which takes matrices, under NumPy's rules for vectors and batches."""
     what = f"matmul: {left.name!r} {left.shape} and {right.name!r} {right.shape}"
     if not left.ndim or not right.ndim:
         raise Error(f"{what} must both have rank 1 or more")
@@ -86,7 +91,7 @@ def matmul(a: Any, b: Any) -> Tensor:
         raise Error(f"{what} must agree on the summed axis, found {left.shape[-1]} and {inner}")
     if any(m != n and 1 not in (m, n) for m, n in zip(left.shape[-3::-1], right.shape[-3::-1])):
         raise Error(f"{what} have batch axes that do not broadcast together")
-    product = Matmul()(
+    product = op(
         left if left.ndim > 1 else expand_dims(left, 0),
         right if right.ndim > 1 else expand_dims(right, 1),
     )

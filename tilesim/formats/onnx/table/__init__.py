@@ -34,6 +34,8 @@ from tilesim.formats.onnx.table import (  # noqa: F401
     microsoft,
     normalization,
     norms,
+    quantization,
+    ranking,
     recurrent,
     reductions,
     resizing,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,12 @@ from tilesim.errors import Error
 from tilesim.formats.onnx.entries import Entry, converts, exports, restores
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.operands import (
+    apply,
+    filled,
     numbers,
+    same_dtype,
 )
-from tilesim.formats.onnx.writer import Writer, common
+from tilesim.formats.onnx.writer import UINT64, Writer, common
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.kernels.indexing import REDUCTIONS
 from tilesim.ops.indexing.coordinates import GatherNd, ScatterNd
@@ -67,22 +72,39 @@ def _gather_nd(node: OnnxNode) -> Tensor:
     return ops.gather_nd(node[0], node[1], node.integer("batch_dims", 0))
 
 
-def _reduction(node: OnnxNode) -> str:
-    """To add truth values is to take the larger."""
-    reduction = node.choice("reduction", REDUCTIONS)
-    return "max" if reduction == "add" and node[0].dtype.kind == "b" else reduction
+def _scattered(node: OnnxNode, scatter: Callable[..., Tensor]) -> Tensor:
+    x, index, updates = node.first(3)
+    reduction = node.choice("reduction", (*REDUCTIONS, "mean"))
+    if reduction == "add" and x.dtype.kind == "b":  # to add truth values is to take the larger
+        reduction = "max"
+    if reduction != "mean":
+        return scatter(x, index, updates, reduction=reduction)
+    wide = (
+        FLOAT
+        if same_dtype(numbers(x), updates).kind == "f"
+        else UINT64
+        if x.dtype.kind == "u"
+        else INT64
+    )
+    sums = scatter(ops.cast(x, wide), index, ops.cast(updates, wide), reduction="add")
+    one = filled(sums, 1)
+    ones = [ops.broadcast_to(one, each.shape) for each in (x, updates)]
+    counts = scatter(ones[0], index, ones[1], reduction="add")
+    if wide != FLOAT:  # the mean is rounded down
+        sums = sums - ops.mod(sums, counts)
+    return ops.cast(apply("divide", sums, counts), x.dtype)
 
 
 @converts("ScatterElements", "Scatter")
 def _scatter_elements(node: OnnxNode) -> Tensor:
-    x, index, updates = node.first(3)
-    return ops.scatter_elements(x, index, updates, node.axis(x.ndim, 0), _reduction(node))
+    return _scattered(
+        node, functools.partial(ops.scatter_elements, axis=node.axis(node[0].ndim, 0))
+    )
 
 
 @converts("ScatterND")
 def _scatter_nd(node: OnnxNode) -> Tensor:
-    x, index, updates = node.first(3)
-    return ops.scatter_nd(x, index, updates, _reduction(node))
+    return _scattered(node, ops.scatter_nd)
 
 
 @exports(GatherElements)

@@ -26,11 +26,7 @@ def _softmax(node: OnnxNode) -> Tensor:
     x = floats(node[0])
     # Before opset 13, the axes from `axis` on count as one.
     axes = (node.axis(x.ndim, -1),) if node.opset >= 13 else (*range(node.axis(x.ndim, 1), x.ndim),)
-    if node.op_type == "Softmax" or not x.size:
-        return ops.softmax(x, axes)
-    wide = widened(x)  # the log of a sum near 1 would lose all its digits in float16
-    shifted = wide - ops.max(wide, axes, True)
-    return ops.cast(shifted - ops.log(ops.sum(ops.exp(shifted), axes, True)), x.dtype)
+    return ops.softmax(x, axes) if node.op_type == "Softmax" else ops.log_softmax(x, axes)
 
 
 def statistics(x: Tensor, axes: Sequence[int], epsilon: float) -> list[Tensor]:

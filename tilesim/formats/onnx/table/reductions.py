@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from tilesim import ops
-from tilesim.dtypes import BOOL, FLOAT, HALF, Array
+from tilesim.dtypes import FLOAT, HALF
 from tilesim.formats.onnx.entries import Entry, converts, exports
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.operands import (
@@ -18,7 +16,8 @@ from tilesim.formats.onnx.operands import (
 )
 from tilesim.formats.onnx.writer import UINT64, Writer, common
 from tilesim.graph.tensor import Node, Tensor
-from tilesim.ops.reductions.reduce import Reduce
+from tilesim.kernels.reducing import span
+from tilesim.ops.reductions.reduce import EXTREMES, Reduce
 from tilesim.ops.views.axes import distinct_axes
 
 
@@ -32,7 +31,7 @@ def _reduced_axes(node: OnnxNode) -> tuple[tuple[int, ...], bool]:
 
 
 def reduced(kind: str, x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
-    """The "sum", "mean" or "max", in the dtype of `x`."""
+    """A reduction of `tilesim.ops` by its name, in the dtype of `x`."""
     if not axes:
         return x
     if kind == "mean" and x.dtype.kind != "f":
@@ -61,35 +60,38 @@ def _reduce_l2(node: OnnxNode) -> Tensor:
     return ops.cast(ops.sqrt(total), node[0].dtype)
 
 
-def _largest(x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+@converts("ReduceL1")
+def _reduce_l1(node: OnnxNode) -> Tensor:
+    return reduced("sum", apply("abs", numbers(node[0])), *_reduced_axes(node))
+
+
+@converts("ReduceLogSum")
+def _reduce_log_sum(node: OnnxNode) -> Tensor:
+    total = reduced("sum", ops.cast(numbers(node[0]), FLOAT), *_reduced_axes(node))
+    return ops.cast(ops.log(total), node[0].dtype)
+
+
+@converts("ReduceLogSumExp")
+def _reduce_log_sum_exp(node: OnnxNode) -> Tensor:
+    x = numbers(node[0])
+    wide = x if x.dtype.kind == "f" else ops.cast(x, FLOAT)
+    return ops.cast(ops.logsumexp(wide, *_reduced_axes(node)), x.dtype)
+
+
+@converts("ReduceMax", "ReduceMin")
+def _reduce_extreme(node: OnnxNode) -> Tensor:
+    """Of nothing, it is the value that any other would beat."""
+    x, (axes, keepdims), largest = node[0], _reduced_axes(node), node.op_type == "ReduceMax"
     if all(x.shape[axis] for axis in axes):
-        return reduced("max", x, axes, keepdims)
-    lowest = -np.inf if x.dtype.kind == "f" else 0 if x.dtype == BOOL else np.iinfo(x.dtype).min
+        return reduced("max" if largest else "min", x, axes, keepdims)
+    lowest, highest = span(x.dtype)
     shape = [1 if a in axes else n for a, n in enumerate(x.shape) if keepdims or a not in axes]
-    return filled(x, lowest, shape)
-
-
-def _order_reversed(x: Tensor) -> Tensor:
-    if x.dtype.kind == "f":
-        return apply("negative", x)
-    return ops.equal(x, False) if x.dtype == BOOL else apply("subtract", filled(x, -1), x)
-
-
-@converts("ReduceMax")
-def _reduce_max(node: OnnxNode) -> Tensor:
-    return _largest(node[0], *_reduced_axes(node))
-
-
-@converts("ReduceMin")
-def _reduce_min(node: OnnxNode) -> Tensor:
-    return _order_reversed(_largest(_order_reversed(node[0]), *_reduced_axes(node)))
+    return filled(x, lowest if largest else highest, shape)
 
 
 @converts("ReduceProd")
-def _reduce_prod(node: OnnxNode) -> Array:
-    """No vertex has this, but shape arithmetic uses it."""
-    array, (axes, keepdims) = node.known(0, "operand"), _reduced_axes(node)
-    return np.asarray(array.prod(axes, array.dtype, keepdims=keepdims))
+def _reduce_prod(node: OnnxNode) -> Tensor:
+    return reduced("prod", numbers(node[0]), *_reduced_axes(node))
 
 
 @exports(Reduce)
@@ -98,7 +100,7 @@ def _write_reduction(w: Writer, op: Reduce, node: Node, xs: list[str]) -> Entry:
     dtype, result = node.inputs[0].dtype, node.outputs[0].dtype
     wide = common(result)
     # Adding 2^63 puts uint64 in the order of int64, and adding it again undoes that.
-    shift = w.constant(2**63, UINT64) if op.kind == "max" and dtype == UINT64 else None
+    shift = w.constant(2**63, UINT64) if op.kind in EXTREMES and dtype == UINT64 else None
     x = w.cast(w.node("Add", x, shift) if shift else x, dtype, wide)
     if op.squares:
         x = w.node("Mul", x, x)

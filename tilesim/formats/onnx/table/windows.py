@@ -49,7 +49,7 @@ def padding_rule(node: OnnxNode, steps: dict[str, Any]) -> str:
     return rule
 
 
-def _window(node: OnnxNode, kernel: Sequence[int], pools: bool = False) -> dict[str, Any]:
+def read_window(node: OnnxNode, kernel: Sequence[int], pools: bool = False) -> dict[str, Any]:
     """The keywords that `ops.conv` and the pools share."""
     steps = read_steps(node, kernel)
     rule = padding_rule(node, steps)
@@ -68,8 +68,8 @@ def _sliding(windows: Sequence[Window]) -> tuple[dict[str, Any], list[tuple[int,
     return steps, [(x.before, x.after) for x in windows]
 
 
-def kernel_of(node: OnnxNode) -> list[int]:
-    weight = node[1]
+def kernel_of(node: OnnxNode, position: int = 1) -> list[int]:
+    weight = node[position]
     kernel = list(weight.shape[2:])
     if (declared := node.ints("kernel_shape", kernel)) != kernel:
         raise Error(f"kernel_shape {declared} is not that of {weight.name!r} {weight.shape}")
@@ -78,7 +78,7 @@ def kernel_of(node: OnnxNode) -> list[int]:
 
 @converts("Conv")
 def _conv(node: OnnxNode) -> Tensor:
-    window = _window(node, kernel_of(node))
+    window = read_window(node, kernel_of(node))
     return ops.conv(node[0], node[1], node.optional(2), groups=node.integer("group", 1), **window)
 
 
@@ -93,7 +93,7 @@ def _write_conv(w: Writer, op: Conv | BiasedConv | VolumeConv, node: Node, xs: l
 
 def pool_window(node: OnnxNode) -> dict[str, Any]:
     kernel = node.ints("kernel_shape")
-    return {"kernel": kernel, **_window(node, kernel, pools=True)}
+    return {"kernel": kernel, **read_window(node, kernel, pools=True)}
 
 
 @converts("MaxPool")

@@ -1,0 +1,1 @@
+"""Real numbers held as scaled integers, and exact products of integers."""
