@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
-from tilesim import dtypes, limits
+from tilesim import limits
 from tilesim.dtypes import FLOAT
 from tilesim.errors import Error
 from tilesim.graph.tensor import Spec, Tensor
 from tilesim.lowering.op import Composite, graph_of
-from tilesim.ops.elementwise.arithmetic import multiply_add, square
-from tilesim.ops.elementwise.defining import cast
-from tilesim.ops.elementwise.transcendental import sqrt
+from tilesim.ops.normalization.moments import affine, standardized
+from tilesim.ops.normalization.norms import checked_float
 from tilesim.ops.operands import as_tensor, require_float, tensor
-from tilesim.ops.reductions import reduce
 from tilesim.ops.views.axes import reshape
 
 __all__ = ["group_norm", "group_norm_with_statistics", "instance_norm"]
@@ -30,22 +27,20 @@ class GroupNorm(Composite):
     scaled: bool
     biased: bool
     gives_statistics: bool = False
+    shares_code = True
 
-    def infer(self, x: Tensor, *affine: Tensor) -> list[Spec]:
+    def infer(self, x: Tensor, *given: Tensor) -> list[Spec]:
         statistic = Spec((x.shape[0], self.groups), FLOAT)
         return [x.spec, statistic, statistic] if self.gives_statistics else [x.spec]
 
-    def expand(self, x: Tensor, *affine: Tensor) -> list[Tensor]:
+    def expand(self, x: Tensor, *given: Tensor) -> list[Tensor]:
         batch, members = x.shape[0], x.shape[1] // self.groups
-        grouped = reshape(x, (batch, self.groups, members, math.prod(x.shape[2:])))
-        wide = cast(grouped, FLOAT)
-        mean = reduce.mean(wide, (2, 3), keepdims=True)
-        centred = wide - mean
-        inverse = 1 / sqrt(reduce.mean(square(centred), (2, 3), keepdims=True) + self.epsilon)
-        by_channel = [cast(reshape(each, (self.groups, members, 1)), FLOAT) for each in affine]
-        factor = inverse * by_channel[0] if self.scaled else inverse
-        y = multiply_add(centred, factor, by_channel[-1]) if self.biased else centred * factor
-        outputs = [reshape(cast(y, x.dtype), x.shape)]
+        grouped = reshape(x, (batch, self.groups, members, *x.shape[2:]))
+        y, mean, inverse = standardized(grouped, tuple(range(2, grouped.ndim)), self.epsilon)
+        by_channel = [reshape(each, each.shape + (1,) * (x.ndim - 2)) for each in given]
+        scale = by_channel[0] if self.scaled else None
+        bias = by_channel[-1] if self.biased else None
+        outputs = [affine(reshape(y, x.shape), scale, bias, x.dtype)]
         if self.gives_statistics:
             outputs += [reshape(each, (batch, self.groups)) for each in (mean, inverse)]
         return outputs
@@ -96,13 +91,13 @@ def _normalized(
     channels, groups = _channels(name, x), limits.integer(groups, f"{name}: groups", 1)
     if channels % groups:
         raise Error(f"{name}: groups={groups} must divide the channels of {x.name!r} {x.shape}")
-    dtypes.converted(limits.real(epsilon, f"{name}: epsilon"), FLOAT, f"{name}: epsilon")
-    graph, affine = graph_of(name, x, scale, bias), []
+    epsilon = checked_float(name, "epsilon", epsilon)
+    graph, operands = graph_of(name, x, scale, bias), []
     for role, given in (("scale", scale), ("bias", bias)):
         if given is not None:
-            affine.append(each := as_tensor(graph, name, given, x.dtype))
+            operands.append(each := as_tensor(graph, name, given, x.dtype))
             require_float(name, **{role: each})
             if each.shape != (channels,):
                 raise Error(f"{name}: {role} has shape {each.shape}; it needs axis 1 of {x.shape}")
-    op = kind(groups, float(epsilon), scale is not None, bias is not None, gives_statistics)
-    return op.apply(x, *affine)
+    op = kind(groups, epsilon, scale is not None, bias is not None, gives_statistics)
+    return op.apply(x, *operands)

@@ -14,10 +14,9 @@ from tilesim.dtypes import FLOAT
 from tilesim.errors import Error
 from tilesim.graph.tensor import Spec, Tensor
 from tilesim.lowering.op import Composite, graph_of
-from tilesim.ops.elementwise import arithmetic
 from tilesim.ops.elementwise.comparisons import equal, where
-from tilesim.ops.elementwise.defining import cast
 from tilesim.ops.elementwise.transcendental import exp, log, sqrt
+from tilesim.ops.normalization.moments import affine, mean_square, mixed
 from tilesim.ops.operands import as_tensor, broadcast_shape, require_float, tensor
 from tilesim.ops.reductions import reduce
 from tilesim.ops.resampling.taps import weighted
@@ -32,6 +31,7 @@ class RmsNorm(Composite):
 
     axes: tuple[int, ...]
     epsilon: float
+    shares_code = True
 
     def infer(self, x: Tensor, *scale: Tensor) -> Spec:
         if broadcast_shape(self.name, x, *scale) != x.shape:
@@ -39,10 +39,9 @@ class RmsNorm(Composite):
         return x.spec
 
     def expand(self, x: Tensor, *scale: Tensor) -> Tensor:
-        wide = cast(x, FLOAT)
-        squares = reduce.mean(arithmetic.square(wide), self.axes, keepdims=True)
-        y = cast(wide * (1 / sqrt(squares + self.epsilon)), x.dtype)
-        return cast(y * scale[0], x.dtype) if scale else y
+        inverse = 1 / sqrt(mean_square(x, self.axes) + self.epsilon)
+        y = mixed("multiply", x.dtype, x, inverse)
+        return affine(y, scale[0] if scale else None, None, x.dtype)
 
 
 def rms_norm(
@@ -73,10 +72,10 @@ def checked_order(name: str, p: float) -> float:
 
 def raised(x: Tensor, p: float) -> Tensor:
     """|x| to the power `p`, in float32."""
-    x = cast(x, FLOAT)
     if p == 2:
-        return arithmetic.square(x)
-    return arithmetic.abs(x) if p == 1 else arithmetic.abs(x) ** p
+        return mixed("square", FLOAT, x)
+    size = mixed("abs", FLOAT, x)
+    return size if p == 1 else size**p
 
 
 def rooted(x: Tensor, p: float) -> Tensor:
@@ -94,9 +93,8 @@ class LpNormalize(Composite):
         return x.spec
 
     def expand(self, x: Tensor) -> Tensor:
-        wide = cast(x, FLOAT)
-        norm = rooted(reduce.sum(raised(wide, self.p), self.axes, keepdims=True), self.p)
-        return cast(wide / where(equal(norm, 0), 1, norm), x.dtype)
+        norm = rooted(reduce.sum(raised(x, self.p), self.axes, keepdims=True), self.p)
+        return mixed("divide", x.dtype, x, where(equal(norm, 0), 1, norm))
 
 
 def lp_normalize(x: Tensor, axis: int | Sequence[int] = -1, p: float = 2) -> Tensor:
@@ -117,16 +115,16 @@ class LocalResponseNorm(Composite):
         return x.spec
 
     def expand(self, x: Tensor) -> Tensor:
-        wide, channels = cast(x, FLOAT), x.shape[1]
+        channels = x.shape[1]
         offsets = np.arange(
             max(-((self.size - 1) // 2), -channels), min(self.size // 2, channels) + 1
         )
         outputs = np.indices((channels, len(offsets)))[0]
         inputs = outputs + offsets
         shares = np.where((inputs >= 0) & (inputs < channels), self.alpha / self.size, 0)
-        local = weighted(arithmetic.square(wide), 1, channels, outputs, inputs, shares)
+        local = weighted(raised(x, 2), 1, channels, outputs, inputs, shares)
         # This takes a tenth of the cycles of `power`.
-        return cast(wide * exp(log(local + self.bias) * -self.beta), x.dtype)
+        return mixed("multiply", x.dtype, x, exp(log(local + self.bias) * -self.beta))
 
 
 def local_response_norm(
