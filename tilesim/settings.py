@@ -32,8 +32,3 @@ def setting(
     if options:
         parts.append(dims_text(options))
     return ", ".join(parts)
-
-
-def setting_of(result: Mapping[str, Any]) -> str:
-    dims, tiles = result.get("dims") or {}, result.get("tiles")
-    return setting(result["model"], dims, result["target"], tiles, chosen_options(result))

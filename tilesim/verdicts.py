@@ -9,7 +9,9 @@ Verdict = Literal["winner", "fits", "misfit", "failed"]
 
 
 def winning_cycles(contest: Sequence[Mapping[str, Any]]) -> int | None:
-    """The fewest cycles among the plans that fit."""
+    """The fewest cycles among the plans that fit. A lone result has beaten nothing."""
+    if len(contest) < 2:
+        return None
     return min((result["cycles"] for result in contest if result.get("fits")), default=None)
 
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from tilesim.program.profile import StepProfile
 
 
 class Style(NamedTuple):
@@ -23,7 +26,15 @@ KINDS = {
     "exchange_buffer": Style("Exchange buffer", "#ee8a2b"),
     "gaps": Style("Gaps", "#ccd3dd"),
 }
-ALARM = "#c62f3e"
+# The parts of the first kind.
+CODE_PARTS = {
+    "stack": Style("Stack", "#4a5568"),
+    "vertex_code": Style("Vertex code", "#8794a8"),
+    "vertex_state": Style("Vertex state", "#8f62c9"),
+    "control_code": Style("Control code", "#c9518f"),
+    "exchange_code": Style("Exchange code", "#b99a3c"),
+}
+ALARM = "#e03e4d"  # legible on white and on black
 
 
 def grouped(number: int) -> str:
@@ -39,8 +50,29 @@ def size(count: float) -> str:
     return _scaled(count, ("B", "kB", "MB", "GB", "TB", "PB"))
 
 
+def rate(per_second: float) -> str:
+    return f"{per_second:,.0f}" if per_second >= 100 else f"{per_second:.3g}"
+
+
+def work_text(step: StepProfile) -> str:
+    """The op that a step serves, and which part of it."""
+    return step.label if step.part in ("", step.op) else f"{step.label} ({step.part})"
+
+
+def step_text(step: StepProfile) -> str:
+    """What a step does, and how often."""
+    text = work_text(step)
+    if step.kind == "copy":
+        text = f"copy {step.tensors[0]!r} for {text}"
+    return f"{text}, {step.times:,} times" if step.times > 1 else text
+
+
 def duration(cycles: int, clock_ghz: float) -> str:
-    return _scaled(cycles / clock_ghz, ("ns", "µs", "ms", "s"))
+    return time(cycles / clock_ghz / 1e9)
+
+
+def time(seconds: float) -> str:
+    return _scaled(seconds * 1e9, ("ns", "µs", "ms", "s"))
 
 
 def _scaled(value: float, units: tuple[str, ...]) -> str:

@@ -16,7 +16,7 @@ from tilesim.lab.drift import checked_tolerance, drift, drift_rows
 from tilesim.lab.results import format_of
 from tilesim.lab.revisions import revision_notice
 from tilesim.lab.sweeps import sweep
-from tilesim.settings import setting_of
+from tilesim.studies import title
 from tilesim.text import counted
 
 
@@ -65,4 +65,4 @@ def check(baseline: Path, update: bool, tolerance: float, jobs: int) -> Status:
 
 
 def _title(case: Case) -> str:
-    return f"{setting_of(case.result({}))}, {case.strategy}"
+    return f"{title(case.result({}))}, {case.strategy}"

@@ -14,29 +14,18 @@ import psutil
 from tilesim import progress
 from tilesim.cli import terminal
 from tilesim.cli.options import require_writable
-from tilesim.cli.planning import duration, note_imagined_chip
+from tilesim.cli.planning import note_imagined_chip
+from tilesim.cli.standings import show_standings
 from tilesim.cli.status import Status
 from tilesim.cli.working import working
 from tilesim.errors import Error
 from tilesim.files import writing
 from tilesim.lab.cases import expand
 from tilesim.lab.figures import Result
-from tilesim.lab.results import contests, csv_text, format_of, json_text
+from tilesim.lab.results import csv_text, format_of, json_text
 from tilesim.lab.sweeps import Sweep, sweep
 from tilesim.options import Options
-from tilesim.settings import setting_of
-from tilesim.text import counted, visible
-from tilesim.verdicts import verdict, winning_cycles
-
-COLUMNS = {
-    "cycles": "cycles",
-    "seconds": "time",
-    "exchange_bytes": "exchanged B",
-    "max_tile_bytes": "fullest tile B",
-    "total_bytes": "total B",
-}
-STYLES = {"winner": "bold green", "fits": "", "misfit": "yellow", "failed": "red"}
-REMARKS = {"winner": "* winner", "misfit": "no fit", "failed": "failed"}
+from tilesim.text import counted
 
 
 class Grid(NamedTuple):
@@ -66,7 +55,7 @@ def compare(
         if as_json:
             _show_json(done)
         else:
-            _show_tables(results)
+            show_standings(results)
     if done.interrupted:
         terminal.note(f"Interrupted after {len(results):,} of {counted(len(cases), 'case')}.")
         return Status.INTERRUPTED
@@ -111,44 +100,3 @@ def _baseline_folder() -> Path | None:
             if file.path.lower().endswith(".json") and os.path.samestat(stdout, os.stat(file.path)):
                 return Path(file.path).parent
     return None
-
-
-def _show_tables(results: Sequence[Result]) -> None:
-    for contest in contests(results):
-        first = contest[0]
-        rows = []
-        for result in contest:
-            figures = [_figure(result, name) for name in COLUMNS]
-            rows.append((result["strategy"], *figures, _remark(result, contest)))
-        terminal.heading(setting_of(first))
-        styles = [STYLES[verdict(result, contest)] for result in contest]
-        terminal.table(("strategy", *COLUMNS.values(), "result"), rows, range(1, 7), styles)
-        _show_problems(contest)
-        terminal.say()
-    if any(result.get("fits") for result in results):
-        terminal.say("* fewest cycles among the plans that fit. Cycles are estimates.", "dim")
-
-
-def _figure(result: Result, name: str) -> str:
-    if name not in result:
-        return ""
-    return duration(result[name]) if name == "seconds" else f"{result[name]:,}"
-
-
-def _remark(result: Result, contest: Sequence[Result]) -> str:
-    """A plan that fits but did not win is told how far behind it is."""
-    if remark := REMARKS.get(verdict(result, contest)):
-        return remark
-    best = winning_cycles(contest)
-    return f"{result['cycles'] / best - 1:+,.1%}" if best else "slower"
-
-
-def _show_problems(contest: Sequence[Result]) -> None:
-    """Strategies with the same problem share a line."""
-    problems: dict[str, list[str]] = {}
-    for result in contest:
-        if not result.get("fits"):
-            problem = result.get("error", "the plan does not fit its fullest tile")
-            problems.setdefault(problem, []).append(visible(result["strategy"]))
-    for problem, strategies in problems.items():
-        terminal.say(f"{', '.join(strategies)}: {problem}")

@@ -13,14 +13,15 @@ import tilesim as ts
 from tilesim import progress
 from tilesim.cli import terminal
 from tilesim.cli.options import require_writable
-from tilesim.cli.planning import Request, duration
+from tilesim.cli.planning import Request
+from tilesim.cli.spending import show_cycles
 from tilesim.cli.status import Status
 from tilesim.cli.working import working
 from tilesim.files import writing
 from tilesim.lab.results import json_text
 from tilesim.text import counted
+from tilesim.vocabulary import CODE_PARTS, percent, work_text
 
-MOST_STEPS = 8
 MOST_VARIABLES = 5
 CHART_COLUMNS, CHART_ROWS = 56, 4
 BLOCKS, ASCII_BLOCKS = " ▁▂▃▄▅▆▇█", " ....:::#"
@@ -38,7 +39,7 @@ def profile(request: Request, as_json: bool, html: Path | None, trace: Path | No
         terminal.write(json_text(plan.profile.to_dict(), levels=2))
     else:
         terminal.heading(title)
-        for show in (_show_phases, _show_steps, _show_memory, _show_fullest_tile):
+        for show in (show_cycles, _show_memory, _show_fullest_tile):
             terminal.say()
             show(plan)
     for path, _ in documents:
@@ -65,54 +66,6 @@ def _documents(
     return documents
 
 
-def _share(part: int, whole: int) -> str:
-    return f"{part / whole:.1%}" if whole else ""
-
-
-def _show_phases(plan: ts.Plan) -> None:
-    profile, target = plan.profile, plan.target
-    hertz = target.clock_ghz * 1e9
-    phases = {
-        "compute": profile.compute_cycles,
-        "exchange": profile.exchange_cycles,
-        "sync": profile.sync_cycles,
-        "total": profile.cycles,
-    }
-    rows = [
-        (name, f"{cycles:,}", _share(cycles, profile.cycles), duration(cycles / hertz))
-        for name, cycles in phases.items()
-    ]
-    host = profile.host_cycles
-    rows.append(("host streams, besides", f"{host:,}", "", duration(host / hertz)))
-    terminal.heading(f"Cycles (estimates; times at {target.clock_ghz:g} GHz)")
-    terminal.table(
-        ("phase", "cycles", "share", "time"), rows, range(1, 4), ("", "", "", "bold", "dim")
-    )
-    terminal.say(
-        f"{profile.exchange_bytes:,} B cross tiles; {profile.copy_bytes:,} B are copied on a tile."
-    )
-
-
-def _show_steps(plan: ts.Plan) -> None:
-    steps = plan.profile.steps
-    costliest = sorted((step for step in steps if step.cycles), key=lambda step: -step.cycles)
-    if not costliest:
-        terminal.say("No step costs any cycles: the plan only streams.")
-        return
-    rows = [
-        (
-            str(step.index),
-            f"copy {step.tensors[0]!r} for {step.label}" if step.tensors else step.label,
-            f"{step.cycles:,}",
-            _share(step.cycles, plan.profile.cycles),
-            f"{step.bytes:,}" if step.bytes else "",
-        )
-        for step in costliest[:MOST_STEPS]
-    ]
-    terminal.heading(f"Costliest steps, of {len(steps):,}")
-    terminal.table(("step", "work", "cycles", "share", "bytes moved"), rows, numbers=(0, 2, 3, 4))
-
-
 def _show_memory(plan: ts.Plan) -> None:
     profile = plan.profile
     terminal.heading("Memory across tiles")
@@ -123,6 +76,12 @@ def _show_memory(plan: ts.Plan) -> None:
     terminal.say(
         f"Least {min(profile.tile_bytes):,} B, mean {mean:,} B, in all {profile.total_bytes:,} B."
     )
+    floor = profile.floors.max_tile_bytes
+    terminal.say(
+        f"Floor: {floor:,} B a tile, the tensors that must be live at once, spread evenly."
+    )
+    if floor > plan.target.bytes_per_tile:
+        terminal.say("That is over the limit, so no strategy can make it fit.")
 
 
 def memory_chart(tile_bytes: Sequence[int], blocks: str) -> list[str]:
@@ -151,14 +110,19 @@ def _show_fullest_tile(plan: ts.Plan) -> None:
     parts = []
     for kind, size in memory.fullest_by_kind().items():
         parts.append((kind.replace("_", " "), size))
+        if kind == "code_and_stack":
+            parts += [
+                (f"  {CODE_PARTS[part].label.lower()}", int(sizes[tile]))
+                for part, sizes in memory.code.items()
+            ]
         variables = [variable for variable in live if variable.kind == kind]
         parts += [(f"  {each.name!r}", each.bytes) for each in variables[:MOST_VARIABLES]]
         if rest := variables[MOST_VARIABLES:]:
             parts.append((f"  {counted(len(rest), 'other')}", sum(each.bytes for each in rest)))
     verdict = "fits" if profile.fits else "does not fit"
     terminal.heading(
-        f"Fullest tile: {tile}, with {used:,} B of {limit:,} B ({_share(used, limit)}): {verdict}"
+        f"Fullest tile: {tile}, with {used:,} B of {limit:,} B ({percent(used, limit)}): {verdict}"
     )
-    terminal.say(f"At its peak, step {step.index} ({step.label}):")
-    rows = [(name, f"{size:,}", _share(size, used)) for name, size in parts if size]
+    terminal.say(f"At its peak, step {step.index}, {work_text(step)}:")
+    rows = [(name, f"{size:,}", percent(size, used)) for name, size in parts if size]
     terminal.table(("holds", "bytes", "share"), rows, numbers=(1, 2))

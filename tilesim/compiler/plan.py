@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from tilesim import dtypes
 from tilesim.compiler.assembly import Assembly
 from tilesim.compiler.explaining import explain
+from tilesim.compiler.floors import least_live_bytes
 from tilesim.compiler.names import Names
 from tilesim.compiler.notebook import plan_html
 from tilesim.dtypes import Array
@@ -45,7 +46,7 @@ class Plan:
 
     @cached_property
     def profile(self) -> Profile:
-        return Profile.of(self._assembly.program)
+        return Profile.of(self._assembly.program, partial(least_live_bytes, self._placement))
 
     @property
     def tensors(self) -> list[Tensor]:

@@ -91,7 +91,7 @@ def _document(path: Path) -> dict[str, Any]:
 
 
 def _refuse_constant(name: str) -> None:
-    raise Error(f"it holds {name} where a whole number belongs")
+    raise Error(f"it holds {name} where a number belongs")
 
 
 def _case(result: Result) -> Case:

@@ -17,6 +17,7 @@ from tilesim.hardware.target import BUILT_IN, resolve_target
 from tilesim.lab.figures import Result, figures
 from tilesim.lab.models import is_onnx, resolve_model
 from tilesim.options import Options
+from tilesim.studies import items_per_second
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Case:
     def result(self, outcome: Result) -> Result:
         fields = dataclasses.asdict(self)
         options = fields.pop("options")
+        if "seconds" in outcome:
+            outcome = {"items_per_second": items_per_second({**fields, **outcome}), **outcome}
         return {**fields, **options, **outcome}
 
     def files(self) -> dict[str, tuple[Path, str]]:

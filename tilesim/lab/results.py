@@ -1,4 +1,4 @@
-"""A comparison's results: their contests, and their JSON and CSV."""
+"""A comparison's results as JSON and CSV."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 from tilesim.lab.figures import Result
 from tilesim.program.profile import SCALARS
-from tilesim.settings import DEFAULT_OPTIONS, chosen_options, setting_of
+from tilesim.settings import DEFAULT_OPTIONS, chosen_options
 from tilesim.text import dims_text, visible
 
 FORMAT = 1
@@ -18,14 +18,6 @@ FORMAT_WITH_OPTIONS = 2
 FORMULA_STARTS = ("=", "+", "-", "@")
 # The document, its results, a result, its ops: each op is then one line of a diff.
 OPEN_LEVELS = 4
-
-
-def contests(results: Sequence[Result]) -> list[list[Result]]:
-    """The results that differ only in strategy, together."""
-    groups: dict[str, list[Result]] = {}
-    for result in results:
-        groups.setdefault(setting_of(result), []).append(result)
-    return list(groups.values())
 
 
 def format_of(results: Sequence[Result]) -> Result:
@@ -62,7 +54,7 @@ def csv_text(results: Sequence[Result]) -> str:
     """A row for each result. Each dim also has a column of its own, to plot against."""
     dims = dict.fromkeys(name for result in results for name in result["dims"])
     fields = ["model", "dims", "target", "tiles", "strategy", *SCALARS]
-    fields += ["bytes_per_tile", "cost_revision", *DEFAULT_OPTIONS, "error"]
+    fields += ["items_per_second", "bytes_per_tile", "cost_revision", *DEFAULT_OPTIONS, "error"]
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow([*fields, *(_cell(f"dim_{name}") for name in dims)])

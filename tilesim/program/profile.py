@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +20,8 @@ from tilesim.layouts.transfers import transfer
 from tilesim.program.actions import Compute, Copy, Delivery, Stream
 from tilesim.program.memory import Memory
 from tilesim.program.program import Program, Step
+from tilesim.program.totals import Total, grouped_totals, layers_of
+from tilesim.program.tree import executed
 
 TOTALS = (
     "cycles",
@@ -61,6 +65,13 @@ class StepProfile:
         return f"{self.op} {self.name!r}"
 
 
+class Floors(NamedTuple):
+    """What no strategy can beat."""
+
+    cycles: int  # the multiply-accumulates at the chip's peak rate
+    max_tile_bytes: int  # the tensors that must be live at once, spread evenly
+
+
 @dataclass(frozen=True, repr=False)
 class Profile:
     """Cycles are estimates; docs/targets.md says how far each figure can be trusted."""
@@ -77,9 +88,11 @@ class Profile:
     fits: bool
     tile_bytes: list[int]
     _program: Program = field(compare=False)
+    _least_live_bytes: Callable[[], int] = field(compare=False)
 
     @classmethod
-    def of(cls, program: Program) -> Profile:
+    def of(cls, program: Program, least_live_bytes: Callable[[], int] = lambda: 0) -> Profile:
+        """Only the graph can tell `least_live_bytes`, which is asked for if the floors are."""
         costs = [step.action.cost.repeated(n) for step, n in zip(program.steps, program.times)]
         totals = {name: sum(getattr(cost, name) for cost in costs) for name in TOTALS}
         tile_bytes = program.tile_bytes.tolist()
@@ -90,6 +103,7 @@ class Profile:
             fits=max(tile_bytes) <= program.target.bytes_per_tile,
             tile_bytes=tile_bytes,
             _program=program,
+            _least_live_bytes=least_live_bytes,
         )
 
     def __repr__(self) -> str:
@@ -110,6 +124,29 @@ class Profile:
     @cached_property
     def memory(self) -> Memory:
         return Memory(self._program)
+
+    @cached_property
+    def by_type(self) -> list[Total]:
+        return grouped_totals(self.steps, lambda step: [step.op])
+
+    @cached_property
+    def by_op(self) -> list[Total]:
+        return grouped_totals(self.steps, lambda step: [step.label])
+
+    @cached_property
+    def by_layer(self) -> list[Total]:
+        """A layer includes those inside it."""
+        return grouped_totals(self.steps, layers_of)
+
+    @cached_property
+    def floors(self) -> Floors:
+        cycles = math.fsum(step.peak_cycles for step in self.steps)
+        return Floors(round(cycles), -(-self._least_live_bytes() // self._program.target.tiles))
+
+    def executed_steps(self) -> Iterator[StepProfile]:
+        """As a run meets them: a step in a loop comes up `times` times."""
+        listed = dict(zip(self._program.steps, self.steps))
+        return (listed[step] for step in executed(self._program.body))
 
     def exchange_matrix(self, bins: int = 128) -> Ints:
         """Bytes exchanged, `[sender, receiver]`, with the tiles in at most `bins` equal bands."""
@@ -134,6 +171,7 @@ class Profile:
         steps = [{**vars(step), "tensors": list(step.tensors)} for step in self.steps]
         memory = {
             "fullest_tile": self.memory.fullest_tile,
+            "peak": self._peak(),
             "by_kind": self.memory.fullest_by_kind(),
             "code": {
                 part: int(sizes[self.memory.fullest_tile])
@@ -141,7 +179,21 @@ class Profile:
             },
         }
         scalars = {name: getattr(self, name) for name in SCALARS}
-        return {**scalars, "tile_bytes": list(self.tile_bytes), "steps": steps, "memory": memory}
+        return {
+            **scalars,
+            "floors": self.floors._asdict(),
+            "by_type": [total.to_dict() for total in self.by_type],
+            "by_layer": [total.to_dict() for total in self.by_layer],
+            "tile_bytes": list(self.tile_bytes),
+            "steps": steps,
+            "memory": memory,
+        }
+
+    def _peak(self) -> dict[str, Any]:
+        tile = self.memory.fullest_tile
+        step = self.steps[int(self.memory.peak_steps[tile])]
+        variables = [variable._asdict() for variable in self.memory.live(step.index, tile)]
+        return {"step": step.index, "op": step.op, "name": step.name, "variables": variables}
 
 
 def _step_profile(index: int, step: Step, times: int) -> StepProfile:

@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from tilesim.vocabulary import PHASES
+from tilesim.reports.labels import whole
+from tilesim.vocabulary import ALARM, PHASES
 
 Json: TypeAlias = dict[str, Any]
 
-LONGEST_LABEL = 48
-# Plotly reads tags and entities in any text, `%{...}` in templates, and `$...$` as TeX.
-ENTITIES = {ord(character): f"&#{ord(character)};" for character in "&<>%$"}
+HEADROOM = 1.1
 BYTES_AXIS = {"tickformat": "~s", "ticksuffix": "B", "hoverformat": ",", "rangemode": "tozero"}
 CYCLES_AXIS = {"tickformat": "~s", "hoverformat": ",", "rangemode": "tozero"}
-
-
-def literal(name: str) -> str:
-    """A name as a label that Plotly shows to the letter. A long one loses its middle."""
-    if len(name) > LONGEST_LABEL:
-        name = f"{name[: LONGEST_LABEL // 2 - 1]}…{name[-LONGEST_LABEL // 2 :]}"
-    return name.translate(ENTITIES)
 
 
 def figure(traces: Sequence[Json], **layout: Any) -> Json:
@@ -42,7 +34,9 @@ def named_rows(labels: Sequence[str], least: int = 1) -> Json:
     }
 
 
-def row_bars(name: str, colour: str, values: Sequence[int | None], unit: str) -> Json:
+def row_bars(
+    name: str, colour: str, values: Sequence[int | None], unit: str, rows: Sequence[str]
+) -> Json:
     return {
         "type": "bar",
         "orientation": "h",
@@ -51,13 +45,46 @@ def row_bars(name: str, colour: str, values: Sequence[int | None], unit: str) ->
         "y": list(range(len(values))),
         "width": 0.62,
         "marker": {"color": colour},
-        "hovertemplate": f"{name}: %{{x:,}} {unit}<extra></extra>",
+        "hovertext": [
+            f"<b>{whole(row)}</b><br>{name}: {value or 0:,} {unit}"
+            for row, value in zip(rows, values)
+        ],
+        "hoverinfo": "text",
     }
 
 
-def phase_bars(rows: Sequence[Json]) -> list[Json]:
+def phase_bars(rows: Sequence[Mapping[str, Any]], names: Sequence[str]) -> list[Json]:
     """Bars to stack, from rows that hold `compute_cycles` and its kin."""
     return [
-        row_bars(label, colour, [row.get(f"{phase}_cycles") for row in rows], "cycles")
+        row_bars(label, colour, [row.get(f"{phase}_cycles") for row in rows], "cycles", names)
         for phase, (label, colour) in PHASES.items()
     ]
+
+
+def limit_marks(limit: int, top: float, along: str = "y") -> Json:
+    """The limit's line and label, on an axis that ends at `top`. Beyond that, only the label."""
+    other = "x" if along == "y" else "y"
+    label = {
+        "text": f"Limit: {limit:,} B",
+        "showarrow": False,
+        # On a ground of its own, as the data may lie behind it.
+        "bgcolor": "#b3202f",
+        "font": {"color": "#fff"},
+        "borderpad": 2,
+        f"{other}ref": "paper",
+        other: 1,
+        along: min(limit, top),
+        "xanchor": "right" if along == "y" or 2 * limit > top else "left",
+        "yanchor": "bottom",
+    }
+    if limit > top:
+        label.update(text=f"Limit: {limit:,} B, off the chart", bgcolor="#5d6b80")
+        label["yanchor"] = "top" if along == "y" else "bottom"
+        return {"shapes": [], "annotations": [label]}
+    ends = {f"{other}ref": "paper", f"{other}0": 0, f"{other}1": 1}
+    line = {"type": "line", **ends, f"{along}0": limit, f"{along}1": limit}
+    shapes = [
+        {**line, "line": {"color": "#fff", "width": 4}},
+        {**line, "line": {"color": ALARM, "width": 2}},
+    ]
+    return {"shapes": shapes, "annotations": [label]}

@@ -4,46 +4,54 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from tilesim.dtypes import Ints
 from tilesim.hardware.target import Target
 from tilesim.program.profile import Profile, StepProfile
+from tilesim.program.totals import Total
 from tilesim.reports import charts
-from tilesim.reports.charts import BYTES_AXIS, CYCLES_AXIS, Json, axis, figure, literal
+from tilesim.reports.charts import BYTES_AXIS, CYCLES_AXIS, HEADROOM, Json, axis, figure
+from tilesim.reports.labels import labels, whole
 from tilesim.reports.spans import spans
-from tilesim.vocabulary import ALARM, KINDS, PHASES, size
+from tilesim.vocabulary import CODE_PARTS, KINDS, PHASES, size, step_text
 
 MOST_OPS = 12
 EXCHANGE_BANDS = 128
-HEADROOM = 1.1
 HEAT = ("#fdecc8", "#f8b95c", "#e8702a", "#b02f45", "#4a1466")
 
 
 def memory_by_tile(profile: Profile, target: Target) -> Json:
-    limit = target.bytes_per_tile
-    chart = _stacked_kinds(profile.memory.by_kind, "Tile")
-    chart["layout"]["yaxis"]["range"] = [0, HEADROOM * max(limit, profile.max_tile_bytes)]
-    chart["layout"]["shapes"] = [_limit_line(limit)]
+    memory = profile.memory
+    sizes = {**memory.code, **memory.by_kind}
+    del sizes["code_and_stack"]
+    chart = _stacked_kinds(sizes, target.tiles, "Tile")
+    chart["layout"]["showlegend"] = False  # the chosen tile's table names the kinds
+    chart["layout"].update(memory_view(max(target.bytes_per_tile, profile.max_tile_bytes), target))
     return chart
 
 
-def liveness(live: Mapping[str, Ints], limit: int) -> Json:
-    """Bytes of each kind over the steps. The limit shows only where the data comes near it."""
-    chart = _stacked_kinds(live, "Step")
-    peak = int(np.sum(list(live.values()), axis=0).max())
-    chart["layout"]["yaxis"]["range"] = [0, HEADROOM * max(peak, 1)]
-    chart["layout"]["shapes"] = [_limit_line(limit)] if limit < HEADROOM * peak else []
-    return chart
+def memory_view(most: int, target: Target) -> Json:
+    """What differs in that chart's layout when it shows up to `most` bytes."""
+    top = HEADROOM * max(most, 1)
+    return {
+        "yaxis": axis("Memory", BYTES_AXIS, fixedrange=True, range=[0, top]),
+        **charts.limit_marks(target.bytes_per_tile, top),
+    }
 
 
-def timeline(profile: Profile) -> Json:
+def liveness(steps: int) -> Json:
+    """Without data, which the page works out for the chosen tile."""
+    kinds = {kind: np.zeros(1, np.int64) for kind in KINDS if kind != "gaps"}
+    return _stacked_kinds(kinds, steps, "Step")
+
+
+def timeline(steps: Sequence[StepProfile]) -> Json:
     lanes: dict[str, list[tuple[int, int, StepProfile]]] = {phase: [] for phase in PHASES}
     now = 0
-    for step in profile.steps:
+    for step in steps:
         for phase, cycles in spans(step):
             if phase in lanes:
                 lanes[phase].append((now, cycles, step))
@@ -77,23 +85,15 @@ def timeline(profile: Profile) -> Json:
     )
 
 
-def cycles_by(profile: Profile, attribute: str) -> Json:
-    """The costliest groups of steps that share an attribute, each split into its phases."""
-    groups: dict[str, Counter[str]] = defaultdict(Counter)
-    for step in profile.steps:
-        if step.cycles:
-            groups[getattr(step, attribute)].update(
-                {f"{phase}_cycles": cycles for phase, cycles in spans(step)}
-            )
-    rows = sorted(groups.items(), key=lambda row: -row[1].total())
-    if rest := rows[MOST_OPS:]:
-        rows[MOST_OPS:] = [(f"{len(rest):,} more", sum((row[1] for row in rest), Counter()))]
+def costliest(totals: Sequence[Total]) -> Json:
+    """A bar for all the rest would flatten these, so that is left to the table."""
+    totals = totals[:MOST_OPS]
+    names = [total.name for total in totals]
     return figure(
-        charts.phase_bars([dict(cycles) for _, cycles in rows]),
+        charts.phase_bars([vars(total) for total in totals], names),
         barmode="stack",
-        hovermode="y unified",
         xaxis=axis("Cycles", CYCLES_AXIS),
-        yaxis=charts.named_rows([literal(name) for name, _ in rows], least=MOST_OPS // 2),
+        yaxis=charts.named_rows(labels(names), least=MOST_OPS // 2),
     )
 
 
@@ -127,7 +127,7 @@ def exchange(profile: Profile, target: Target) -> Json:
         "hoverongaps": False,
         "hovertemplate": "From %{y} to %{x}<br>%{customdata:,} B<extra></extra>",
     }
-    ticks = range(0, len(bands), -(-len(bands) // 8))
+    ticks = range(0, len(bands), -(-len(bands) // 4))
     side = {
         "type": "category",
         "tickvals": list(ticks),
@@ -143,14 +143,14 @@ def exchange(profile: Profile, target: Target) -> Json:
     )
 
 
-def _stacked_kinds(sizes: Mapping[str, Ints], across: str) -> Json:
+def _stacked_kinds(sizes: Mapping[str, Ints], count: int, across: str) -> Json:
     """Stacked staircases, which stay quick where a bar for each tile would not."""
-    count = len(next(iter(sizes.values())))
     traces = [
         {
             "type": "scatter",
             "mode": "lines",
             "name": label,
+            "meta": kind,
             "stackgroup": "kinds",
             # A point beyond each end gives the first and the last stair their full width.
             "x0": -1,
@@ -159,7 +159,7 @@ def _stacked_kinds(sizes: Mapping[str, Ints], across: str) -> Json:
             "fillcolor": colour,
             "hovertemplate": "%{y:,} B",
         }
-        for kind, (label, colour) in KINDS.items()
+        for kind, (label, colour) in {**CODE_PARTS, **KINDS}.items()
         if kind in sizes
     ]
     ends = {"range": [-0.5, count - 0.5], "minallowed": -0.5, "maxallowed": count - 0.5}
@@ -172,21 +172,6 @@ def _stacked_kinds(sizes: Mapping[str, Ints], across: str) -> Json:
     )
 
 
-def _limit_line(limit: int) -> Json:
-    return {
-        "type": "line",
-        "xref": "paper",
-        "x0": 0,
-        "x1": 1,
-        "y0": limit,
-        "y1": limit,
-        "line": {"color": ALARM, "width": 1.5, "dash": "dash"},
-        "label": {"text": f"Limit: {limit:,} B", "textposition": "end", "font": {"color": ALARM}},
-    }
-
-
 def _described(step: StepProfile) -> str:
-    head = f"<b>Step {step.index:,}</b>: {literal(step.op)} {literal(step.name)}"
-    if step.kind != "copy":
-        return head
-    return f"{head}<br>Copy of {literal(', '.join(step.tensors))}, {step.bytes:,} B"
+    moved = f"<br>{step.bytes:,} B moved" if step.bytes else ""
+    return f"<b>Step {step.index:,}</b><br>{whole(step_text(step))}{moved}"

@@ -2,46 +2,41 @@
 
 from __future__ import annotations
 
-import base64
-import zlib
+import hashlib
 from typing import TYPE_CHECKING
 
-import numpy as np
-
+from tilesim.dtypes import Ints
+from tilesim.hardware.target import Target
 from tilesim.layouts.picture import GOLDEN, HUES, Picture, picture
 from tilesim.program.profile import Profile, StepProfile
+from tilesim.program.totals import Total, main_layers
 from tilesim.reports import profile_charts, rendering
-from tilesim.reports.charts import Json
-from tilesim.vocabulary import KINDS
+from tilesim.reports.charts import HEADROOM, Json, limit_marks
+from tilesim.reports.packing import packed, packed_runs
+from tilesim.reports.spans import in_time
+from tilesim.vocabulary import CODE_PARTS, KINDS, step_text
 
 if TYPE_CHECKING:
     from tilesim.compiler.plan import Plan
 
 MOST_COPIES = 20
 MOST_TENSORS = 1000
+MOST_REPEATS = 2000
 
 
 def profile_html(plan: Plan, title: str) -> str:
     """One page that needs no other file and no network."""
-    profile, target, memory = plan.profile, plan.target, plan.profile.memory
-    code = memory.by_kind["code_and_stack"]
-    # The scopes of liveness, in the order of the page's control: the fullest tile, all tiles.
-    scopes = [slice(memory.fullest_tile, memory.fullest_tile + 1), slice(None)]
-    live = [
-        {
-            "code_and_stack": np.full(len(profile.steps), code[tiles].sum()),
-            **memory.live_totals(tiles),
-        }
-        for tiles in scopes
-    ]
+    profile, target = plan.profile, plan.target
+    timed = in_time(profile, MOST_REPEATS)
+    groupings = {"Types of op": profile.by_type, "Single ops": profile.by_op}
+    charted = dict(groupings)
+    if profile.by_layer:
+        groupings["Layers"], charted["Layers"] = profile.by_layer, main_layers(profile.steps)
     figures = {
         "memory": [profile_charts.memory_by_tile(profile, target)],
-        "liveness": [
-            profile_charts.liveness(kinds, target.bytes_per_tile * len(code[tiles]))
-            for kinds, tiles in zip(live, scopes)
-        ],
-        "timeline": [profile_charts.timeline(profile)],
-        "ops": [profile_charts.cycles_by(profile, attribute) for attribute in ("op", "label")],
+        "liveness": [profile_charts.liveness(len(profile.steps))],
+        "timeline": [profile_charts.timeline(timed)],
+        "ops": [profile_charts.costliest(totals) for totals in charted.values()],
     }
     if profile.exchange_bytes:
         figures["exchange"] = [profile_charts.exchange(profile, target)]
@@ -50,11 +45,9 @@ def profile_html(plan: Plan, title: str) -> str:
     )
     data = {
         "figures": figures,
-        "memoryTop": profile_charts.HEADROOM * max(profile.max_tile_bytes, 1),
-        "kinds": {kind: style._asdict() for kind, style in KINDS.items()},
-        "steps": [f"{step.kind.replace('_', ' ')} for {step.label}" for step in profile.steps],
-        "peaks": [int(np.sum(list(kinds.values()), axis=0).argmax()) for kinds in live],
-        "variables": _variables(profile, scopes),
+        "totals": [[_row(total, profile) for total in each] for each in groupings.values()],
+        "steps": [step_text(step) for step in profile.steps],
+        **_memory(profile, target),
         **_tensors(plan, copies[:MOST_COPIES]),
     }
     return rendering.page(
@@ -64,6 +57,8 @@ def profile_html(plan: Plan, title: str) -> str:
         profile=profile,
         target=target,
         options=vars(plan.options),
+        groupings=list(groupings),
+        has_merged_loops=any(step.times > 1 for step in timed),
         copies=copies,
         most_copies=MOST_COPIES,
         places={tensor["name"]: place for place, tensor in enumerate(data["tensors"])},
@@ -71,17 +66,43 @@ def profile_html(plan: Plan, title: str) -> str:
     )
 
 
-def _variables(profile: Profile, scopes: list[slice]) -> list[Json]:
-    """Lifetimes, from which the page lists what is live at any step."""
-    return [
-        {
-            "name": variable.name,
-            "kind": variable.kind,
-            "steps": [first, last],
-            "bytes": [int(variable.bytes[tiles].sum()) for tiles in scopes],
-        }
-        for variable, first, last in profile.memory.lifetimes()
-    ]
+def _row(total: Total, profile: Profile) -> Json:
+    columns = ("name", "ops", "cycles", "copy_share", "peak_use", "exchange_bytes")
+    return {"share": total.cycles / profile.cycles, **{key: getattr(total, key) for key in columns}}
+
+
+def _memory(profile: Profile, target: Target) -> Json:
+    """Lifetimes and sizes, from which the page works out what is live at any step on any tile."""
+    limit = target.bytes_per_tile
+    rows: dict[bytes, int] = {}
+    sizes: list[Ints] = []
+    variables = []
+    for variable, first, last in profile.memory.lifetimes():
+        key = hashlib.sha256(variable.bytes.tobytes()).digest()
+        if key not in rows:
+            rows[key] = len(sizes)
+            sizes.append(variable.bytes)
+        variables.append(
+            {
+                "name": variable.name,
+                "kind": variable.kind,
+                "steps": [first, last],
+                "row": rows[key],
+                "total": int(variable.bytes.sum()),
+            }
+        )
+    return {
+        "tiles": target.tiles,
+        "limit": limit,
+        "fullest": profile.memory.fullest_tile,
+        "headroom": HEADROOM,
+        "limitMarks": [limit_marks(each, each) for each in (limit, limit * target.tiles)],
+        "zoomed": profile_charts.memory_view(profile.max_tile_bytes, target),
+        "kinds": {kind: style._asdict() for kind, style in KINDS.items()},
+        "codeParts": list(CODE_PARTS),
+        "variables": variables,
+        "runs": packed_runs(sizes),
+    }
 
 
 def _tensors(plan: Plan, copies: list[StepProfile]) -> Json:
@@ -102,17 +123,15 @@ def _tensors(plan: Plan, copies: list[StepProfile]) -> Json:
             }
             for tensor in chosen
         ],
-        "pictures": [_packed(picture(layout)) for layout in layouts.values()],
-        "palette": {"hues": HUES, "turn": GOLDEN, "tiles": plan.target.tiles},
+        "pictures": [_drawing(picture(layout)) for layout in layouts.values()],
+        "palette": {"hues": HUES, "turn": GOLDEN},
     }
 
 
-def _packed(drawn: Picture) -> Json:
-    # Differences between neighbours repeat far more than tile numbers do, so they deflate well.
-    differences = np.diff(drawn.tiles.ravel(), prepend=0).astype("<i4")
+def _drawing(drawn: Picture) -> Json:
     return {
         "caption": drawn.caption,
         "down": [indices.tolist() for indices in drawn.indices[: drawn.split]],
         "across": [indices.tolist() for indices in drawn.indices[drawn.split :]],
-        "differences": base64.b64encode(zlib.compress(differences.tobytes())).decode(),
+        "tiles": packed(drawn.tiles),
     }

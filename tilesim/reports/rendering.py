@@ -27,7 +27,9 @@ def _environment() -> jinja2.Environment:
         duration=vocabulary.duration,
         grouped=vocabulary.grouped,
         percent=vocabulary.percent,
+        rate=vocabulary.rate,
         size=vocabulary.size,
+        time=vocabulary.time,
     )
     return environment
 

@@ -6,13 +6,14 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from tilesim.program.profile import StepProfile
-from tilesim.reports.spans import spans
-from tilesim.vocabulary import PHASES
+from tilesim.reports.spans import in_time, spans
+from tilesim.vocabulary import PHASES, work_text
 
 if TYPE_CHECKING:
     from tilesim.compiler.plan import Plan
 
 PROCESS = 1
+MOST_REPEATS = 20_000
 TRACKS = {**{phase: style.label for phase, style in PHASES.items()}, "host": "Host streams"}
 THREADS = {phase: thread for thread, phase in enumerate(TRACKS, start=1)}
 
@@ -26,7 +27,7 @@ def chrome_trace(plan: Plan) -> dict[str, Any]:
         events.append(_metadata("thread_name", thread, name=TRACKS[phase]))
         events.append(_metadata("thread_sort_index", thread, sort_index=thread))
     now = 0  # in nanoseconds
-    for step in profile.steps:
+    for step in in_time(profile, MOST_REPEATS):
         held = {kind: sizes[step.index] for kind, sizes in live.items()}
         events.append(
             {"name": "Live bytes", "ph": "C", "pid": PROCESS, "ts": now / 1000, "args": held}
@@ -35,7 +36,7 @@ def chrome_trace(plan: Plan) -> dict[str, Any]:
             nanoseconds = cycles / target.clock_ghz
             events.append(
                 {
-                    "name": f"copy for {step.label}" if step.kind == "copy" else step.label,
+                    "name": _name(step),
                     "cat": phase,
                     "ph": "X",
                     "pid": PROCESS,
@@ -65,6 +66,12 @@ def _metadata(what: str, thread: int, **values: Any) -> dict[str, Any]:
     return {"name": what, "ph": "M", "pid": PROCESS, "tid": thread, "args": values}
 
 
+def _name(step: StepProfile) -> str:
+    name = f"copy for {work_text(step)}" if step.kind == "copy" else work_text(step)
+    return f"{name}, {step.times:,} times" if step.times > 1 else name
+
+
 def _details(step: StepProfile, cycles: int) -> dict[str, Any]:
     moved = {"tensors": list(step.tensors), "bytes": step.bytes} if step.tensors else {}
-    return {"step": step.index, "kind": step.kind, "cycles": cycles, **moved}
+    place = {"scope": step.scope, "part": step.part, "times": step.times}
+    return {"step": step.index, "kind": step.kind, "cycles": cycles, **place, **moved}

@@ -61,6 +61,22 @@ def test_profile_shows_the_figures_of_the_python_interface(tilesim):
     assert tilesim(f"explain {SMALL} image").out == plan.explain("image") + "\n"
 
 
+def test_profile_says_what_to_fix_first(tilesim):
+    graph = WORKLOADS["bert"](sequence=8, layers=5, hidden=64)
+    profile = ts.compile(graph, ts.Target.named("mk2", tiles=16)).profile
+    text = tilesim("profile bert --dim sequence=8 --dim layers=5 --dim hidden=64 --tiles 16").out
+    rows = [line.split() for line in text.splitlines()]
+    steps = [step for step in profile.steps if step.op == "matmul"]
+    cycles = sum(step.cycles for step in steps)
+    copying = sum(step.cycles for step in steps if step.kind == "copy")
+    shares = cycles / profile.cycles, copying / cycles, profile.floors.cycles / cycles
+    assert ["matmul", "41", f"{cycles:,}", *(f"{share:.1%}" for share in shares)] in rows
+    assert "layer*/up" in text and "vertex state" in text
+    assert f"Floor: {profile.floors.cycles:,} cycles" in text
+    assert f"Floor: {profile.floors.max_tile_bytes:,} B" in text
+    assert max(map(len, text.splitlines())) <= 80
+
+
 def test_a_profile_that_does_not_fit_still_writes_everything(tilesim):
     done = tilesim("profile m.py:double --target tiny.toml --json --html p.html --trace t.json")
     assert (done.status, json.loads(done.out)["fits"]) == (1, False)

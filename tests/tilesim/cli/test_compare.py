@@ -21,6 +21,19 @@ def test_the_winners_are_the_fastest_that_fit_and_no_number_is_cut(tilesim, monk
         assert f"{result['total_bytes']:,}" in row
 
 
+def test_a_sweep_is_one_table_with_items_a_second_and_no_lone_winner(tilesim, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
+    line = "compare image-pipeline m.py:double --tiles 8 --strategy linear --dim batch=2,4"
+    line += " --dim height=8 --dim width=8 --dim rows=3,5"
+    text, results = tilesim(line).out, tilesim(f"{line} --json").results
+    assert text.count("items/s") == 2 and "winner" not in text
+    rows = [row.split() for row in text.splitlines() if row.endswith("fits")]
+    for row, result, size, items in zip(rows, results, "2435", (2, 4, 1, 1), strict=True):
+        assert result["items_per_second"] == pytest.approx(items / result["seconds"])
+        assert row[0] == size and f"{items / result['seconds']:,.0f}" in row
+        assert f"{result['seconds'] * 1e6:.2f}" in row
+
+
 def test_a_dim_applies_to_the_models_that_have_it(tilesim):
     results = tilesim(f"{DOUBLE} m.py:pixels --dim rows=2,1 --json").results
     assert [r["dims"].get("rows") for r in results] == [2, 1, None]

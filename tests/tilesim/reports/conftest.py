@@ -18,7 +18,10 @@ def graph():
     g = ts.Graph()
     x = g.input(AWKWARD, (24, 32), "float32", ts.layouts.blocked((24, 32), (1, 2)))
     weight = g.constant("weight", np.ones((32, 40), np.float32))
-    g.output("y", ts.ops.relu(g.rename(x @ weight, AWKWARD + "2")))
+    with g.scope("net"), g.scope("dense"):
+        y = g.rename(x @ weight, AWKWARD + "2")
+    with g.scope("net"):
+        g.output("y", ts.ops.relu(y))
     return g
 
 
@@ -33,7 +36,29 @@ def misfit(graph):
 
 
 @pytest.fixture(scope="session")
+def looping():
+    """Three iterations, each with a softmax."""
+    g = ts.Graph()
+    rows = g.input("rows", (3, 4, 64), "float32")
+    with g.scope("loop"):
+        g.output("y", ts.ops.scan(ts.ops.softmax, sequences=[rows])[0])
+    return ts.compile(g, ts.Target(tiles=4))
+
+
+@pytest.fixture(scope="session")
+def swept(results):
+    """Today's results, over a dim. The plan at batch 8 is 2,000 B over the limit."""
+    common = {**results[0], "seconds": 0.001, "bytes_per_tile": 10_000, "precision": "half"}
+    return [
+        {**common, "dims": {"batch": 2}},
+        {**common, "dims": {"batch": 8}, "max_tile_bytes": 12_000, "fits": False},
+    ]
+
+
+@pytest.fixture(scope="session")
 def results():
+    """As the first tilesim wrote them: with no options, time or limit."""
+
     def result(strategy, tiles, cycles, fits=True):
         return {
             "model": AWKWARD,

@@ -72,6 +72,25 @@ def test_winners_have_the_fewest_cycles_among_those_that_fit(results):
     ]
 
 
+def test_a_sweep_is_one_table_with_rates_and_no_lone_winner(swept):
+    page = compare_html(swept)
+    assert re.findall(r'<tr class="(\w+)">', page) == ["fits", "misfit"]
+    table = page[page.index("<table>") : page.index("</table>")]
+    assert all(f">{cell}<" in table for cell in ("batch", "1 ms", "2,000", "8,000"))
+
+
+@pytest.mark.parametrize("most_repeats", [0, 1000])
+def test_the_timeline_of_a_loop_adds_up_and_says_if_it_is_merged(
+    looping, monkeypatch, most_repeats
+):
+    monkeypatch.setattr(profile_page, "MOST_REPEATS", most_repeats)
+    page = profile_html(looping, "t")
+    lanes = data_of(page)["figures"]["timeline"][0]["data"]
+    assert sum(sum(lane["x"]) for lane in lanes) == looping.profile.cycles
+    is_merged = any("3 times" in text.replace("<br>", "") for text in lanes[0]["hovertext"])
+    assert is_merged == ("too long to draw" in page) == (most_repeats == 0)
+
+
 def test_a_sweep_may_be_empty_or_all_failures(results):
     assert "There are no results." in compare_html([])
     assert "no target" in compare_html(results[-1:])

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from tilesim.reports import chrome_trace
+from tilesim.reports import chrome_trace, trace
 
 
 @pytest.fixture
@@ -38,5 +38,21 @@ def test_events_follow_one_another_in_whole_nanoseconds(events):
 def test_the_counter_is_the_sum_of_the_live_variables(plan, events):
     memory = plan.profile.memory
     assert [sum(e["args"].values()) for e in events if e["ph"] == "C"] == [
-        sum(variable.bytes for variable in memory.live(step.index)) for step in plan.profile.steps
+        sum(variable.bytes for variable in memory.live(step.index))
+        for step in plan.profile.executed_steps()
     ]
+
+
+def test_a_loop_is_drawn_iteration_by_iteration_unless_it_is_too_long(looping, monkeypatch):
+    def work():
+        events = [e for e in chrome_trace(looping)["traceEvents"] if e.get("cat") == "compute"]
+        assert sum(e["args"]["cycles"] for e in events) == looping.profile.compute_cycles
+        return [e for e in events if e["name"].startswith("softmax")]
+
+    unrolled = work()
+    monkeypatch.setattr(trace, "MOST_REPEATS", 0)
+    merged = work()
+    assert len(merged) > 1
+    assert [e["args"]["step"] for e in unrolled] == 3 * [e["args"]["step"] for e in merged]
+    assert all(e["name"].endswith(f"({e['args']['part']}), 3 times") for e in merged)
+    assert {e["args"]["scope"] for e in unrolled} == {"loop"}

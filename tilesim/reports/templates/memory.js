@@ -1,64 +1,140 @@
-// The controls of the memory and liveness charts. Names reach the page only as text nodes.
+// The memory chart, the chosen tile, and what is live on it.
 const MOST_LIVE_ROWS = 200;
-const grouped = (number) => number.toLocaleString("en-US");
+const { tiles: TILES, limit: LIMIT } = DATA;
+const STEPS = DATA.steps.length;
+const MEMORY = DATA.figures.memory[0];
+const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
+const within = (number, count) => Math.min(Math.max(Math.round(number), 0), count - 1);
+const marker = (x) => ({ type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { width: 1.5, dash: "dot" } });
 
-byId("zoom")?.addEventListener("change", ({ target }) => {
-  const figure = structuredClone(DATA.figures.memory[0]);
-  if (target.checked) figure.layout.yaxis.range = [0, DATA.memoryTop];
-  draw("memory", figure);
-});
+let runs; // the variables' bytes on each tile, as `packed_runs` has them
+let tile = DATA.fullest;
+let shown; // the variables and the peak step of the chosen tile, or of all tiles
 
-function addRow(table, cells) {
-  const row = table.insertRow();
-  cells.forEach((text) => row.insertCell().append(text));
-  [...row.cells].slice(2).forEach((cell) => cell.classList.add("number"));
-  return row;
+function bytesOnTile(row) {
+  let [low, high] = [0, runs.starts.length];
+  while (high - low > 1) {
+    const middle = (low + high) >> 1;
+    if (runs.starts[middle] <= row * TILES + tile) low = middle;
+    else high = middle;
+  }
+  return runs.values[low];
 }
 
-function listVariables(variables, scope) {
+function addSwatch(cell, colour) {
+  const swatch = Object.assign(document.createElement("i"), { className: "swatch" });
+  swatch.style.background = colour;
+  cell.prepend(swatch);
+}
+
+// A click anywhere in the chart counts, not only one on its data.
+function onClick(id, count, choose) {
+  const plot = byId(id);
+  let pressed;
+  plot.addEventListener("pointerdown", (event) => (pressed = event.target.matches(".nsewdrag") ? event : null));
+  document.addEventListener("pointerup", ({ clientX, clientY }) => {
+    const isClick = pressed && Math.hypot(clientX - pressed.clientX, clientY - pressed.clientY) < 4;
+    pressed = null;
+    if (!isClick) return;
+    const { left, width } = plot.querySelector(".nsewdrag").getBoundingClientRect();
+    const [from, to] = plot.layout.xaxis.range;
+    // Plotly has yet to finish with this click.
+    setTimeout(choose, 0, within(from + ((to - from) * (clientX - left)) / width, count));
+  });
+}
+
+function drawMemory() {
+  const layout = { ...MEMORY.layout, ...(byId("zoom")?.checked ? DATA.zoomed : {}) };
+  return draw("memory", { data: MEMORY.data, layout: { ...layout, shapes: [marker(tile), ...layout.shapes] } });
+}
+
+function describeTile() {
+  const parts = MEMORY.data.map(({ name, fillcolor, y }) => ({ name, fillcolor, bytes: y[tile + 1] }));
+  const total = sum(parts.map(({ bytes }) => bytes));
+  const over = total > LIMIT ? `, ${grouped(total - LIMIT)} B over the limit` : "";
+  byId("tile-title").textContent = `Tile ${tile}: ${grouped(total)} B${over}`;
+  byId("tile-title").classList.toggle("bad", total > LIMIT);
+  byId("tile-note").textContent = `Its peak is at step ${shown.peak}: ${DATA.steps[shown.peak]}`;
+  byId("tile-parts").replaceChildren();
+  for (const { name, fillcolor, bytes } of parts.reverse()) {
+    addSwatch(addRow(byId("tile-parts"), [name, grouped(bytes)]).cells[0], fillcolor);
+  }
+}
+
+function chooseTile(number) {
+  tile = number;
+  if (byId("tile").valueAsNumber !== tile) byId("tile").value = tile;
+  byId("scope").options[0].textContent = `Tile ${tile}${tile === DATA.fullest ? ", the fullest" : ""}`;
+  byId("scope").selectedIndex = 0;
+  const drawings = [drawLiveness(), Plotly.relayout("memory", { "shapes[0].x0": tile, "shapes[0].x1": tile })];
+  describeTile();
+  return Promise.all(drawings);
+}
+
+function drawLiveness() {
+  const onAll = byId("scope").selectedIndex === 1;
+  const variables = DATA.variables.map((each) => ({ ...each, bytes: onAll ? each.total : bytesOnTile(each.row) }));
+  const code = MEMORY.data.filter(({ meta }) => DATA.codeParts.includes(meta));
+  const codeBytes = sum(code.map(({ y }) => (onAll ? sum(y.slice(1, -1)) : y[tile + 1])));
+  const figure = structuredClone(DATA.figures.liveness[0]);
+  const totals = Array(STEPS).fill(0);
+  for (const trace of figure.data) {
+    const changes = Array(STEPS + 1).fill(0);
+    for (const { steps, bytes } of variables.filter(({ kind }) => kind === trace.meta)) {
+      changes[steps[0]] += bytes;
+      changes[steps[1] + 1] -= bytes;
+    }
+    let live = trace.meta === "code_and_stack" ? codeBytes : 0;
+    const sizes = changes.slice(0, STEPS).map((change) => (live += change));
+    sizes.forEach((size, step) => (totals[step] += size));
+    trace.y = [sizes[0], ...sizes, sizes.at(-1)];
+  }
+  const peak = totals.reduce((best, total, step) => (total > totals[best] ? step : best), 0);
+  figure.layout.yaxis.range = [0, DATA.headroom * Math.max(totals[peak], 1)];
+  if ((onAll ? TILES : 1) * LIMIT < figure.layout.yaxis.range[1]) Object.assign(figure.layout, DATA.limitMarks[Number(onAll)]);
+  figure.layout.shapes = [marker(peak), ...(figure.layout.shapes ?? [])];
+  shown = { variables, peak };
+  listLive(peak);
+  return draw("liveness", figure);
+}
+
+function listLive(step) {
+  const live = shown.variables
+    .filter(({ steps, bytes }) => steps[0] <= step && step <= steps[1] && bytes)
+    .sort((a, b) => b.bytes - a.bytes);
+  const total = (variables) => grouped(sum(variables.map(({ bytes }) => bytes)));
+  const where = step === shown.peak ? `the peak, step ${step}` : `step ${step}`;
+  byId("step").value = step;
+  byId("live-title").textContent = `Live at ${where}: ${total(live)} B of variables`;
+  byId("live-note").textContent = DATA.steps[step];
   const table = byId("live");
   table.replaceChildren();
-  for (const { name, kind, steps, bytes } of variables.slice(0, MOST_LIVE_ROWS)) {
-    const row = addRow(table, [name, DATA.kinds[kind].label, steps.join("–"), grouped(bytes[scope])]);
-    const swatch = Object.assign(document.createElement("i"), { className: "swatch" });
-    swatch.style.background = DATA.kinds[kind].colour;
-    row.cells[1].style.whiteSpace = "nowrap";
-    row.cells[1].prepend(swatch);
+  for (const { name, kind, steps, bytes } of live.slice(0, MOST_LIVE_ROWS)) {
+    const row = addRow(table, [name, grouped(bytes), DATA.kinds[kind].label, steps.join("–")]);
+    addSwatch(row.cells[2], DATA.kinds[kind].colour);
   }
-  const rest = variables.slice(MOST_LIVE_ROWS);
-  if (rest.length) addRow(table, [`${grouped(rest.length)} more`, "", "", totalBytes(rest, scope)]);
-}
-
-function totalBytes(variables, scope) {
-  return grouped(variables.reduce((sum, { bytes }) => sum + bytes[scope], 0));
+  const rest = live.slice(MOST_LIVE_ROWS);
+  if (rest.length) addRow(table, [`${grouped(rest.length)} more`, total(rest), "", ""]);
 }
 
 function showStep(step) {
-  const scope = byId("scope").selectedIndex;
-  const live = DATA.variables
-    .filter(({ steps, bytes }) => steps[0] <= step && step <= steps[1] && bytes[scope])
-    .sort((a, b) => b.bytes[scope] - a.bytes[scope]);
-  const where = step === DATA.peaks[scope] ? `the peak, step ${step}` : `step ${step}`;
-  byId("step").value = step;
-  byId("live-title").textContent = `Live at ${where}: ${totalBytes(live, scope)} B of variables`;
-  byId("live-note").textContent = DATA.steps[step];
-  listVariables(live, scope);
-  const line = { color: "#1c2533", width: 1, dash: "dot" };
-  const marker = { type: "line", x0: step, x1: step, yref: "paper", y0: 0, y1: 1, line };
-  return Plotly.relayout("liveness", { shapes: [...DATA.figures.liveness[scope].layout.shapes, marker] });
+  listLive(step);
+  Plotly.relayout("liveness", { "shapes[0].x0": step, "shapes[0].x1": step });
 }
 
-const showPeak = () => showStep(DATA.peaks[byId("scope").selectedIndex]);
-
-// Drawing a plot anew drops its listeners, so this runs for each scope.
-function startLiveness() {
-  byId("liveness").on("plotly_click", ({ points }) =>
-    showStep(Math.min(Math.max(points[0].x, 0), DATA.steps.length - 1)),
-  );
-  return showPeak();
+async function startMemory() {
+  runs = { starts: await unpack(DATA.runs.starts), values: await unpack(DATA.runs.values) };
+  await drawMemory();
+  await chooseTile(tile);
+  byId("zoom")?.addEventListener("change", drawMemory);
+  byId("tile").addEventListener("input", ({ target }) => target.validity.valid && chooseTile(target.valueAsNumber));
+  byId("tile").addEventListener("change", ({ target }) => target.reportValidity());
+  byId("fullest").addEventListener("click", () => chooseTile(DATA.fullest));
+  onClick("memory", TILES, chooseTile);
+  byId("scope").addEventListener("change", drawLiveness);
+  byId("step").addEventListener("input", ({ target }) => showStep(target.valueAsNumber));
+  byId("peak").addEventListener("click", () => showStep(shown.peak));
+  onClick("liveness", STEPS, showStep);
 }
 
-byId("scope").addEventListener("change", startLiveness);
-byId("step").addEventListener("input", ({ target }) => showStep(target.valueAsNumber));
-byId("peak").addEventListener("click", showPeak);
-firstDrawings.push(startLiveness());
+firstDrawings.push(startMemory());

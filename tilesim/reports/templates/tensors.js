@@ -2,14 +2,6 @@
 const NO_TILE = -1;
 const MOST_TILES_TOLD_APART = 64; // beyond this, contrasting neighbours look like noise
 
-async function unpackTiles(picture) {
-  const packed = Uint8Array.from(atob(picture.differences), (letter) => letter.charCodeAt(0));
-  const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("deflate"));
-  const tiles = new Int32Array(await new Response(stream).arrayBuffer());
-  for (let i = 1; i < tiles.length; i++) tiles[i] += tiles[i - 1];
-  return tiles;
-}
-
 // Every combination of the axes' indices, in C order.
 const combinations = (axes) =>
   axes.reduce((found, indices) => found.flatMap((head) => indices.map((i) => [...head, i])), [[]]);
@@ -21,10 +13,10 @@ function indexAxis(places, label) {
 }
 
 function colouring(byNumber) {
-  const { hues, turn, tiles } = DATA.palette;
+  const { hues, turn } = DATA.palette;
   if (byNumber) {
     const colorbar = { thickness: 12, outlinewidth: 0, title: { text: "Tile" } };
-    return [(tile) => tile, { colorscale: "Viridis", zmin: 0, zmax: Math.max(tiles - 1, 1), colorbar }];
+    return [(tile) => tile, { colorscale: "Viridis", zmin: 0, zmax: Math.max(DATA.tiles - 1, 1), colorbar }];
   }
   const colorscale = [...hues, hues[0]].map((hue, at) => [at / hues.length, hue]);
   return [(tile) => (tile * turn) % 1, { colorscale, zmin: 0, zmax: 1, showscale: false }];
@@ -58,23 +50,34 @@ function pictureFigure(picture, tiles) {
 }
 
 async function showTensor() {
-  const chosen = byId("tensor").selectedIndex;
+  const chosen = byId("tensor").value;
+  if (!chosen) return;
   const tensor = DATA.tensors[chosen];
   const picture = DATA.pictures[tensor.picture];
-  const tiles = await unpackTiles(picture);
-  if (chosen !== byId("tensor").selectedIndex) return; // a later choice has overtaken this one
+  const tiles = await unpack(picture.tiles);
+  if (chosen !== byId("tensor").value) return; // a later choice has overtaken this one
   await draw("picture", pictureFigure(picture, tiles));
+  byId("tensor-title").textContent = `${tensor.name} · ${tensor.type}`;
   byId("caption").textContent = picture.caption;
   byId("explanation").textContent = tensor.explanation;
 }
 
-byId("colouring").selectedIndex = DATA.palette.tiles > MOST_TILES_TOLD_APART ? 1 : 0;
+function listTensors(chosen) {
+  const all = DATA.tensors.map(({ name, type }, place) => new Option(`${name} · ${type}`, place, false, `${place}` === chosen));
+  const found = all.filter(({ text }) => matches(byId("tensor-search"), text));
+  byId("tensor").replaceChildren(...found);
+  byId("tensor-count").textContent = `${grouped(found.length)} of ${grouped(all.length)}`;
+  return showTensor();
+}
+
+byId("tensor-search").addEventListener("input", () => listTensors(byId("tensor").value));
+byId("colouring").selectedIndex = DATA.tiles > MOST_TILES_TOLD_APART ? 1 : 0;
 byId("tensor").addEventListener("change", showTensor);
 byId("colouring").addEventListener("change", showTensor);
 for (const link of document.querySelectorAll("[data-tensor]")) {
   link.addEventListener("click", () => {
-    byId("tensor").selectedIndex = Number(link.dataset.tensor);
-    showTensor();
+    byId("tensor-search").value = "";
+    listTensors(link.dataset.tensor);
   });
 }
-firstDrawings.push(showTensor());
+firstDrawings.push(listTensors("0"));
