@@ -34,6 +34,8 @@ SEQ2SEQ = {
     "encoder_ffn_dim": 48,
     "decoder_ffn_dim": 48,
 }
+# PyTorch's default exporter fails on fused attention with a position bias.
+EAGER = {"attn_implementation": "eager"}
 T5 = {"vocab_size": VOCABULARY, "d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 2}
 
 
@@ -136,7 +138,7 @@ ARCHITECTURES = {
     "gpt2": text("GPT2LMHeadModel", vocab_size=VOCABULARY, n_embd=32, n_layer=2, n_head=4),
     "llama": text("LlamaForCausalLM", **DECODER),
     "llama_cache": llama_with_cache,
-    "t5_encoder": text("T5EncoderModel", **T5, num_heads=4),
+    "t5_encoder": text("T5EncoderModel", **T5, **EAGER, num_heads=4),
     "dinov2": on_array("Dinov2Model", (3, 24, 24), **VISION),
     "unet": unet,
     "lstm": lstm,
@@ -154,6 +156,7 @@ ARCHITECTURES = {
         depths=[2, 1],
         num_heads=[2, 2],
         window_size=4,
+        **EAGER,
     ),
     "convnext": on_array("ConvNextModel", IMAGE, num_stages=2, hidden_sizes=[8, 16], depths=[1, 1]),
     "mobilenet": on_array("MobileNetV2Model", IMAGE, depth_multiplier=0.25, initializer_range=0.3),

@@ -104,6 +104,16 @@ def test_a_loop_whose_steps_differ_is_unrolled():
     assert graph.outputs["y"].shape == (12, 4)
 
 
+def test_a_loop_of_constants_can_give_a_shape():
+    text = """g (float[3,4] x) => (y) {
+        shape = Loop(n, yes, start) <body = b (int64 i, bool on, int64[1] h) => (still, next) {
+            next = Add(h, h)  still = Identity(on)
+        }>
+        y = Reshape(x, shape)
+    }"""
+    assert ts.load(parsed(text, n=2, yes=True, start=[3])).outputs["y"].shape == (12,)
+
+
 def test_a_loop_whose_end_depends_on_the_data_is_refused():
     text = """g (float x) => (y) {
         y = Loop(n, yes, x) <body = b (int64 i, bool on, float h) => (still, next) {

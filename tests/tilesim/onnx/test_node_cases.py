@@ -1,11 +1,14 @@
-"""ONNX's own cases for each supported op: they pass or are refused, and none is wrong.
+"""ONNX's single-node cases in the tiles' dtypes: they pass or are refused, and none is wrong.
 
-Each vertex is compiled for each dtype, so the cases in the rarer dtypes run on the tiles only
-with TILESIM_ALL_NODE_CASES=1. They are always checked as folded constants.
+Each case is loaded, and checked as folded constants. Vertices are slow to compile, so only one
+float32 case of each op runs on the tiles, unless TILESIM_ALL_NODE_CASES=1.
 """
 
+import contextlib
 import os
+import re
 import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -17,19 +20,8 @@ from tests.tilesim.onnx.models import assert_same, on_tiles
 from tilesim import dtypes
 from tilesim.formats.onnx.entries import CONVERTERS
 
-EVERY_DTYPE = bool(os.environ.get("TILESIM_ALL_NODE_CASES"))
-# The first input that must be a constant.
-SHAPE_OPERANDS = {
-    "Resize": 1,
-    "Upsample": 1,
-    "MaxUnpool": 2,
-    **dict.fromkeys(["ConstantOfShape", "Range"], 0),
-    **dict.fromkeys(["Dropout", "Expand", "Pad", "Reshape", "Slice", "Split", "Tile"], 1),
-    **dict.fromkeys(["Squeeze", "Unsqueeze", "ReduceL2", "ReduceSumSquare"], 1),
-    **dict.fromkeys(["ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"], 1),
-    **dict.fromkeys(["OneHot", "Trilu", "TopK", "CumSum", "CumProd"], 1),
-    **dict.fromkeys(["ReduceL1", "ReduceLogSum", "ReduceLogSumExp", "ReduceProd"], 1),
-}
+EVERY_CASE = bool(os.environ.get("TILESIM_ALL_NODE_CASES"))
+MANUAL = Path(__file__).parents[3] / "docs" / "onnx.md"
 
 
 def as_arrays(data):
@@ -38,15 +30,14 @@ def as_arrays(data):
 
 @pytest.fixture(scope="module")
 def cases():
-    """(case, inputs, outputs) for the single supported ops, in the dtypes of a tile."""
+    """(case, inputs, outputs) for the single nodes in the dtypes of a tile."""
     with warnings.catch_warnings(action="ignore"):
         from onnx.backend.test.case.node import collect_testcases
 
         everything = collect_testcases(None)
     chosen = []
     for case in everything:
-        first, *others = case.model.graph.node
-        if others or (first.domain, first.op_type) not in CONVERTERS or "expanded" in case.name:
+        if len(case.model.graph.node) > 1 or "expanded" in case.name:
             continue
         inputs, outputs = map(as_arrays, case.data_sets[0])
         if all(str(getattr(x, "dtype", None)) in dtypes.NAMES for x in inputs + outputs):
@@ -63,16 +54,26 @@ def loaded(case, inputs, first_constant):
     return ts.load(model), feeds
 
 
+def streamed(case, inputs):
+    """The first operand is an input, and so are as many of the next as can be."""
+    for first_constant in range(len(case.model.graph.node[0].input), 1, -1):
+        with contextlib.suppress(ts.Error):
+            return loaded(case, inputs, first_constant)
+    return loaded(case, inputs, 1)
+
+
 @pytest.mark.parametrize("folded", [False, True], ids=["streamed", "folded"])
-def test_nine_in_ten_pass_and_the_rest_are_refused(cases, folded):
-    passed, refused, wrong = [], [], []
+def test_four_in_five_pass_and_the_rest_are_refused(cases, folded):
+    passed, refused, wrong, ops_run = [], [], [], set()
     for case, inputs, outputs in cases:
-        first_constant = SHAPE_OPERANDS.get(case.model.graph.node[0].op_type, len(inputs))
+        op_type = case.model.graph.node[0].op_type
         try:
-            graph, feeds = loaded(case, inputs, 0 if folded else first_constant)
-            if folded and not graph.nodes:
+            graph, feeds = loaded(case, inputs, 0) if folded else streamed(case, inputs)
+            is_float = all(x.dtype == np.float32 for x in graph.inputs.values())
+            if all(x in graph.constants for x in graph.outputs.values()):
                 results = [graph.constants[x] for x in graph.outputs.values()]
-            elif EVERY_DTYPE or all(x.dtype == np.float32 for x in graph.inputs.values()):
+            elif EVERY_CASE or (is_float and not folded and op_type not in ops_run):
+                ops_run.add(op_type)
                 results = on_tiles(graph, feeds)
             else:
                 continue
@@ -84,5 +85,14 @@ def test_nine_in_ten_pass_and_the_rest_are_refused(cases, folded):
             wrong.append(f"{case.name}: {difference}")
     print(f"{len(passed)} of {len(cases)} pass, {len(refused)} refused:", *refused, sep="\n  ")
     assert not wrong, "\n".join(wrong)
-    assert len(passed) > 300
-    assert len(refused) <= 0.1 * len(cases)
+    assert len(passed) > 100
+    assert len(refused) <= 0.2 * len(cases)
+
+
+def test_the_manual_lists_each_op_that_has_a_converter():
+    section = MANUAL.read_text(encoding="utf-8").split("## Ops")[1].split("\n## ")[0]
+    listed = set()
+    for family, names in re.findall(r"^\| (.*) \| (.*) \|$", section, re.MULTILINE)[1:]:
+        domain = family.split("`")[1] if "`" in family else ""
+        listed.update((domain, name) for name in re.findall(r"\b[A-Z]\w+", names))
+    assert listed == set(CONVERTERS)

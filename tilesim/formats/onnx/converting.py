@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from tilesim.dtypes import Array
-from tilesim.errors import Error
+from tilesim.errors import Error, OutOfMemoryError
 from tilesim.formats.onnx import folding, functions, table  # noqa: F401
 from tilesim.formats.onnx.building import Building, Operand, Stored
 from tilesim.formats.onnx.entries import CONVERTERS, GRAPHCORE, MICROSOFT
@@ -134,6 +134,8 @@ class Walk:
                 results = self._results(without_hints(proto), wanted)
         except Refused as inner:
             return inner.refusals
+        except MemoryError:
+            return [Refusal(proto, OutOfMemoryError("the host has too little memory for it"))]
         except (Error, *MALFORMED) as cause:
             reason = cause if isinstance(cause, Error) else Error(f"it is malformed: {cause}")
             inside = (each for subgraph in subgraphs(proto) for each in subgraph.node)

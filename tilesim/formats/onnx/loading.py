@@ -19,7 +19,8 @@ def load(model: Source, dims: Mapping[str, int] | None = None) -> Graph:
     """The graph of an ONNX file or `ModelProto`. `dims` binds symbolic sizes by name."""
     proto, path = read_model(model)
     record, inputs = read_record(proto), input_specs(proto.graph, dims)
-    weights, narrowed = Weights(proto, path), set[str]()
+    with blaming("the model"):
+        weights, narrowed = Weights(proto, path), set[str]()
     if record is None:
         graph = convert(proto, inputs, Building(weights, narrowed))
     else:

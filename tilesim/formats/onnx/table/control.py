@@ -117,6 +117,10 @@ def _loop(node: OnnxNode) -> Sequence[Operand]:
     carried = [node.operand(position) for position in range(2, len(proto.input))]
     if length is None:
         return _unrolled(node, proto, carried, MOST_ITERATIONS)
+    around = [node.around.names[name] for name in captured(proto)]
+    operands = [x for x in (*carried, *around) if x is not None]
+    if 0 < length <= MOST_UNROLLED and all(map(node.around.building.is_known, operands)):
+        return _unrolled(node, proto, carried, length)  # which is then folded
     try:
         return _repeated(node, proto, carried, length)
     except (Error, Refused):
