@@ -136,6 +136,16 @@ def test_a_scan_along_other_axes_and_backward():
     assert op_names(agreeing(parsed(text, start=floats(3)), x=X)).count("scan") == 1
 
 
+def test_the_batched_scan_of_opset_8_is_refused():
+    text = """g (float[1,1,4] x) => (y) {
+        y = Scan("", start, x) <num_scan_inputs = 1, body = b (float[4] h, float[4] row) => (next) {
+            next = Add(h, row)
+        }>
+    }"""
+    with pytest.raises(ts.Error, match="opset 8 is not supported"):
+        ts.load(parsed(text, 8, start=floats(1, 4)))
+
+
 def test_a_modules_path_is_the_scope():
     old = node("Neg", "x", "a", name="/encoder/layer.0/dense/Neg")
     new = node("Relu", "a", name="node_relu")

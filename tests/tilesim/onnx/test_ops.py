@@ -64,6 +64,7 @@ CASES = [
     case(13, "Gather", X, np.int64(-1), axis=1),
     case(13, "Gather", X, [[2]], axis=2),
     case(13, "Expand", X[:, :1], [2, 1, 3, 1]),
+    case(13, "EyeLike", X[0], k=1, dtype=7),
     case(13, "Tile", X, [2, 1, 3]),
     case(9, "BatchNormalization", X, floats(4), -floats(4), floats(4), abs(floats(4))),
     case(17, "LayerNormalization", X, floats(4, 5), outputs="y mean inverse", axis=1),

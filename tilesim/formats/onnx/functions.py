@@ -104,6 +104,8 @@ def is_outdated(proto: onnx.NodeProto, opset: int) -> bool:
 
 def raised(proto: onnx.NodeProto, opset: int, specs: Specs) -> Body:
     """One node at a time, since the version converter needs shapes that it cannot always infer."""
+    if proto.op_type == "Scan":  # the converter would take its batch axis for the sequence
+        raise Error(f"its form in opset {opset} is not supported; export the model again")
     alone = onnx.NodeProto()
     alone.CopyFrom(proto)
     alone.domain = ""

@@ -36,6 +36,16 @@ def _constant_of_shape(node: OnnxNode) -> Array:
     return np.broadcast_to(value, shape)
 
 
+@converts("EyeLike")
+def _eye_like(node: OnnxNode) -> Array:
+    shape, dtype = node.spec(0)
+    if len(shape) != 2:
+        raise Error(f"its input has shape {shape}; it must be a matrix")
+    limits.integer(math.prod(shape), "the size of an identity matrix", most=LONGEST_RANGE)
+    dtype = node.dtype("dtype") if node.has("dtype") else dtype
+    return np.eye(shape[0], shape[1], node.integer("k", 0), dtype)
+
+
 @converts("Shape")
 def _shape(node: OnnxNode) -> Array:
     shape = node.spec(0).shape

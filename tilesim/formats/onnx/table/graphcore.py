@@ -84,6 +84,7 @@ def _gelu(node: OnnxNode) -> Tensor:
     return ops.gelu(floats(node[0]), approximate=node.op_type == "Gelu")
 
 
+@converts("Expm1", "Log1p")  # which ONNX has since taken up
 @converts(*OF_FLOATS, domain=GRAPHCORE)
 def _of_floats(node: OnnxNode) -> Tensor:
     return OF_FLOATS[node.op_type](floats(node[0]))
