@@ -77,7 +77,9 @@ def test_four_in_five_pass_and_the_rest_are_refused(cases, folded):
                 results = on_tiles(graph, feeds)
             else:
                 continue
-            assert_same(results, outputs, case.rtol, max(case.atol, 1e-6))
+            # ONNX's own answers in float16 are rounded at each step, and can be two units off.
+            rtol = max(case.rtol, 2e-3) if outputs[0].dtype == np.float16 else case.rtol
+            assert_same(results, outputs, rtol, max(case.atol, 1e-6))
             passed.append(case.name)
         except ts.Error as refusal:
             refused.append(f"{case.name}: {refusal}")
