@@ -50,10 +50,10 @@ def test_functions_with_attributes_optional_inputs_and_calls_of_their_own():
 
 
 def test_an_op_that_onnx_defines_as_a_function():
-    text = "g (float[3,4] x) => (y) { y = MeanVarianceNormalization<axes = [0]>(x) }"
-    agreeing(parsed(text), x=X)
+    text = "g (float[3,4] x) => (y) { y = CenterCropPad<axes = [0]>(x, rows) }"
+    agreeing(parsed(text, rows=[6]), x=X)
     with pytest.raises(ts.Error, match="Unrecognized attribute: axis"):
-        ts.load(parsed(text.replace("axes", "axis")))
+        ts.load(parsed(text.replace("axes", "axis"), rows=[6]))
 
 
 def test_an_old_opset_is_raised_beside_ops_that_onnx_does_not_know():
