@@ -69,8 +69,8 @@ def find_groups(layout: Layout) -> Groups:
     return Groups(leader, size[leader], position, rows)
 
 
-def stored_once(layout: Layout, itemsize: int) -> Layout:
-    """Each block that several tiles hold, divided evenly among them."""
+def stored_once(layout: Layout, itemsize: int, slack: int = LEAST_SHARE_BYTES) -> Layout:
+    """Each block that several tiles hold, divided among them, evenly to within `slack` bytes."""
     groups = find_groups(layout)
     if not groups.shared:
         return layout.packed()
@@ -83,9 +83,7 @@ def stored_once(layout: Layout, itemsize: int) -> Layout:
     line = _line_lengths(groups.rows, layout.tiles)[groups.leader[members]]
     share = elements / owners
     by_lines = -(-elements // (line * owners)) * line
-    is_fair = (by_lines - share) * itemsize <= np.maximum(
-        UNFAIR * share * itemsize, LEAST_SHARE_BYTES
-    )
+    is_fair = (by_lines - share) * itemsize <= np.maximum(UNFAIR * share * itemsize, slack)
     grain = np.where((share >= line) & is_fair, line, max(8 // itemsize, 1))
     ends = np.minimum(-(-elements // grain) * (position + 1) // owners * grain, elements)
     led = np.where(position == 0, elements, 0)

@@ -32,6 +32,7 @@ from tilesim.ops.grid import (
 from tilesim.program.variables import Value
 
 HIGHEST_PRIORITY = 1_000_000
+INDEX_AXES = "g", "i", None
 
 
 class TableSplit(NamedTuple):
@@ -86,14 +87,15 @@ class TableOp(Op):
         return dtype
 
     def role(self, index: int, site: Site) -> Role:
-        return Role(creates=index != 1, priority=HIGHEST_PRIORITY)
+        return Role(creates=True, priority=HIGHEST_PRIORITY)
 
     def wish(self, index: int, site: Site, known: Mapping[int, Layout]) -> Layout | None:
-        if index:
+        if index > 1:
             return None
-        data = self.form(site).data
-        blocks = self.grid(site).blocks(data.form, self.data_axes)
-        return data.backward(stored_once(blocks, site.inputs[0].dtype.itemsize))
+        form = self.form(site)
+        operand, axes = (form.indices, INDEX_AXES) if index else (form.data, self.data_axes)
+        blocks = self.grid(site).blocks(operand.form, axes)
+        return operand.backward(stored_once(blocks, site.inputs[index].dtype.itemsize))
 
     def options(self, site: Site, layouts: Sequence[Layout]) -> Sequence[Hashable]:
         parts, estimates = self._estimates(site)
@@ -121,7 +123,7 @@ class TableOp(Op):
         data = x.view(form.data.forward(x.layout))
         return [
             b.fetch(data, grid.blocks(form.data.form, self.data_axes)),
-            b.fetch(index, form.indices.backward(grid.blocks(form.indices.form, ["g", "i", None]))),
+            b.fetch(index, form.indices.backward(grid.blocks(form.indices.form, INDEX_AXES))),
         ]
 
     def compute(

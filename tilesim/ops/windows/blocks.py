@@ -83,9 +83,11 @@ def _segment_edges(grid: Grid, cuts: Cuts) -> Ints:
 
 def stored(problem: Problem, partition: Partition, target: Target, role: int) -> Layout:
     """A block that several tiles need is divided evenly among them."""
-    if role != INPUT:
-        dtype = problem.result_dtype if role == OUTPUT else problem.dtype
-        return stored_once(needed(problem, partition, target, role), dtype.itemsize)
+    if role == OUTPUT:
+        return stored_once(needed(problem, partition, target, role), problem.result_dtype.itemsize)
+    if role == WEIGHT:  # the excess of all layers would fall on the same tiles
+        blocks = needed(problem, partition, target, role)
+        return stored_once(blocks, problem.dtype.itemsize, slack=0)
     grid = problem.grid(target, partition)
     y, x = problem.y.owns(*grid.span("y")), problem.x.owns(*grid.span("x"))
     owned = grid.blocks(problem.input_shape, ["g", "b", y, x, "k"], _order(problem))
