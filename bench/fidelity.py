@@ -1,8 +1,9 @@
-"""Print tilesim's cycles and total memory beside Poplar's, for a table of its benchmark results.
+"""Print tilesim's figures beside those of real chips, or beside Poplar's own estimates.
 
+    python bench/fidelity.py [--check]
     python bench/fidelity.py TABLE.csv [--op gemm,fc] [--arch mk2] [--summary]
 
-docs/targets.md describes the table and the comparison.
+docs/targets.md describes both comparisons.
 """
 
 import argparse
@@ -12,21 +13,84 @@ import statistics
 import sys
 from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 import tilesim as ts
 from tilesim import ops
 from tilesim.files import read_text
+from tilesim.workloads import WORKLOADS
 
 COLUMNS = "op", "arch", "dtype", "groups", "cycles", "total_memory_bytes"
 DTYPES = {"half": "float16", "float": "float32"}
 
 
-def product(dtype, groups, m, k, n, add=False):
+class Measured(NamedTuple):
+    network: str
+    workload: str
+    dims: dict
+    memory_proportion: float
+    items_a_second: int
+
+    @property
+    def seconds(self):
+        return self.dims["batch"] / self.items_a_second
+
+    def profile(self, strategy="unwind"):
+        graph = WORKLOADS[self.workload](**self.dims)
+        options = {"precision": "half", "partials": "half"}
+        return ts.compile(
+            graph, "c600", strategy, memory_proportion=self.memory_proportion, **options
+        ).profile
+
+
+# In half with half partials, from graphcore/PopRT's benchmarks and bytedance/ByteMLPerf's IPU
+# reports. Neither gives the clock: a C600 at 1.5 GHz is presumed.
+INFERENCE = [
+    Measured("ResNet-50", "resnet50", {"batch": 4}, 0.6, 7062),
+    Measured("ResNet-50", "resnet50", {"batch": 80}, 0.6, 15_541),
+    Measured("BERT-base", "bert", {"batch": 16}, 0.4, 4817),
+    Measured("BERT-large", "bert", {"batch": 18, "layers": 24, "hidden": 1024}, 0.15, 1473),
+    Measured("ViT-B/16", "vit", {"batch": 8}, 1.0, 2600),
+]
+MOST_MEDIAN_ERROR, MOST_ERROR = 0.10, 0.25
+CODE_BYTES = range(15_000, 100_001)
+
+
+def score_networks():
+    """Print the table, and give the targets that it misses."""
+    print(f"{'':18}{'ms':>8}{'silicon':>9} ratio{'fullest tile':>14}{'code':>9}")
+    errors, misses = [], []
+    for row in INFERENCE:
+        profile, name = row.profile(), f"{row.network} x {row.dims['batch']}"
+        ratio = profile.seconds / row.seconds
+        code = profile.memory.fullest_by_kind()["code_and_stack"]
+        print(
+            f"{name:18}{1e3 * profile.seconds:8.3f}{1e3 * row.seconds:9.3f}{ratio:6.2f}"
+            f"{profile.max_tile_bytes:14,}{code:9,}"
+        )
+        errors.append(abs(ratio - 1))
+        if not profile.fits:
+            misses.append(f"{name} does not fit")
+        if errors[-1] > MOST_ERROR:
+            misses.append(f"{name} is off by more than {MOST_ERROR:.0%}")
+        if code not in CODE_BYTES:
+            misses.append(f"{name} has {code:,} B of code, unlike any real network")
+    print(f"median error {statistics.median(errors):.1%}, worst {max(errors):.1%}")
+    if statistics.median(errors) > MOST_MEDIAN_ERROR:
+        misses.append(f"the median error is over {MOST_MEDIAN_ERROR:.0%}")
+    return misses
+
+
+def product(dtype, groups, m, k, n, add=False, beside=0):
+    """As in Poplar's benchmarks, the operands stay, and so do `beside` elements of other passes."""
     g = ts.Graph()
-    y = g.input("a", (groups, m, k), dtype) @ g.input("b", (groups, k, n), dtype)
+    a, b = g.input("a", (groups, m, k), dtype), g.input("b", (groups, k, n), dtype)
+    y = a @ b
     g.output("y", y + g.input("c", y.shape, dtype) if add else y)
+    for tensor in (a, b, g.input("other", (groups, beside), dtype)):
+        g.output(f"{tensor.name} kept", tensor)
     return g
 
 
@@ -52,7 +116,9 @@ def passes(row):
     if row["op"] == "gemm":
         return [(product(dtype, groups, m, k, n, add=True), 1)]
     if row["op"] == "fc":
-        return [(product(dtype, groups, *sizes), 1) for sizes in ((m, k, n), (m, n, k), (k, m, n))]
+        # The layer has its weights, its input and its output, and the gradients of the last two.
+        shapes = (m, k, n), (m, n, k), (k, m, n)
+        return [(product(dtype, groups, *sizes, beside=m * (k + n)), 1) for sizes in shapes]
     raise ValueError(f"unknown op {row['op']!r}")
 
 
@@ -76,14 +142,7 @@ def summary(ratios):
     return f"{error:12.1%} {np.median(ratios):6.2f} {min(ratios):6.2f} {max(ratios):7.2f}"
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("table", type=Path)
-    parser.add_argument("--op", help="only these ops, as a comma list")
-    parser.add_argument("--arch", help="only these chips, as a comma list")
-    parser.add_argument("--summary", action="store_true", help="leave out the rows")
-    args = parser.parse_args()
-
+def score_table(args):
     ratios = defaultdict(list)
     rows = csv.DictReader(io.StringIO(read_text(args.table, "table")))
     if missing := [column for column in COLUMNS if column not in (rows.fieldnames or ())]:
@@ -118,6 +177,20 @@ def main():
     for (arch, op), pairs in sorted(ratios.items()):
         for figure, values in zip(("cycles", "memory"), zip(*pairs)):
             print(f"{arch:5}{op:9}{figure:10}{len(values):6} {summary(values)}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("table", type=Path, nargs="?", help="Poplar's benchmark results")
+    parser.add_argument("--op", help="only these ops, as a comma list")
+    parser.add_argument("--arch", help="only these chips, as a comma list")
+    parser.add_argument("--summary", action="store_true", help="leave out the rows")
+    parser.add_argument("--check", action="store_true", help="fail if the networks miss a target")
+    args = parser.parse_args()
+    if args.table:
+        score_table(args)
+    elif (misses := score_networks()) and args.check:
+        sys.exit("\n".join(misses))
 
 
 if __name__ == "__main__":

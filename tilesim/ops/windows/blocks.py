@@ -17,7 +17,7 @@ from tilesim.layouts.table import COUNT, HOME, OFFSET, START, STEP, STRIDE, TILE
 from tilesim.lowering.memo import Memo
 from tilesim.ops.grid import Grid
 from tilesim.ops.windows import costs
-from tilesim.ops.windows.problem import INPUT, OUTPUT, WEIGHT, Partition, Pass, Problem
+from tilesim.ops.windows.problem import OUTPUT, WEIGHT, Partition, Pass, Problem
 from tilesim.ops.windows.window import Piece, Reading, Window
 
 GROUPS_LAST = (1, 2, 3, 4, 0)

@@ -14,13 +14,12 @@ from tilesim.dtypes import Ints
 from tilesim.hardware import vertex_costs
 from tilesim.hardware.target import Target
 from tilesim.ops import partials
-from tilesim.ops.grid import AS_FAST, Estimates, receive_cycles, room_for_temporaries, splits
+from tilesim.ops.grid import Estimates, receive_cycles, room_for_temporaries, splits
 from tilesim.ops.windows import costs
 from tilesim.ops.windows.problem import (
     OPERAND_AXES,
     SHARING_WEIGHT,
     SHARING_X,
-    WEIGHT,
     Partition,
     Problem,
 )
@@ -28,8 +27,7 @@ from tilesim.ops.windows.window import Window
 
 PASS_COUNTS = (2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32, 48, 64)
 # In cycles, what the code of a line's messages is worth: it takes memory for the whole run.
-LINE_PRICE = 30
-LAYERS = 100
+LINE_PRICE = 100
 
 
 class Travel(Enum):
@@ -53,13 +51,6 @@ class Ways:
     block_bytes: tuple[Any, Any]  # of the input and of the weights
     pass_axis: str
     passes: int
-
-    @property
-    def footprint(self) -> Any:
-        """On a tile. Weights stay for the whole run, beside those of all other layers."""
-        sharers = self.parts[1:4].prod(axis=0)
-        passes = self.passes if self.pass_axis in OPERAND_AXES[WEIGHT] else 1
-        return self.estimates.memory + LAYERS * passes * self.block_bytes[WEIGHT] / sharers
 
     def partition(self, way: int) -> Partition:
         order = SHARING_X if self.shares_x[way] else SHARING_WEIGHT
@@ -197,16 +188,12 @@ def plan(problem: Problem, target: Target) -> Partition:
 
 
 def _fastest(tried: Sequence[Ways], limit: float) -> tuple[float, Partition] | None:
-    """The fewest cycles within the limit, and the smallest way that is as fast."""
+    """The fewest cycles within the limit, and the partition that takes them."""
     allowed = [
         np.where(each.estimates.memory <= limit, each.estimates.cycles, np.inf) for each in tried
     ]
-    fewest = min(float(cycles.min()) for cycles in allowed)
-    if fewest == np.inf:
+    chosen = int(np.argmin([cycles.min() for cycles in allowed]))
+    way = int(allowed[chosen].argmin())
+    if allowed[chosen][way] == np.inf:
         return None
-    sizes = [
-        np.where(cycles <= AS_FAST * fewest, each.footprint, np.inf)
-        for each, cycles in zip(tried, allowed)
-    ]
-    chosen = int(np.argmin([size.min() for size in sizes]))
-    return fewest, tried[chosen].partition(int(sizes[chosen].argmin()))
+    return float(allowed[chosen][way]), tried[chosen].partition(way)
