@@ -5,6 +5,7 @@ from __future__ import annotations
 import traceback
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tilesim.errors import Error
@@ -44,6 +45,7 @@ class Planner:
     def __init__(self, target: Target, inplace: bool, options: Options | None = None) -> None:
         self.target, self.inplace, self.options = target, inplace, options or Options()
         self._memo = Memo()
+        self._sites: dict[Node, Site] = {}
         self._roles: dict[Node, list[Role]] = {}
 
     def forget(self, keep: Iterable[Fragment] = (), beyond: int = 0) -> None:
@@ -52,15 +54,17 @@ class Planner:
             self._memo.keep_only(keep)
 
     def site(self, node: Node, option: Hashable = None) -> Site:
-        return Site(
-            tuple(tensor.spec for tensor in node.inputs),
-            tuple(tensor.spec for tensor in node.outputs),
-            self.target,
-            option,
-            self._memo,
-            partials=node.context.partials or self.options.partials,
-            memory_proportion=node.context.memory_proportion or self.options.memory_proportion,
-        )
+        if node not in self._sites:
+            self._sites[node] = Site(
+                tuple(tensor.spec for tensor in node.inputs),
+                tuple(tensor.spec for tensor in node.outputs),
+                self.target,
+                None,
+                self._memo,
+                partials=node.context.partials or self.options.partials,
+                memory_proportion=node.context.memory_proportion or self.options.memory_proportion,
+            )
+        return self._sites[node] if option is None else replace(self._sites[node], option=option)
 
     def site_for(self) -> Site:
         """A site with no op, for its memo and its linear mapping."""

@@ -66,9 +66,9 @@ def test_code_does_not_grow_with_the_passes():
         g = ts.Graph()
         x = g.input("x", (8, 32, 32, 32), "float16")
         g.output("y", ops.conv(x, g.input("w", (32, 32, 3, 3), "float16"), padding=1))
-        return ts.compile(g, ts.Target.named("mk2", tiles=64), memory_proportion=proportion).profile
+        return ts.compile(g, ts.Target.named("mk2", tiles=16), memory_proportion=proportion).profile
 
-    few, many = profile(0.1), profile(0.04)
+    few, many = profile(0.15), profile(0.08)
     assert max(step.times for step in many.steps) > max(step.times for step in few.steps) > 1
     code = [each.memory.fullest_by_kind()["code_and_stack"] for each in (few, many)]
     assert code[1] < 1.2 * code[0]

@@ -168,3 +168,20 @@ def test_a_vertex_that_numba_cannot_compile_is_refused_by_name():
     methods = {"infer": lambda self, x: Spec(x.shape, x.dtype), **computing(untyped)}
     with pytest.raises(ts.Error, match="vertex 'untyped' does not compile"):
         evaluate(type("Faulty", (Op,), methods)(), VALUES[0])
+
+
+def test_an_op_whose_shape_comes_from_a_constant_is_planned_for_each_shape():
+    @dataclass(frozen=True)
+    class Ones(Op):
+        def infer(self, size):
+            return Spec((int(size.graph.constants[size][0]),), size.dtype)
+
+        def lower(self, b, size):
+            return b.filled(b.site.linear(b.site.outputs[0]), size.dtype, 1)
+
+    g = ts.Graph()
+    for size in (3, 9):
+        pinned = layouts.linear((1,), 1)
+        g.output(f"y{size}", Ones()(g.constant(f"size{size}", np.int32([size]), pinned)))
+    results = ts.compile(g, ts.Target.named("mk2", tiles=2)).run({})
+    assert [each.tolist() for each in results.values()] == [[1] * 3, [1] * 9]

@@ -78,7 +78,7 @@ def test_a_blocks_options_win_over_those_of_compile(name, inner, outer):
 def test_a_lower_memory_proportion_trades_cycles_for_bytes():
     roomy, tight = (
         ts.compile(product(512, 512, 512), SMALL, memory_proportion=share).profile
-        for share in (1.0, 0.3)
+        for share in (1.0, 0.1)
     )
     assert tight.max_tile_bytes < roomy.max_tile_bytes
     assert tight.cycles > roomy.cycles

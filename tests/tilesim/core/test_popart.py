@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tilesim as ts
+from tests.support.oracle import owners
 from tilesim import ops
 
 TARGET = ts.Target.named("mk2", tiles=8)
@@ -63,6 +64,6 @@ def test_a_bias_lies_on_tiles_that_hold_its_channels(strategy):
     bias = g.input("bias", (256,), "float32")
     g.output("y", y := ops.conv(x, weight, bias))
     plan = ts.compile(g, TARGET, strategy)
-    holders, channel_tiles = plan.layout(bias).tile_map(), plan.layout(y).tile_map()[0]
+    holders, channel_tiles = owners(plan.layout(bias)), owners(plan.layout(y))[0]
     assert len(set(holders)) > 1
     assert all(tile in tiles for tile, tiles in zip(holders, channel_tiles))

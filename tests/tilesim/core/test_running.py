@@ -79,14 +79,18 @@ def test_a_plan_that_does_not_fit_is_profiled_and_runs_only_when_allowed():
     g, values = ts.Graph(), np.arange(2000, dtype=np.int32)
     x = g.input("big", (2000,), "int32", layouts.from_intervals((2000,), [[], [], [(0, 2000)]]))
     g.output("y", g.rename(ops.remap(x, x), "twin"))
-    exact = ts.compile(g, ts.Target.named("mk2", tiles=4, bytes_per_tile=20_400))
-    short = ts.compile(g, ts.Target.named("mk2", tiles=4, bytes_per_tile=20_399))
+    code = ts.compile(g, ts.Target.named("mk2", tiles=4)).profile.memory.by_kind["code_and_stack"]
+    need = 16_000 + int(code[2])
+    exact = ts.compile(g, ts.Target.named("mk2", tiles=4, bytes_per_tile=need))
+    short = ts.compile(g, ts.Target.named("mk2", tiles=4, bytes_per_tile=need - 1))
     assert (exact.profile.fits, short.profile.fits) == (True, False)
     with pytest.raises(ts.OutOfMemoryError) as refusal:
         short.run({"big": values})
     assert isinstance(refusal.value, ts.Error)
-    assert "tile 2 needs 20,400 B of 20,399 B at step 1 (remap 'twin')" in str(refusal.value)
-    assert "'big' 8,000 B, 'twin' 8,000 B, code and stack 4,400 B" in str(refusal.value)
+    assert f"tile 2 needs {need:,} B of {need - 1:,} B at step 1 (remap 'twin')" in str(
+        refusal.value
+    )
+    assert f"'big' 8,000 B, 'twin' 8,000 B, code and stack {code[2]:,} B" in str(refusal.value)
     assert np.array_equal(short.run({"big": values}, allow_overflow=True)["y"], values)
 
 

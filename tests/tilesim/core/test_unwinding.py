@@ -183,7 +183,7 @@ def test_explain_says_why_a_rival_lost(first, second, winner, why):
 
 
 @pytest.mark.parametrize(
-    "op", [lambda x: ops.gather(x, [1, 2]), lambda x: ops.scatter_add(x, [0] * 12, 3)]
+    "op", [lambda x: ops.gather(x, [1, 2, 7]), lambda x: ops.scatter_add(x, [0] * 12, 3)]
 )
 def test_gather_and_scatter_outrank_earlier_creators(op):
     (x,), (alone,) = matrices("x"), matrices("x")

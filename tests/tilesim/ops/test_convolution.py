@@ -9,6 +9,7 @@ import tilesim as ts
 from tests.support import references
 from tests.support.running import evaluate, run_on_garbage
 from tilesim import ops
+from tilesim.ops.windows import planning
 
 # The image, the kernels, then strides, padding, dilations and groups.
 CONVOLUTIONS = {
@@ -39,7 +40,7 @@ def test_convolutions(name, tiles, dtype):
     np.testing.assert_array_equal(found, expected, strict=True)
 
 
-@pytest.mark.parametrize("name", ["plain", "stem", "depthwise", "1-D"])
+@pytest.mark.parametrize("name", ["plain", "stem", "1-D"])
 def test_work_that_would_not_fit_is_done_in_passes(name):
     image, kernels, *settings = CONVOLUTIONS[name]
     x, weight = whole_numbers("float32", image, kernels)
@@ -122,3 +123,31 @@ def test_a_half_average_does_not_overflow_in_its_sum():
 def test_refusals(apply, message):
     with pytest.raises(ts.Error, match=message):
         apply(ts.Graph().input("x", (1, 4, 5, 5), "float32"))
+
+
+@pytest.mark.parametrize("passes", [2, 3])
+@pytest.mark.parametrize(
+    ("name", "axis"), [*(("plain", axis) for axis in "nby"), ("stem", "y"), ("depthwise", "g")]
+)
+def test_passes_along_each_axis(name, axis, passes, monkeypatch):
+    monkeypatch.setattr(planning, "plan", forced(axis, passes))
+    image, kernels, *settings = CONVOLUTIONS[name]
+    x, weight = whole_numbers("float32", (5, *image[1:]), kernels)
+    found = evaluate(lambda *both: ops.conv(*both, None, *settings), x, weight, tiles=6)
+    np.testing.assert_array_equal(found, references.conv(x, weight, *settings), strict=True)
+
+
+def test_passes_along_the_summed_channels_add_to_the_same_partials(monkeypatch):
+    monkeypatch.setattr(planning, "plan", forced("k", 3))
+    x, weight = whole_numbers("float32", (2, 48, 5, 5), (7, 48, 3, 3))
+    found = evaluate(lambda *both: ops.conv(*both, padding=1), x, weight, tiles=6)
+    np.testing.assert_array_equal(found, references.conv(x, weight, 1, 1), strict=True)
+
+
+def forced(axis, passes):
+    def plan(problem, target):
+        ways = planning.ways(problem, target, axis, passes)
+        assert ways.passes > 1
+        return ways.partition(ways.estimates.best())
+
+    return plan

@@ -142,7 +142,10 @@ def test_an_op_with_several_outputs(use, expected):
         (lambda x: ts.gradients(ops.erf(x) + x, [x]), "erf 'erf:1' has no gradient"),
         (lambda x: ts.gradients(ops.softmax(x), [x]), "softmax 'softmax:1' has no gradient"),
         (lambda x: ts.gradients(ops.max(x), [x]), "max 'max:1' has no gradient"),
-        (lambda x: ts.gradients(ops.gather(x, [0]), [x]), "gather 'gather:1' has no gradient"),
+        (
+            lambda x: ts.gradients(ops.gather(x, [0, 1, 0]), [x]),
+            "gather 'gather:1' has no gradient",
+        ),
         (lambda x: ts.gradients(x > 0, [x]), "float16 or float32"),
         (lambda x: ts.gradients(-x, [x], np.ones(2)), r"seed is float32 of shape \(2,\)"),
         (lambda x: ts.gradients(-x, [ts.Graph().input("z", (), "float32")]), "another graph"),

@@ -64,7 +64,8 @@ def test_in_place_a_view_is_an_alias_and_out_of_place_a_view_of_a_clone(view, on
         assert plan.profile.exchange_bytes == 0
     assert [step.kind for step in alias.profile.steps] == ["stream_in", "stream_out"]
     assert (alias.profile.cycles, alias.profile.copy_bytes) == (0, 0)
-    assert clone.profile.copy_bytes == clone.profile.total_bytes - alias.profile.total_bytes == 1536
+    cloned, aliased = (plan.profile.memory.by_kind["temporary"].sum() for plan in (clone, alias))
+    assert clone.profile.copy_bytes == cloned - aliased == 1536
 
 
 def test_ops_are_immutable_values():

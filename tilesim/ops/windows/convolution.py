@@ -12,7 +12,6 @@ from tilesim.errors import Error
 from tilesim.graph.tensor import Spec, Tensor
 from tilesim.lowering.op import Composite, graph_of
 from tilesim.lowering.site import Site
-from tilesim.ops.elementwise.arithmetic import add
 from tilesim.ops.elementwise.op import ByChannel, formula_named
 from tilesim.ops.grid import Arrangement
 from tilesim.ops.operands import as_tensor, require_float
@@ -109,8 +108,7 @@ def conv(
         require_float("conv", x=x, bias=bias)
         if bias.shape != weight.shape[:1]:
             raise Error(f"conv: bias {bias.name!r} has shape {bias.shape}, not {weight.shape[:1]}")
-        if x.ndim < 5:
-            return BiasedConv(windows, groups)(x, weight, bias)
-    op = VolumeConv(conv, windows, groups) if x.ndim == 5 else Conv(windows, groups)
-    y = op(x, weight)
-    return y if bias is None else add(y, reshape(bias, bias.shape + (1,) * len(windows)))
+    operands = (x, weight) if bias is None else (x, weight, bias)
+    if x.ndim == 5:
+        return VolumeConv(conv, windows, groups)(*operands)
+    return (Conv if bias is None else BiasedConv)(windows, groups)(*operands)

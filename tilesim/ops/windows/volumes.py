@@ -59,10 +59,10 @@ class VolumeConv(Composite):
     def name(self) -> str:
         return "conv"
 
-    def infer(self, x: Tensor, weight: Tensor) -> Spec:
+    def infer(self, x: Tensor, weight: Tensor, *bias: Tensor) -> Spec:
         return output_spec(x, weight.shape[0], self.windows)
 
-    def expand(self, x: Tensor, weight: Tensor) -> Tensor:
+    def expand(self, x: Tensor, weight: Tensor, *bias: Tensor) -> Tensor:
         depth, *plane = self.windows
         batch, channels = x.shape[0], weight.shape[1]
         grouped = reshape(x, (batch, self.groups, channels, *x.shape[2:]))
@@ -71,7 +71,9 @@ class VolumeConv(Composite):
         kernel = transpose(weight, (0, 2, 1, 3, 4))
         kernel = reshape(kernel, (weight.shape[0], depth.kernel * channels, *weight.shape[3:]))
         keywords = {"groups": self.groups, **sliding(plane)}
-        return _in_planes(stacked, DEPTH, lambda images: self.conv(images, kernel, **keywords))
+        return _in_planes(
+            stacked, DEPTH, lambda images: self.conv(images, kernel, *bias, **keywords)
+        )
 
 
 @dataclass(frozen=True)
