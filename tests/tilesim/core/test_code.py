@@ -64,14 +64,15 @@ def test_steps_that_are_no_call_each_have_their_own_code():
 def test_code_does_not_grow_with_the_passes():
     def profile(proportion):
         g = ts.Graph()
-        x = g.input("x", (8, 32, 32, 32), "float16")
-        g.output("y", ops.conv(x, g.input("w", (32, 32, 3, 3), "float16"), padding=1))
-        return ts.compile(g, ts.Target.named("mk2", tiles=16), memory_proportion=proportion).profile
+        g.output("y", g.input("x", (2816, 512), "float16") @ g.input("w", (512, 1408), "float16"))
+        return ts.compile(
+            g, ts.Target.named("mk2", tiles=128), memory_proportion=proportion
+        ).profile
 
-    few, many = profile(0.15), profile(0.08)
+    few, many = profile(0.6), profile(0.2)
     assert max(step.times for step in many.steps) > max(step.times for step in few.steps) > 1
     code = [each.memory.fullest_by_kind()["code_and_stack"] for each in (few, many)]
-    assert code[1] < 1.2 * code[0]
+    assert code[1] < 1.1 * code[0]
 
 
 @pytest.mark.parametrize("name", ["spline-conv", "attention", "resnet-block"])

@@ -141,7 +141,8 @@ def test_passes_along_the_summed_channels_add_to_the_same_partials(monkeypatch):
     monkeypatch.setattr(planning, "plan", forced("k", 3))
     x, weight = whole_numbers("float32", (2, 48, 5, 5), (7, 48, 3, 3))
     found = evaluate(lambda *both: ops.conv(*both, padding=1), x, weight, tiles=6)
-    np.testing.assert_array_equal(found, references.conv(x, weight, 1, 1), strict=True)
+    expected = references.conv(x, weight, (1, 1), [(1, 1), (1, 1)], (1, 1), 1)
+    np.testing.assert_array_equal(found, expected, strict=True)
 
 
 def forced(axis, passes):

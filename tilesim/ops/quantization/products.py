@@ -70,7 +70,7 @@ class MatmulInteger(Composite):
 
 
 def matmul_integer(a: Any, b: Any, a_zero_point: Any = 0, b_zero_point: Any = 0) -> Tensor:
-    """`(a - a_zero_point) @ (b - b_zero_point)`. Each row of `a` and column of `b` may have its own."""
+    """`(a - a_zero_point) @ (b - b_zero_point)`. Zero points may go by row and by column."""
     return MatmulInteger()(*_operands("matmul_integer", a, b, a_zero_point, b_zero_point))
 
 

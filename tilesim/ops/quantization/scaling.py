@@ -76,7 +76,8 @@ class _Scaling(Composite):
             if each.shape not in allowed:
                 raise Error(
                     f"{self.name}: {role} {each.name!r} has shape {each.shape}; for {x.name!r}"
-                    f" {x.shape} and axis {self.axis} it must be one number or have shape {allowed[-1]}"
+                    f" {x.shape} and axis {self.axis} it must be one number"
+                    f" or have shape {allowed[-1]}"
                 )
 
     def applied(self, op: Elementwise, x: Tensor, settings: list[Tensor]) -> Tensor:
