@@ -103,7 +103,11 @@ def convolution(row, dtype, groups):
     g = ts.Graph()
     x = g.input("x", (int(row["batch"]), groups * ins, *field), dtype)
     weight = g.input("weight", (groups * outs, ins, *kernel), dtype)
-    g.output("y", ops.conv(x, weight, None, stride, list(zip(lower, upper)), groups=groups))
+    y = ops.conv(x, weight, None, stride, list(zip(lower, upper)), groups=groups)
+    x_grad, weight_grad = ts.gradients(y, [x, weight], g.input("y_grad", y.shape, dtype))
+    g.output("y", y)
+    g.output("x_grad", x_grad)
+    g.output("updated", ops.multiply_add(weight_grad, -0.01, weight))
     return g
 
 
@@ -111,7 +115,7 @@ def passes(row):
     """The graphs that stand for a row, with how many times each runs."""
     dtype, groups = DTYPES[row["dtype"]], int(row["groups"])
     if row["op"] == "conv":
-        return [(convolution(row, dtype, groups), 3)]
+        return [(convolution(row, dtype, groups), 1)]
     m, k, n = (int(row[size]) for size in "mkn")
     if row["op"] == "gemm":
         return [(product(dtype, groups, m, k, n, add=True), 1)]

@@ -57,6 +57,8 @@ def gather(table: Array, index: Array, out: Array, sizes: Ints) -> int:
             row = _row(index, i, axes)
             if row < 0:
                 return fault(1, ~row)
+            if not sizes[SETTING] and index[i] < 0:  # it may not count from the end
+                return fault(1, i)
             row -= first
             if 0 <= row < held:
                 copy_run(out, i * width, table, (group * held + row) * width, width)

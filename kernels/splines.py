@@ -124,6 +124,33 @@ def _list_terms(index: Array, edges: int, each: int, first: int, end: int, lists
                 links[term], edge_of[term], heads[bucket] = heads[bucket], edge, term
 
 
+@built_in
+def spline_weight_gradient(
+    x: Array, grad: Array, basis: Array, index: Array, sums: Array, sizes: Ints
+) -> int:
+    """sums[k, i, o] = sum over e, s with index[e, s] = k of basis[e, s] * x[e, i] * grad[e, o].
+
+    `sums` holds a range of the kernels, and terms of the others are left out.
+    """
+    inputs, outputs, splines, first_kernel, end_kernel, kernels = sizes[:6]
+    for i in range(len(sums)):
+        sums[i] = 0
+    for term in range(len(index)):
+        if not 0 <= index[term] < kernels:
+            return fault(3, term)
+        if first_kernel <= index[term] < end_kernel:
+            edge, block = term // splines, (index[term] - first_kernel) * inputs * outputs
+            for column in range(0, outputs, 8):
+                width = min(outputs - column, 8)
+                line = load(zeros(8), grad, edge * outputs + column, width)
+                line = fma(line, read(basis, term), zeros(8))
+                for i in range(inputs):
+                    at = block + i * outputs + column
+                    total = fma(line, read(x, edge * inputs + i), load(line, sums, at, width))
+                    store(sums, at, width, total)
+    return 0
+
+
 @helper
 def _piece(degree: int, t: float, k: int) -> float:
     """Piece `k` of the uniform B-spline. The pieces mirror each other in pairs."""

@@ -20,7 +20,9 @@ from tilesim.ops.indexing.elements import *
 from tilesim.ops.indexing.masks import *
 from tilesim.ops.indexing.tables import *
 from tilesim.ops.loops.scanning import scan as scan
+from tilesim.ops.losses import *
 from tilesim.ops.normalization.batch import batch_norm as batch_norm
+from tilesim.ops.normalization.batch import batch_norm_training as batch_norm_training
 from tilesim.ops.normalization.group import *
 from tilesim.ops.normalization.layer import layer_norm as layer_norm
 from tilesim.ops.normalization.norms import *
@@ -46,10 +48,10 @@ from tilesim.ops.views.slicing import concat as concat
 from tilesim.ops.views.slicing import pad as pad
 from tilesim.ops.views.slicing import split as split
 from tilesim.ops.windows.convolution import conv as conv
+from tilesim.ops.windows.convolution import conv_transpose as conv_transpose
 from tilesim.ops.windows.derived_pools import *
 from tilesim.ops.windows.matrices import matmul as matmul
 from tilesim.ops.windows.pooling import *
-from tilesim.ops.windows.transposed import conv_transpose as conv_transpose
 
 _tensor.Tensor.operators = _tensor.Operators(
     add=add,

@@ -11,14 +11,16 @@ import numpy as np
 from tilesim import dtypes, limits
 from tilesim.dtypes import FLOAT, HALF, UINT8, DType, Ints
 from tilesim.errors import Error
-from tilesim.graph.tensor import Spec, Tensor
+from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.kernels.normalizing import normalize, normalize_bytes
 from tilesim.layouts import Layout, linear
 from tilesim.layouts.table import COUNT, HOME, OFFSET, STRIDE
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op, Role, graph_of
 from tilesim.lowering.site import Site
+from tilesim.ops.elementwise.defining import cast
 from tilesim.ops.operands import as_tensor, tensor
+from tilesim.ops.views.axes import summed_to
 from tilesim.program.variables import Value
 
 GRAIN_BYTES = 12
@@ -68,6 +70,15 @@ class NormalizeImage(Op):
         vertex = normalize_bytes if image.dtype == UINT8 else normalize
         b.compute(vertex, inputs, [out], cycles, np.array([self.scale], dtype).astype(FLOAT))
         return out
+
+    def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
+        image, offsets, scales = node.inputs
+        grad = grad[..., :3]
+        if index == 0:
+            return grad * (scales * self.scale)
+        if index == 1:
+            return -summed_to(grad, offsets.shape) * scales
+        return summed_to(grad * (cast(image, grad.dtype) * self.scale - offsets), scales.shape)
 
 
 def _cycles(workers: int, dtype: DType, pixels: Ints) -> Any:

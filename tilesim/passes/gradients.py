@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +10,13 @@ import numpy as np
 from tilesim.errors import Error
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.op import Composite, Op, stand_ins
+from tilesim.ops.loops.scanning import Scan, scan
 from tilesim.ops.operands import as_tensor, require_float, tensor
-from tilesim.ops.views.axes import broadcast_to
+from tilesim.ops.views.axes import broadcast_to, reverse, zeros_like
+from tilesim.passes.copying import copied
+
+_Grads = Sequence[Tensor | None]  # for each output of a node; None is zero
+_Parts = Iterable[tuple[Tensor, Tensor | None]]  # inputs, and what flows to them
 
 
 class _Link(NamedTuple):
@@ -71,20 +76,16 @@ def _is_differentiable(link: _Link) -> bool:
     node, op = link.node, link.node.op
     if op.has_gradient:
         return len(node.outputs) == 1 or type(op).gradients is not Op.gradients
+    if isinstance(op, Scan):
+        arguments = list(op.body.inputs.values())
+        varying = [arguments[index] for index in _varying_in_loop(op, link)]
+        return all(map(_is_differentiable, _path(op.body.nodes, varying, op.body.outputs.values())))
     if isinstance(op, Composite):
-        _, inner = _inner_path(op, stand_ins(node.inputs), link.indices)
+        inputs = stand_ins(node.inputs)
+        results = op.expanded(inputs)
+        inner = _path(inputs[0].graph.nodes, [inputs[index] for index in link.indices], results)
         return all(map(_is_differentiable, inner))
     return False
-
-
-def _inner_path(
-    op: Composite, inputs: Sequence[Tensor], indices: Sequence[int]
-) -> tuple[list[Tensor], list[_Link]]:
-    """Expand a composite that has no gradient of its own: its results, and the path to them."""
-    nodes = inputs[0].graph.nodes
-    before = len(nodes)
-    results = op.expanded(inputs)
-    return results, _path(nodes[before:], [inputs[index] for index in indices], results)
 
 
 def _flow(link: _Link, grads: dict[Tensor, Tensor]) -> None:
@@ -93,19 +94,102 @@ def _flow(link: _Link, grads: dict[Tensor, Tensor]) -> None:
     arriving = [grads.get(output) for output in node.outputs]
     if all(grad is None for grad in arriving):
         return
-    if isinstance(op, Composite) and not op.has_gradient:
-        results, inner = _inner_path(op, node.inputs, link.indices)
-        for result, grad in zip(results, arriving):
-            _accumulate(grads, result, grad)
-        for each in inner:
-            _flow(each, grads)
-        return
-    parts = iter(op.gradients(node, arriving, link.indices))
+    graph, context = node.outputs[0].graph, node.context
+    with graph.options(partials=context.partials, memory_proportion=context.memory_proportion):
+        if isinstance(op, Scan):
+            parts = _through_loop(op, link, arriving)
+        elif isinstance(op, Composite) and not op.has_gradient:
+            found = _pulled_back(op.expanded, node.inputs, link.indices, arriving, node.outputs)
+            parts = found.items()
+        else:
+            parts = _own_gradients(link, arriving)
+        for x, part in parts:
+            _accumulate(grads, x, part)
+
+
+def _own_gradients(link: _Link, arriving: _Grads) -> _Parts:
+    node = link.node
+    parts = iter(node.op.gradients(node, arriving, link.indices))
     for index in link.indices:
         part: Any = next(parts, "nothing")
         if part is not None and not isinstance(part, Tensor):
             raise Error(f"gradients: {node.label} gave {part!r} as the gradient of input {index}")
-        _accumulate(grads, node.inputs[index], part)
+        yield node.inputs[index], part
+
+
+def _pulled_back(
+    forward: Callable[[Sequence[Tensor]], Sequence[Tensor]],
+    inputs: Sequence[Tensor],
+    indices: Sequence[int],
+    arriving: _Grads,
+    outputs: Sequence[Tensor] = (),
+) -> dict[Tensor, Tensor]:
+    """The gradients of some inputs of a function, whose `outputs` may be at hand.
+
+    They are found in a spare graph, so that only what they need of the function is done again.
+    """
+    outer = [*inputs, *(grad for grad in arriving if grad is not None)]
+    inner = dict(zip(outer, stand_ins(outer)))
+    results = forward([inner[x] for x in inputs])
+    varying = {inputs[index]: inner[inputs[index]] for index in indices}
+    path = _path(inner[inputs[0]].graph.nodes, varying.values(), results)
+    grads: dict[Tensor, Tensor] = {}
+    for result, grad in zip(results, arriving):
+        if grad is not None:
+            _accumulate(grads, result, inner[grad])
+    for link in path:
+        _flow(link, grads)
+    found = {x: grads[stand_in] for x, stand_in in varying.items() if stand_in in grads}
+    given = dict(zip(results, outputs)) | {stand_in: x for x, stand_in in inner.items()}
+    return dict(zip(found, copied(list(found.values()), given, inputs[0].graph)))
+
+
+def _varying_in_loop(op: Scan, link: _Link) -> list[int]:
+    """A carried float may come to vary although its first value does not."""
+    carried = [index for index in range(op.carried) if link.node.inputs[index].dtype.kind == "f"]
+    return sorted({*carried, *link.indices})
+
+
+def _through_loop(op: Scan, link: _Link, arriving: _Grads) -> _Parts:
+    """One loop collects what was carried into each step, and another goes back over the steps."""
+    inputs, shared_from = link.node.inputs, op.carried + op.sequences
+    sequences, shared = inputs[op.carried : shared_from], inputs[shared_from:]
+    results, varying = list(op.body.outputs.values()), _varying_in_loop(op, link)
+    carried = [index for index in varying if index < op.carried]
+    stacked = [index for index in varying if op.carried <= index < shared_from]
+    summed = [index for index in varying if index >= shared_from]
+    collected = {i: g for i, g in enumerate(arriving) if i >= op.carried and g is not None}
+
+    def step(arguments: Sequence[Tensor], count: int | None = None) -> list[Tensor]:
+        given = dict(zip(op.body.inputs.values(), arguments))
+        return copied(results[:count], given, arguments[0].graph)
+
+    def remembering(*arguments: Tensor) -> list[Tensor]:
+        return [*step(arguments, op.carried), *arguments[: op.carried]]
+
+    def backward(*arguments: Tensor) -> list[Tensor]:
+        rest = iter(arguments)
+        of_results, totals = dict(zip(carried, rest)), dict(zip(summed, rest))
+        of_results.update(zip(collected, rest))
+        own = list(rest)
+        found = _pulled_back(step, own, varying, [of_results.get(i) for i in range(len(results))])
+        parts = {i: found[own[i]] if own[i] in found else zeros_like(own[i]) for i in varying}
+        return [
+            *(parts[index] for index in carried),
+            *(totals[index] + parts[index] for index in summed),
+            *(parts[index] for index in stacked),
+        ]
+
+    history = []
+    if op.carried:
+        history = scan(remembering, inputs[: op.carried], sequences, shared, op.length)
+    last = [zeros_like(inputs[i]) if (grad := arriving[i]) is None else grad for i in carried]
+    totals = [zeros_like(inputs[index]) for index in summed]
+    steps = [reverse(x, [0]) for x in (*collected.values(), *history[op.carried :], *sequences)]
+    ends = scan(backward, [*last, *totals], steps, shared, op.length)
+    for index, part in zip([*carried, *summed, *stacked], ends):
+        if index in link.indices:
+            yield inputs[index], reverse(part, [0]) if index in stacked else part
 
 
 def _accumulate(grads: dict[Tensor, Tensor], x: Tensor, part: Tensor | None) -> None:

@@ -1,23 +1,44 @@
 """Gradients against finite differences of NumPy in float64."""
 
 from dataclasses import dataclass
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import tilesim as ts
 from tests.support.running import evaluate, run_on_garbage
-from tilesim import ops
-from tilesim.extend import Composite
+from tests.support.twins import NUMPY
+from tests.tilesim.onnx.models import assert_same, on_runtime
+from tests.tilesim.onnx.test_saving import round_trip
+from tilesim import catalog, ops
+from tilesim.extend import Composite, Op
 
-NUMPY = SimpleNamespace(
-    **vars(np),
-    reverse=np.flip,
-    relu=lambda x: np.maximum(x, 0),
-    remap=lambda x, like=None, backward=None: x,
-    multiply_add=lambda a, b, c: a * b + c,
-)
+
+def joined(m, *results):
+    return m.concat([m.reshape(each, (-1,)) for each in results])
+
+
+def scatters(m, reduction, x, updates):
+    """Each index names one place twice."""
+    by_elements = m.scatter_elements(x, [[2, -1], [0, 1]], updates, 1, reduction)
+    return joined(m, by_elements, m.scatter_nd(x[:, :2], [[1], [1]], updates, reduction))
+
+
+def spline_layer(m, degree, pseudo, x, weight):
+    basis, index = m.spline_basis(pseudo * pseudo / 4, [5, 4], [1, 0], degree)
+    return m.spline_weighting(x, weight, basis, index)
+
+
+def loop(m, first, rows, weight):
+    def step(state, count, row, weight):
+        return m.tanh(state * weight + row), count * 0.5, state * row * count
+
+    return joined(m, *m.scan(step, [first, m.sum(first)], [rows], [weight]))
+
+
+def window_case(name, *settings):
+    return lambda m, *xs: getattr(m, name)(*xs, *settings)
+
 
 # A function of `ops` or NumPy, and the shapes of its arguments.
 CASES = {
@@ -46,6 +67,131 @@ CASES = {
     "broadcast matmul": (lambda m, a, b: a @ b, (2, 1, 3, 4), (3, 4, 2)),
     "vector matmul": (lambda m, a, b, c: a @ b @ c, (3,), (3, 4), (4,)),
     "unused": (lambda m, a, b: a * 2, (3,), (2,)),
+    "transcendental": (
+        lambda m, x: joined(m, m.exp(x), m.log(x * x), m.sqrt(m.abs(x)), m.tanh(x), m.erf(x)),
+        (5,),
+    ),
+    "activations": (lambda m, x: joined(m, m.sigmoid(x), m.gelu(x), m.gelu(x, True)), (7,)),
+    "power": (lambda m, a, b: m.abs(a) ** b + a**3, (3, 1), (4,)),
+    "choices": (
+        lambda m, a, b: joined(m, m.maximum(a, b), m.minimum(a, b), m.where(a > b, a * a, b)),
+        (3, 1),
+        (4,),
+    ),
+    "triangle": (lambda m, x: m.tril(x, 1), (3, 4)),
+    "dequantize": (lambda m, scale: m.dequantize(np.uint8([[1, 9], [7, 0]]), scale, 3), (2,)),
+    "extremes": (
+        lambda m, x: joined(m, m.max(x, (0, 2)), m.min(x, 1), m.top_k(x, 2)[0]),
+        (2, 3, 3),
+    ),
+    "products": (lambda m, x: joined(m, m.prod(x, 1), m.cumprod(x, 1), m.cumsum(x, 0)), (2, 4)),
+    "softmax": (lambda m, x: m.softmax(x, (0, 2)) + m.log_softmax(x, 1), (2, 3, 2)),
+    "layer_norm": (lambda m, *xs: m.layer_norm(*xs), (3, 4), (4,), (2, 1, 1)),
+    "group_norm": (
+        lambda m, x, *rest: joined(m, *m.group_norm_with_statistics(x, 2, *rest)),
+        *[(2, 4, 2), (4,), (4,)],
+    ),
+    "norms": (
+        lambda m, x, scale: joined(
+            m,
+            m.rms_norm(x, scale),
+            m.local_response_norm(x, 2, 0.5),
+            *(m.lp_normalize(x, 1, p) for p in (1, 2, 3)),
+        ),
+        *[(2, 4), (4,)],
+    ),
+    "batch_norm": (
+        lambda m, x, s: m.batch_norm(x, s[0], s[1], s[2], s[3] * s[3]),
+        (2, 3, 2),
+        (4, 3),
+    ),
+    "batch statistics": (
+        lambda m, *xs: joined(m, *m.batch_norm_training(*xs)),
+        (2, 3, 3),
+        (3,),
+        (3,),
+    ),
+    "losses": (
+        lambda m, x, y: m.mse_loss(x, y) + m.cross_entropy(x, [[0, 2], [2, 1]]),
+        (2, 2, 3),
+        (2, 2, 3),
+    ),
+    "gather": (
+        lambda m, x: joined(m, m.gather(x, [[2, -1], [0, 2]], 1), m.scatter_add(x, [2, 2], 3)),
+        (2, 3, 2),
+    ),
+    "gather by elements and coordinates": (
+        lambda m, x: joined(
+            m,
+            m.take_along_axis(x, np.int32([[[1], [1]], [[0], [-1]]]), 1),
+            m.gather_nd(x, [[[2, 0], [2, 0]], [[-1, 1], [0, 0]]], 1),
+        ),
+        (2, 3, 2),
+    ),
+    **{
+        f"scatter by {reduction}": (
+            lambda m, *xs, reduction=reduction: scatters(m, reduction, *xs),
+            (2, 3),
+            (2, 2),
+        )
+        for reduction in ("none", "add", "mul", "max")
+    },
+    "einsum": (lambda m, a, b: m.einsum("iij,kj,k->ik", a, b, b[:, 0]), (2, 2, 3), (2, 3)),
+    "attention": (
+        lambda m, *xs: m.attention(*xs, causal=True, softcap=2.0),
+        *[(1, 2, 3, 2), (1, 1, 3, 2), (1, 1, 3, 2), (3,)],
+    ),
+    "image": (lambda m, *xs: m.normalize_image(*xs, 0.5), (4, 3), (3,), (3,)),
+    "conv 1-D": (window_case("conv", [3], [(4, 0)], [2], 1), (2, 2, 9), (3, 2, 3), (3,)),
+    "conv 2-D": (
+        window_case("conv", None, [2, 1], [(1, 0), (2, 1)], [1, 2], 2),
+        (2, 4, 5, 3),
+        (2, 2, 3, 2),
+    ),
+    "conv 3-D": (
+        window_case("conv", [2, 1, 1], [(0, 1), (0, 0), (1, 0)], [1, 1, 1], 1),
+        *[(1, 2, 4, 2, 2), (2, 2, 2, 1, 2), (2,)],
+    ),
+    "conv of padding alone": (
+        window_case("conv", None, [5], [(3, 0)], [1], 1),
+        (1, 1, 1),
+        (1, 1, 1),
+    ),
+    "conv_transpose": (
+        window_case("conv_transpose", 2, [(1, 0)], 3, 2, 1),
+        (2, 4, 3),
+        (4, 1, 2),
+        (2,),
+    ),
+    "max_pool": (window_case("max_pool", [3, 2], [2, 1], [(1, 1), (0, 1)], [1, 2]), (1, 2, 5, 4)),
+    "average_pool": (
+        window_case("average_pool", [3, 2], [2, 3], [(1, 1), (1, 0)], [1, 1]),
+        (1, 2, 5, 4),
+    ),
+    "pools 3-D": (
+        lambda m, x: joined(
+            m,
+            *(
+                pool(x, [2, 1, 2], [1, 1, 2], [(1, 0), (0, 0), (0, 1)], [1, 1, 1])
+                for pool in (m.max_pool, m.average_pool, m.lp_pool)
+            ),
+        ),
+        (1, 1, 3, 2, 3),
+    ),
+    **{
+        f"splines of degree {degree}": (
+            lambda m, *xs, degree=degree: spline_layer(m, degree, *xs),
+            (4, 2),
+            (4, 3),
+            (20, 3, 2),
+        )
+        for degree in (1, 3)
+    },
+    "scan": (loop, (2,), (3, 2), (2,)),
+    "lstm": (
+        lambda m, *xs: joined(m, *m.lstm(*xs, direction="reverse")),
+        *[(3, 2, 1), (1, 8, 1), (1, 8, 2), (1, 16)],
+    ),
 }
 
 
@@ -61,20 +207,62 @@ def finite_differences(loss, x, step=1e-5):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_gradients_agree_with_finite_differences(name):
+def test_gradients_agree_with_finite_differences(name, tmp_path):
     function, *shapes = CASES[name]
     g, rng = ts.Graph(), np.random.default_rng(0)
     # Away from zero, where relu has a kink and division a pole.
     arrays = [np.array(rng.uniform(0.5, 2, s) * rng.choice([-1, 1], s)) for s in shapes]
     xs = [g.constant(f"x{i}", array.astype(np.float32)) for i, array in enumerate(arrays)]
     y = function(ops, *xs)
+    g.output("y", y)
     seed = rng.standard_normal(y.shape)
-    for x, grad in zip(xs, ts.gradients(y, xs, seed)):
-        g.output(x.name, grad)
-    found = run_on_garbage(ts.compile(g, ts.Target.named("mk2", tiles=5)), {})
-    for x, array in zip(xs, arrays):
+    for number, grad in enumerate(ts.gradients(y, xs, seed)):
+        g.output(f"grad{number}", grad)
+    expected = [np.float32(function(NUMPY, *arrays))]
+    for array in arrays:
         slopes = finite_differences(lambda: np.sum(function(NUMPY, *arrays) * seed), array)
-        np.testing.assert_allclose(found[x.name], np.float32(slopes), 1e-4, 1e-5, strict=True)
+        expected.append(np.float32(slopes))
+    model, loaded = round_trip(g, tmp_path / "saved.onnx")
+    strategy = catalog.RULES[list(CASES).index(name) % len(catalog.RULES)]
+    found = run_on_garbage(ts.compile(loaded, ts.Target.named("mk2", tiles=5), strategy), {})
+    assert_same([found[output] for output in g.outputs], expected)
+    # ONNX Runtime lacks Graphcore's ops, and mishandles some empty tensors.
+    if len(model.opset_import) == 1 and all(x.size for x in g.tensors):
+        assert_same(on_runtime(model, {}), expected)
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "expected"),
+    [
+        (lambda x: ops.max(x), [3, 1, 3], [0.5, 0, 0.5]),
+        (lambda x: ops.maximum(x, 2), [1, 2, 3], [0, 1, 1]),
+        (lambda x: ops.max_pool(x[None, None], 2, 1, 2), [3, 3, 3], [2, 1, 1]),
+        (lambda x: ops.prod(x, 1), [[2, 0, 3], [0, 5, 0]], [[0, 6, 0], [0, 0, 0]]),
+        (lambda x: ops.cumprod(x), [2, 0, 3, 0], [1, 8, 0, 0]),
+        (lambda x: ops.cumprod(x, 0, True, True), [5, 3, 0, 2], [0, 0, 8, 1]),
+        (lambda x: ops.scatter_nd(x[:1], [[0], [0]], x[1:], "mul"), [2, 0, 3], [0, 6, 0]),
+        (lambda x: x**0 + x**2 + ops.abs(x), [0], [0]),
+        (lambda x: ops.lp_normalize(x) + ops.lp_pool(x[None, None], 2), [0, 0], [1, 1]),
+    ],
+)
+def test_ties_and_zeros(function, x, expected):
+    assert evaluate(lambda x: ts.gradients(function(x), [x])[0], np.float32(x)).tolist() == expected
+
+
+def test_a_composite_runs_again_only_what_its_gradients_need():
+    g = ts.Graph()
+    a, b = g.input("a", (2, 3), "float32"), g.input("b", (3, 4), "float32")
+    ts.gradients(ops.einsum("ij,jk", a, b), [a, b])
+    assert [node.op.name for node in g.nodes].count("matmul") == 2
+
+
+def test_backward_ops_take_the_options_of_their_forward_op():
+    g = ts.Graph()
+    x = g.input("x", (2, 2), "float16")
+    with g.options(partials="half"):
+        y = x @ x
+    ts.gradients(y, [x])
+    assert [node.context.partials for node in g.nodes if node.op.name == "matmul"] == ["half"] * 3
 
 
 def test_the_gradient_of_a_cast_has_the_dtype_of_its_input():
@@ -136,16 +324,24 @@ def test_an_op_with_several_outputs(use, expected):
     assert evaluate(gradient, np.float32([3]), np.float32([2])).tolist() == expected
 
 
+@dataclass(frozen=True)
+class Opaque(Op):
+    def infer(self, x):
+        return x.spec
+
+
+@dataclass(frozen=True)
+class Wrapper(Composite):
+    def expand(self, x):
+        return -Opaque()(x)
+
+
 @pytest.mark.parametrize(
     ("apply", "message"),
     [
-        (lambda x: ts.gradients(ops.erf(x) + x, [x]), "erf 'erf:1' has no gradient"),
-        (lambda x: ts.gradients(ops.softmax(x), [x]), "softmax 'softmax:1' has no gradient"),
-        (lambda x: ts.gradients(ops.max(x), [x]), "max 'max:1' has no gradient"),
-        (
-            lambda x: ts.gradients(ops.gather(x, [0, 1, 0]), [x]),
-            "gather 'gather:1' has no gradient",
-        ),
+        (lambda x: ts.gradients(Opaque()(x) + x, [x]), "opaque 'opaque:1' has no gradient"),
+        (lambda x: ts.gradients(Wrapper()(x), [x]), "wrapper 'wrapper:1' has no gradient"),
+        (lambda x: ts.gradients(ops.scan(Opaque(), [], [x])[0], [x]), "scan 'scan:1' has no"),
         (lambda x: ts.gradients(x > 0, [x]), "float16 or float32"),
         (lambda x: ts.gradients(-x, [x], np.ones(2)), r"seed is float32 of shape \(2,\)"),
         (lambda x: ts.gradients(-x, [ts.Graph().input("z", (), "float32")]), "another graph"),

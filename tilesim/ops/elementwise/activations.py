@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,22 @@ from tilesim.ops.elementwise.transcendental import host_erf, tanh
 __all__ = ["gelu", "mish", "relu", "sigmoid", "silu", "softplus", "softsign", "swish"]
 
 
+GELU_CUBIC, GELU_SCALE = 0.044715, math.sqrt(2 / math.pi)
+
+
 def _tanh_argument(x: Any) -> Any:
-    return (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)
+    return (x + x * x * x * GELU_CUBIC) * GELU_SCALE
+
+
+def _gelu_slope(x: Any, erf: Any, bell: Any) -> Any:
+    """Given `erf(x / sqrt(2))` and `exp(-x² / 2)`."""
+    return (erf + 1 + x * bell * GELU_SCALE) * 0.5
+
+
+def _gelu_tanh_slope(x: Any, gate: Any) -> Any:
+    """Given the tanh of `_tanh_argument(x)`."""
+    inner_slope = (x * x * (3 * GELU_CUBIC) + 1) * GELU_SCALE
+    return (gate + 1 - (gate * gate - 1) * x * inner_slope) * 0.5
 
 
 def _softplus(x: Lanes) -> Lanes:
@@ -33,11 +48,13 @@ def _mish_gradient(grad: Tensor, y: Tensor, x: Tensor) -> Tensor:
     return grad * (gate + x * sigmoid(x) * (1 - gate * gate))
 
 
-_relu_gradient = binary(
+_relu_gradient: Callable[[Tensor, Tensor], Tensor] = binary(
     "relu_gradient",
     lambda g, y: y.compare(">", 0).pick(g, g.constant(0)),
     lambda g, y: np.where(y > 0, g, 0),
     PLAIN,
+    lambda outer, _, g, y: _relu_gradient(outer, y),
+    lambda outer, _, g, y: outer * 0,
 )
 relu = unary(
     "relu",
@@ -51,6 +68,7 @@ sigmoid = unary(
     lambda x: x.constant(1) / ((-x).libm("expf") + 1),
     lambda x: 1 / (1 + np.exp(-x)),
     InnerLoop((12, 2), (6, 4)),
+    lambda g, y, x: g * y * (1 - y),
     takes=Takes.FLOATS,
 )
 swish = silu = unary(
@@ -86,18 +104,35 @@ softsign = unary(
     lambda g, y, x: g / arithmetic.square(arithmetic.abs(x) + 1),
     takes=Takes.FLOATS,
 )
+_GELU = in_turn(InnerLoop((30, 2), (15, 4)), SIGN)
+_GELU_TANH = in_turn(InnerLoop((10, 2), (5, 4)), SIGN)
+# One vertex each, as in PopLibs. They are priced as the function and the steps that they add to it.
+_gelu_gradient = binary(
+    "gelu_gradient",
+    lambda g, x: g * _gelu_slope(x, (x * math.sqrt(0.5)).libm("erff"), (x * x * -0.5).libm("expf")),
+    lambda g, x: g * _gelu_slope(x, host_erf(x * math.sqrt(0.5)), np.exp(x * x * -0.5)),
+    in_turn(_GELU, EXPONENTIAL, PLAIN, PLAIN, PLAIN),
+)
+_gelu_tanh_gradient = binary(
+    "gelu_tanh_gradient",
+    lambda g, x: g * _gelu_tanh_slope(x, _tanh_argument(x).libm("tanhf")),
+    lambda g, x: g * _gelu_tanh_slope(x, np.tanh(_tanh_argument(x))),
+    in_turn(_GELU_TANH, PLAIN, PLAIN, PLAIN, PLAIN),
+)
 _gelu = unary(
     "gelu",
     lambda x: x * 0.5 * ((x * math.sqrt(0.5)).libm("erff") + 1),
     lambda x: x * 0.5 * (host_erf(x * math.sqrt(0.5)) + 1),
-    in_turn(InnerLoop((30, 2), (15, 4)), SIGN),
+    _GELU,
+    lambda g, y, x: _gelu_gradient(g, x),
     takes=Takes.FLOATS,
 )
 _gelu_tanh = unary(
     "gelu_tanh",
     lambda x: x * 0.5 * (_tanh_argument(x).libm("tanhf") + 1),
     lambda x: x * 0.5 * (np.tanh(_tanh_argument(x)) + 1),
-    in_turn(InnerLoop((10, 2), (5, 4)), SIGN),
+    _GELU_TANH,
+    lambda g, y, x: _gelu_tanh_gradient(g, x),
     takes=Takes.FLOATS,
 )
 

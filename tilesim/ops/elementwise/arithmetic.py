@@ -10,10 +10,13 @@ from tilesim.dtypes import Array
 from tilesim.graph.tensor import Tensor
 from tilesim.hardware.vertex_costs import InnerLoop
 from tilesim.kernels import lanes
+from tilesim.ops.elementwise.comparisons import equal, where
 from tilesim.ops.elementwise.defining import Takes, applied, binary, unary
 from tilesim.ops.elementwise.loops import CHOICE, PLAIN, SIGN
 from tilesim.ops.elementwise.op import Formula
+from tilesim.ops.elementwise.rounding import sign
 from tilesim.ops.elementwise.steps import DIVISION
+from tilesim.ops.elementwise.transcendental import log
 
 __all__ = [
     "abs",
@@ -43,7 +46,7 @@ def _power(a: Array, b: Array) -> Any:
 negative = unary(
     "negative", lambda x: -x, np.negative, SIGN, lambda g, y, x: -g, takes=Takes.NUMBERS
 )
-abs = unary("abs", lambda x: lanes.absolute(x), np.abs, SIGN)
+abs = unary("abs", lambda x: lanes.absolute(x), np.abs, SIGN, lambda g, y, x: g * sign(x))
 square = unary("square", lambda x: x * x, np.square, SIGN, lambda g, y, x: g * x * 2)
 add = binary("add", lambda a, b: a + b, np.add, PLAIN, lambda g, y, a, b: g, lambda g, y, a, b: g)
 subtract = binary(
@@ -85,6 +88,9 @@ power = binary(
     lambda a, b: lanes.power(a, b),
     _power,
     InnerLoop((312, 1), (325, 1)),
+    # At a base of 0, these would otherwise multiply zero by infinity.
+    lambda g, y, a, b: g * b * a ** where(equal(b, 0), 1, b - 1),
+    lambda g, y, a, b: g * y * log(where(equal(a, 0), 1, a)),
     takes=Takes.NUMBERS,
 )
 MULTIPLY_ADD = Formula(

@@ -42,9 +42,33 @@ less = _comparison("less", "<")
 less_equal = _comparison("less_equal", "<=")
 greater = _comparison("greater", ">")
 greater_equal = _comparison("greater_equal", ">=")
-maximum = binary("maximum", lambda a, b: a.extreme(">", b), np.maximum, CHOICE)
-minimum = binary("minimum", lambda a, b: a.extreme("<", b), np.minimum, CHOICE)
-WHERE = Formula("where", lambda test, a, b: test.pick(a, b), np.where, CHOICE)
+maximum = binary(
+    "maximum",
+    lambda a, b: a.extreme(">", b),
+    np.maximum,
+    CHOICE,
+    lambda g, y, a, b: where(a < b, 0, g),
+    lambda g, y, a, b: where(a < b, g, 0),
+)
+minimum = binary(
+    "minimum",
+    lambda a, b: a.extreme("<", b),
+    np.minimum,
+    CHOICE,
+    lambda g, y, a, b: where(a > b, 0, g),
+    lambda g, y, a, b: where(a > b, g, 0),
+)
+WHERE = Formula(
+    "where",
+    lambda test, a, b: test.pick(a, b),
+    np.where,
+    CHOICE,
+    [
+        lambda g, y, test, a, b: g * 0,
+        lambda g, y, test, a, b: where(test, g, 0),
+        lambda g, y, test, a, b: where(test, 0, g),
+    ],
+)
 CLIP = Formula(
     "clip",
     lambda x, low, high: x.extreme(">", low).extreme("<", high),

@@ -17,12 +17,35 @@ __all__ = ["erf", "exp", "expm1", "log", "log1p", "sqrt", "tanh"]
 host_erf = np.vectorize(math.erf, otypes=[float])
 
 sqrt = unary(
-    "sqrt", lambda x: x.llvm("sqrt"), np.sqrt, InnerLoop((10, 2), (23, 4)), takes=Takes.FLOATS
+    "sqrt",
+    lambda x: x.llvm("sqrt"),
+    np.sqrt,
+    InnerLoop((10, 2), (23, 4)),
+    lambda g, y, x: g / (y * 2),
+    takes=Takes.FLOATS,
 )
-exp = unary("exp", lambda x: x.libm("expf"), np.exp, EXPONENTIAL, takes=Takes.FLOATS)
-log = unary("log", lambda x: x.libm("logf"), np.log, LOGARITHM, takes=Takes.FLOATS)
-erf = unary("erf", lambda x: x.libm("erff"), host_erf, POLYNOMIAL, takes=Takes.FLOATS)
-tanh = unary("tanh", lambda x: x.libm("tanhf"), np.tanh, LOGARITHM, takes=Takes.FLOATS)
+exp = unary(
+    "exp", lambda x: x.libm("expf"), np.exp, EXPONENTIAL, lambda g, y, x: g * y, takes=Takes.FLOATS
+)
+log = unary(
+    "log", lambda x: x.libm("logf"), np.log, LOGARITHM, lambda g, y, x: g / x, takes=Takes.FLOATS
+)
+erf = unary(
+    "erf",
+    lambda x: x.libm("erff"),
+    host_erf,
+    POLYNOMIAL,
+    lambda g, y, x: g * (exp(-x * x) * (2 / math.sqrt(math.pi))),
+    takes=Takes.FLOATS,
+)
+tanh = unary(
+    "tanh",
+    lambda x: x.libm("tanhf"),
+    np.tanh,
+    LOGARITHM,
+    lambda g, y, x: g * (1 - y * y),
+    takes=Takes.FLOATS,
+)
 expm1 = unary(
     "expm1",
     lambda x: x.libm("expm1f"),

@@ -10,6 +10,7 @@ from tilesim.dtypes import INT32, Array
 from tilesim.errors import Error
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.lowering.op import Composite, graph_of
+from tilesim.ops.elementwise.defining import cast
 from tilesim.ops.indexing.addressing import Addressing
 from tilesim.ops.indexing.indices import (
     TakesIndices,
@@ -17,7 +18,11 @@ from tilesim.ops.indexing.indices import (
     require_updates,
     scatter_operands,
 )
+from tilesim.ops.indexing.masks import positions
+from tilesim.ops.indexing.scatter_gradients import Places, scatter_gradient
 from tilesim.ops.operands import as_tensor
+from tilesim.ops.views.axes import broadcast_to, zeros_like
+from tilesim.ops.views.slicing import concat
 
 __all__ = ["gather_nd", "scatter_nd"]
 
@@ -55,6 +60,17 @@ class GatherNd(Composite, TakesIndices):
         addressing = Addressing.by_coordinates(x.shape, index.shape, self.batch_dims)
         return addressing.gather_on_host(x, index)
 
+    def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
+        """A scatter has no batch, so the place in the batch becomes more coordinates."""
+        x, picks = node.inputs
+        coordinates = []
+        for axis in range(self.batch_dims):
+            places = positions(picks, picks.shape[axis], picks.ndim - 1 - axis)
+            coordinates.append(broadcast_to(places, (*picks.shape[:-1], 1)))
+        if coordinates:
+            picks = concat([*coordinates, cast(picks, coordinates[0].dtype)], -1)
+        return ScatterNd("add")(zeros_like(x), picks, grad)
+
 
 @dataclass(frozen=True)
 class ScatterNd(Composite, TakesIndices):
@@ -76,6 +92,14 @@ class ScatterNd(Composite, TakesIndices):
     def evaluate(self, x: Array, index: Array, updates: Array) -> Array:
         addressing = Addressing.by_coordinates(x.shape, index.shape, 0)
         return addressing.scatter_on_host(x, index, updates, self.reduction)
+
+    def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
+        picks = node.inputs[1]
+        places = Places(
+            lambda x: GatherNd(0)(x, picks),
+            lambda x, updates, reduction: ScatterNd(reduction)(x, picks, updates),
+        )
+        return scatter_gradient(node, grad, index == 0, self.reduction, places)
 
 
 def gather_nd(x: Any, index: Any, batch_dims: int = 0) -> Tensor:

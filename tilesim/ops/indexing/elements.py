@@ -20,8 +20,9 @@ from tilesim.ops.indexing.indices import (
     require_updates,
     scatter_operands,
 )
+from tilesim.ops.indexing.scatter_gradients import Places, scatter_gradient
 from tilesim.ops.operands import as_tensor
-from tilesim.ops.views.axes import Broadcast, broadcast_to
+from tilesim.ops.views.axes import Broadcast, broadcast_to, zeros_like
 from tilesim.ops.views.slicing import concat
 
 __all__ = ["gather_elements", "scatter_elements", "take_along_axis"]
@@ -79,6 +80,10 @@ class GatherElements(_ByElements):
         addressing = Addressing.by_elements(table.shape, index.shape, index.shape, self.axis)
         return addressing.gather_on_host(table, index)
 
+    def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
+        x, picks = node.inputs
+        return ScatterElements(self.axis, "add")(zeros_like(x), picks, grad)
+
 
 @dataclass(frozen=True)
 class ScatterElements(_ByElements):
@@ -106,6 +111,14 @@ class ScatterElements(_ByElements):
         addressing = Addressing.by_elements(table.shape, index.shape, index.shape, self.axis)
         table[...] = addressing.scatter_on_host(table, index, updates, self.reduction)
         return result
+
+    def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
+        picks = node.inputs[1]
+        places = Places(
+            lambda x: GatherElements(self.axis)(x, picks),
+            lambda x, updates, reduction: ScatterElements(self.axis, reduction)(x, picks, updates),
+        )
+        return scatter_gradient(node, grad, index == 0, self.reduction, places)
 
 
 def _operands(op: str, x: Any, index: Any, axis: int) -> tuple[Tensor, Tensor, int]:

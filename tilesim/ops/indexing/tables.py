@@ -17,6 +17,8 @@ from tilesim.limits import Shape
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import graph_of
 from tilesim.lowering.site import Site
+from tilesim.ops.elementwise.comparisons import where
+from tilesim.ops.elementwise.defining import cast
 from tilesim.ops.grid import Arrangement
 from tilesim.ops.indexing.indices import (
     TakesIndices,
@@ -28,7 +30,7 @@ from tilesim.ops.indexing.indices import (
 )
 from tilesim.ops.indexing.planning import Form, TableOp
 from tilesim.ops.operands import as_tensor
-from tilesim.ops.views.axes import reshape
+from tilesim.ops.views.axes import reshape, transpose
 from tilesim.ops.views.slicing import along
 from tilesim.program.variables import Value
 
@@ -69,6 +71,17 @@ class Gather(TableOp, TakesIndices):
 
     def lower(self, b: Builder, x: Value, index: Value) -> Value:
         return self.summed(b, x.bits(), index, indexing.gather)
+
+    def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
+        x, picks = node.inputs
+        before, rows, after = x.shape[: self.axis], x.shape[self.axis], x.shape[self.axis + 1 :]
+        picks = reshape(picks, (picks.size,))
+        if picks.dtype.kind == "i":
+            picks = cast(picks, np.promote_types(picks.dtype, INT32))
+            picks = where(picks < 0, picks + rows, picks)
+        rows_first = [self.axis, *(axis for axis in range(x.ndim) if axis != self.axis)]
+        entries = transpose(reshape(grad, (*before, picks.size, *after)), rows_first)
+        return transpose(ScatterAdd(rows)(entries, picks), np.argsort(rows_first).tolist())
 
 
 def gather(x: Any, index: Any, axis: int = 0) -> Tensor:
@@ -129,6 +142,9 @@ class ScatterAdd(TableOp, TakesIndices):
         if not x.layout.elements:
             return b.filled(b.site.linear(b.site.outputs[0]), x.dtype, 0)
         return self.summed(b, x, index, indexing.scatter_add)
+
+    def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
+        return reshape(Gather(0)(grad, node.inputs[1]), node.inputs[0].shape)
 
 
 def scatter_add(x: Any, index: Any, size: int) -> Tensor:

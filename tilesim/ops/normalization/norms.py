@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,15 +12,17 @@ import numpy as np
 from tilesim import dtypes, limits
 from tilesim.dtypes import FLOAT
 from tilesim.errors import Error
-from tilesim.graph.tensor import Spec, Tensor
+from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.lowering.op import Composite, graph_of
 from tilesim.ops.elementwise.comparisons import equal, where
+from tilesim.ops.elementwise.defining import cast
+from tilesim.ops.elementwise.rounding import sign
 from tilesim.ops.elementwise.transcendental import exp, log, sqrt
-from tilesim.ops.normalization.moments import affine, mean_square, mixed
+from tilesim.ops.normalization.moments import affine, mean_square, mixed, wide_mean
 from tilesim.ops.operands import as_tensor, broadcast_shape, require_float, tensor
 from tilesim.ops.reductions import reduce
 from tilesim.ops.resampling.taps import weighted
-from tilesim.ops.views.axes import distinct_axes
+from tilesim.ops.views.axes import distinct_axes, summed_to
 
 __all__ = ["local_response_norm", "lp_normalize", "rms_norm"]
 
@@ -39,9 +41,26 @@ class RmsNorm(Composite):
         return x.spec
 
     def expand(self, x: Tensor, *scale: Tensor) -> Tensor:
-        inverse = 1 / sqrt(mean_square(x, self.axes) + self.epsilon)
-        y = mixed("multiply", x.dtype, x, inverse)
+        y = mixed("multiply", x.dtype, x, self._inverse(x))
         return affine(y, scale[0] if scale else None, None, x.dtype)
+
+    def gradients(
+        self, node: Node, grads: Sequence[Tensor | None], indices: Sequence[int]
+    ) -> Iterator[Tensor | None]:
+        (x, *scale), (grad,) = node.inputs, grads
+        assert grad is not None
+        inverse = self._inverse(x)
+        values = mixed("multiply", x.dtype, x, inverse)
+        if 0 in indices:
+            scaled = mixed("multiply", x.dtype, grad, scale[0]) if scale else grad
+            slope = -wide_mean(scaled * values, self.axes)
+            projected = mixed("multiply_add", x.dtype, values, slope, scaled)
+            yield mixed("multiply", x.dtype, projected, inverse)
+        if 1 in indices:
+            yield cast(summed_to(grad * values, scale[0].shape), scale[0].dtype)
+
+    def _inverse(self, x: Tensor) -> Tensor:
+        return 1 / sqrt(mean_square(x, self.axes) + self.epsilon)
 
 
 def rms_norm(
@@ -84,6 +103,13 @@ def rooted(x: Tensor, p: float) -> Tensor:
     return x if p == 1 else x ** (1 / p)
 
 
+def signed_power(x: Tensor, p: float) -> Tensor:
+    """`sign(x) * |x| ** p`, which is 0 at 0 for any `p`."""
+    if p == 1:
+        return x
+    return sign(x) if p == 0 else where(equal(x, 0), 0, sign(x) * raised(x, p))
+
+
 @dataclass(frozen=True)
 class LpNormalize(Composite):
     axes: tuple[int, ...]
@@ -93,8 +119,17 @@ class LpNormalize(Composite):
         return x.spec
 
     def expand(self, x: Tensor) -> Tensor:
+        return mixed("divide", x.dtype, x, self._divisor(x))
+
+    def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
+        (x,), (y,) = node.inputs, node.outputs
+        along = reduce.Reduce("sum", self.axes, keepdims=True, wide=True)(grad * y)
+        across = mixed("multiply_add", x.dtype, signed_power(y, self.p - 1), -along, grad)
+        return mixed("divide", x.dtype, across, self._divisor(x))
+
+    def _divisor(self, x: Tensor) -> Tensor:
         norm = rooted(reduce.sum(raised(x, self.p), self.axes, keepdims=True), self.p)
-        return mixed("divide", x.dtype, x, where(equal(norm, 0), 1, norm))
+        return where(equal(norm, 0), 1, norm)
 
 
 def lp_normalize(x: Tensor, axis: int | Sequence[int] = -1, p: float = 2) -> Tensor:

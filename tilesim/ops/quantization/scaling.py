@@ -55,6 +55,11 @@ DEQUANTIZE = Formula(
     lambda q, zero, scale: (q.as_floats() - zero.as_floats()) * scale,
     lambda q, zero, scale: (q.astype(FLOAT) - zero.astype(FLOAT)) * scale,
     in_turn(CONVERSION, PLAIN, PLAIN),
+    [
+        lambda g, y, q, zero, scale: g * scale,
+        lambda g, y, q, zero, scale: -g * scale,
+        lambda g, y, q, zero, scale: g * (cast(q, FLOAT) - cast(zero, FLOAT)),
+    ],
 )
 
 

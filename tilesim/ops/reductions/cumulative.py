@@ -25,6 +25,7 @@ from tilesim.limits import Shape
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op, Role
 from tilesim.lowering.site import Site
+from tilesim.ops.elementwise.comparisons import equal, where
 from tilesim.ops.elementwise.defining import cast
 from tilesim.ops.elementwise.loops import PLAIN
 from tilesim.ops.grid import Axis, Estimates, Grid, room_for_temporaries, splits
@@ -57,10 +58,6 @@ class Cumulative(Op):
     @property
     def name(self) -> str:
         return "cumprod" if self.multiplies else "cumsum"
-
-    @property
-    def has_gradient(self) -> bool:
-        return not self.multiplies
 
     def infer(self, x: Tensor) -> Spec:
         return x.spec
@@ -112,7 +109,15 @@ class Cumulative(Op):
         return np.asarray(totals[order])
 
     def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
-        return replace(self, reverse=not self.reverse)(grad)
+        sums_back = replace(self, multiplies=False, reverse=not self.reverse)
+        if not self.multiplies:
+            return sums_back(grad)
+        # A zero cannot be divided out of the products. Only a line's first has a gradient.
+        (x,), is_zero = node.inputs, equal(node.inputs[0], 0)
+        zeros = cast(is_zero, x.dtype)
+        is_first = replace(self, multiplies=False, exclusive=True)(zeros) < zeros
+        at_first = sums_back(grad * self(where(is_first, 1, x)))
+        return where(is_first, at_first, sums_back(grad * node.outputs[0]) / where(is_zero, 1, x))
 
     def _form(self, site: Site) -> Shape:
         shape = site.inputs[0].shape

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,13 +11,14 @@ import numpy as np
 from tilesim import limits
 from tilesim.dtypes import INT64, Array
 from tilesim.errors import Error
-from tilesim.graph.tensor import Spec, Tensor
+from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.lowering.op import Composite
 from tilesim.ops.elementwise.defining import cast
+from tilesim.ops.indexing.elements import scatter_elements
 from tilesim.ops.indexing.masks import one_hot
 from tilesim.ops.operands import require_float, tensor
 from tilesim.ops.reductions.selecting import Order, Select
-from tilesim.ops.views.axes import reshape, transpose
+from tilesim.ops.views.axes import reshape, transpose, zeros_like
 
 __all__ = ["argmax", "argmin", "hardmax", "top_k"]
 
@@ -44,6 +46,12 @@ class TopK(Composite):
                 f"top_k: k is {self.count}, but axis {self.axis} of {x.name!r} {x.shape} is shorter"
             )
         return _best(x, self.axis, self.count, Order(self.largest, self.largest, later_wins=False))
+
+    def gradients(
+        self, node: Node, grads: Sequence[Tensor | None], indices: Sequence[int]
+    ) -> Iterator[Tensor | None]:
+        zeros, positions = zeros_like(node.inputs[0]), node.outputs[1]
+        yield scatter_elements(zeros, positions, grads[0], self.axis, "add")
 
 
 def top_k(x: Tensor, k: int, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:

@@ -24,7 +24,9 @@ from tilesim.layouts.table import COUNT, HOME, START, TILE
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op
 from tilesim.lowering.site import Site
+from tilesim.ops.elementwise.comparisons import equal, where
 from tilesim.ops.elementwise.defining import cast
+from tilesim.ops.elementwise.op import Elementwise, formula_named
 from tilesim.ops.operands import tensor
 from tilesim.ops.partials import THREE_STAGES_FROM, stage_count
 from tilesim.ops.views.axes import broadcast_to, distinct_axes, reshape
@@ -48,10 +50,6 @@ class Reduce(Op):
     @property
     def name(self) -> str:
         return self.kind
-
-    @property
-    def has_gradient(self) -> bool:
-        return self.kind in ("sum", "mean")
 
     def infer(self, x: Tensor) -> Spec:
         if self.kind in EXTREMES and not self._count(x.shape):
@@ -109,15 +107,26 @@ class Reduce(Op):
         return np.asarray(total / self._count(x.shape) if self.kind == "mean" else total)
 
     def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
-        shape = node.inputs[0].shape
+        (x,), (y,) = node.inputs, node.outputs
+        kept = [1 if axis in self.axes else size for axis, size in enumerate(x.shape)]
+        if self.kind in EXTREMES:  # equal extremes share it
+            is_extreme = equal(x, reshape(y, kept))
+            count = Reduce("sum", self.axes, keepdims=True, wide=True)(cast(is_extreme, x.dtype))
+            return where(is_extreme, cast(reshape(grad, kept) / count, x.dtype), 0)
+        if self.kind == "prod":
+            is_zero = equal(x, 0)
+            factors, zeros = where(is_zero, 1, x), cast(is_zero, FLOAT)
+            product = Reduce("prod", self.axes, keepdims=True, wide=True)(factors)
+            others = where(zeros.sum(self.axes, keepdims=True) > zeros, 0, product / factors)
+            return cast(reshape(grad, kept) * others, x.dtype)
         if self.kind == "mean":
-            share = 1 / builtins.max(self._count(shape), 1)
+            share = 1 / builtins.max(self._count(x.shape), 1)
             # As a subnormal half, the share would lose most of its digits.
             wide = FLOAT if share < float(np.finfo(grad.dtype).smallest_normal) else grad.dtype
             grad = cast(cast(grad, wide) * share, grad.dtype)
-        kept = [1 if axis in self.axes else size for axis, size in enumerate(shape)]
-        spread = broadcast_to(reshape(cast(grad, node.inputs[0].dtype), kept), shape)
-        return spread * node.inputs[0] * 2 if self.squares else spread
+        if self.squares:
+            return Elementwise(formula_named("multiply"), x.dtype)(x, reshape(grad, kept) * 2)
+        return broadcast_to(reshape(cast(grad, x.dtype), kept), x.shape)
 
     def _count(self, shape: Sequence[int]) -> int:
         return math.prod(shape[axis] for axis in self.axes)

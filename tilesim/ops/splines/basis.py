@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from tilesim import limits
 from tilesim.dtypes import FLOAT, HALF, INT32, INT64, UINT8, Ints
 from tilesim.errors import Error
-from tilesim.graph.tensor import Spec, Tensor
+from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.kernels import splines
 from tilesim.layouts import Layout, packing, table
 from tilesim.layouts.sharing import by_tile
@@ -22,6 +22,7 @@ from tilesim.lowering.op import Op, graph_of
 from tilesim.ops.elementwise.comparisons import maximum, where
 from tilesim.ops.elementwise.defining import cast
 from tilesim.ops.operands import as_tensor, require_float, require_rank, tensor
+from tilesim.ops.splines.basis_gradient import SplineBasisGradient
 from tilesim.program.variables import Params, Value
 
 NAME = "spline_basis"
@@ -76,6 +77,12 @@ class SplineBasis(Op):
                 params = functools.partial(_boxes, rows, b.target.tiles)
                 b.compute(vertex, local[out.layout.key], [out], cycles, params, RULES)
         return outputs
+
+    def gradients(
+        self, node: Node, grads: Sequence[Tensor | None], indices: Sequence[int]
+    ) -> Iterator[Tensor | None]:
+        assert grads[0] is not None
+        yield SplineBasisGradient(self.degree)(grads[0], *node.inputs)
 
 
 def _check_sizes(sizes: Ints) -> None:

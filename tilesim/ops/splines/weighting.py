@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilesim.dtypes import FLOAT, HALF, INT32
+from tilesim.dtypes import FLOAT, INT32
 from tilesim.errors import Error
-from tilesim.graph.tensor import Spec, Tensor
+from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.hardware import vertex_costs
 from tilesim.kernels import splines
 from tilesim.layouts import Layout
@@ -21,12 +21,13 @@ from tilesim.lowering.site import Site
 from tilesim.ops.grid import Axis, Grid, splits
 from tilesim.ops.operands import as_tensor, require_float, require_rank
 from tilesim.ops.partials import summed
+from tilesim.ops.splines.weight_gradient import TERM_CYCLES, SplineWeightGradient
+from tilesim.ops.views.axes import broadcast_to, reshape, transpose
 from tilesim.program.variables import Value
 
 NAME = "spline_weighting"
 # What this op alone may fill of a tile before its weights are split.
 TILE_SHARE = 0.9
-TERM_CYCLES = {HALF: 15.0, FLOAT: 30.0}
 
 
 class WeightSplit(NamedTuple):
@@ -106,6 +107,19 @@ class SplineWeighting(Op):
 
         wide = FLOAT if split.kernels > 1 else dtype
         return summed(b, grid.blocks(spec.shape, "en"), wide, dtype, work)
+
+    def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
+        x, weight, basis, picks = node.inputs
+        if index == 0:
+            return self(grad, transpose(weight, (0, 2, 1)), basis, picks)
+        if index == 1:
+            return SplineWeightGradient(weight.shape[0])(x, grad, basis, picks)
+        # Each term becomes an edge of its own, with a basis value of 1.
+        terms, inputs = basis.size, x.shape[1]
+        repeated = reshape(broadcast_to(x[:, None], (*basis.shape, inputs)), (terms, inputs))
+        ones = broadcast_to(as_tensor(x.graph, NAME, 1, x.dtype), (terms, 1))
+        products = self(repeated, weight, ones, reshape(picks, (terms, 1)))
+        return (reshape(products, (*basis.shape, weight.shape[2])) * grad[:, None]).sum(-1)
 
 
 def _split(site: Site) -> WeightSplit:

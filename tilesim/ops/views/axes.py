@@ -13,7 +13,7 @@ from tilesim.layouts import Layout
 from tilesim.limits import Shape
 from tilesim.lowering.op import ViewOp
 from tilesim.lowering.site import Site
-from tilesim.ops.operands import tensor
+from tilesim.ops.operands import as_tensor, tensor
 
 __all__ = ["broadcast_to", "expand_dims", "reshape", "reverse", "squeeze", "transpose"]
 
@@ -144,6 +144,11 @@ class Broadcast(ViewOp):
 def broadcast_to(x: Tensor, shape: Sequence[int]) -> Tensor:
     sizes = limits.checked_shape(shape, "broadcast_to: the shape")
     return x if sizes == tensor("broadcast_to", x).shape else Broadcast(sizes)(x)
+
+
+def zeros_like(x: Tensor) -> Tensor:
+    """A view of one constant."""
+    return broadcast_to(as_tensor(x.graph, "zeros", 0, x.dtype), x.shape)
 
 
 def broadcast_axes(shape: Shape, to: Shape) -> tuple[int, ...]:

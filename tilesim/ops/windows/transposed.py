@@ -10,19 +10,25 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from tilesim import limits
-from tilesim.errors import Error
-from tilesim.graph.tensor import Spec, Tensor
-from tilesim.lowering.op import Composite, graph_of
-from tilesim.ops.operands import as_tensor, require_float
-from tilesim.ops.views.axes import broadcast_to, expand_dims, reshape, reverse, transpose
+from tilesim.graph.tensor import Node, Spec, Tensor
+from tilesim.lowering.op import Composite
+from tilesim.ops.elementwise.defining import cast
+from tilesim.ops.operands import as_tensor
+from tilesim.ops.views.axes import (
+    broadcast_to,
+    expand_dims,
+    reshape,
+    reverse,
+    transpose,
+    zeros_like,
+)
 from tilesim.ops.views.slicing import along, concat, index
-from tilesim.ops.windows.arguments import Sizes, checked_windows
-from tilesim.ops.windows.convolution import conv
+from tilesim.ops.windows.backward import Convolve, bias_gradient, convolved_to, weight_gradient
+from tilesim.ops.windows.window import Window
 
 
 class Phases(NamedTuple):
@@ -94,6 +100,7 @@ class Spread:
 
 @dataclass(frozen=True)
 class ConvTranspose(Composite):
+    conv: Convolve
     spreads: tuple[Spread, ...]
     groups: int
 
@@ -110,6 +117,18 @@ class ConvTranspose(Composite):
         ]
         y = index(y, (..., *crop))
         return y + reshape(bias[0], bias[0].shape + (1,) * len(crop)) if bias else y
+
+    def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
+        """This op is the gradient of an ordinary convolution, which takes `grad` to `x`."""
+        x, weight = node.inputs[:2]
+        if index == 2:
+            return bias_gradient(grad)
+        if not x.size or not weight.size:
+            return zeros_like(node.inputs[index])
+        windows = [Window(s.outputs, s.kernel, s.stride, s.dilation, s.start) for s in self.spreads]
+        if index == 0:
+            return convolved_to(x.shape[2:], self.conv, grad, weight, windows, self.groups)
+        return weight_gradient(self.conv, grad, x, windows, self.groups)
 
     def _interleaved(self, x: Tensor, weight: Tensor, chosen: tuple[Phases, ...]) -> Tensor:
         """[N, groups, M / groups, strides, phases, ...], with only `chosen` on the first axes."""
@@ -129,7 +148,7 @@ class ConvTranspose(Composite):
         shape = (x.shape[0], groups, *numbers, columns, *strides)
         if x.size and all(phases.taps for phases in chosen):
             dilations = [spread.input_step for spread in self.spreads]
-            y = conv(x, self._kernel(weight, chosen), None, 1, padding, dilations, groups)
+            y = self.conv(x, self._kernel(weight, chosen), None, 1, padding, dilations, groups)
             y = reshape(y, shape)
         else:
             y = broadcast_to(as_tensor(x.graph, self.name, np.zeros((), x.dtype)), shape)
@@ -147,49 +166,17 @@ class ConvTranspose(Composite):
         return reshape(kernel, (outputs, channels, *(phases.taps for phases in chosen)))
 
 
-def conv_transpose(
-    x: Any,
-    weight: Any,
-    bias: Any = None,
-    strides: Sizes = 1,
-    padding: Any = 0,
-    dilations: Sizes = 1,
-    groups: int = 1,
-    output_padding: Sizes = 0,
+def conv_gradient(
+    conv: Convolve, node: Node, grad: Tensor, which: int, windows: Sequence[Window], groups: int
 ) -> Tensor:
-    """`x` [N, C, ...] with `weight` [C, M / groups, ...], in one to three dimensions.
-
-    `padding` is cut from the output's ends, and `output_padding` is added after it.
-    """
-    name = "conv_transpose"
-    graph = graph_of(name, x, weight)
-    x = as_tensor(graph, name, x, getattr(weight, "dtype", None))
-    weight = as_tensor(graph, name, weight, x.dtype)
-    require_float(name, x=x, weight=weight)
-    groups = limits.integer(groups, f"{name}: groups", 1)
-    what = f"{name}: x {x.name!r} {x.shape} and weight {weight.name!r} {weight.shape}"
-    if weight.ndim != x.ndim:
-        raise Error(f"{what} must have the same rank")
-    # These windows are checked as of one tap, for a kernel need not fit the input.
-    windows = checked_windows(name, x, 1, strides, padding, dilations)
-    kernel = limits.integers(weight.shape[2:], f"{name}: the kernel", 1)
-    if x.shape[1] != weight.shape[0] or x.shape[1] % groups:
-        raise Error(f"{what} must have channels C and [C, M / groups], with {groups=} dividing C")
-    extras = limits.integers(output_padding, f"{name}: output_padding", 0)
-    if len(extras) not in (1, len(kernel)):
-        raise Error(f"{name}: output_padding {extras} needs one entry for each of {kernel}")
-    spreads = []
-    for window, taps, extra in zip(windows, kernel, np.broadcast_to(extras, len(kernel)).tolist()):
-        positions = (window.size - 1) * window.stride + (taps - 1) * window.dilation + 1 + extra
-        outputs = positions - window.before - window.after
-        if outputs < 1:
-            raise Error(f"{what} give {positions} positions, and padding {padding!r} leaves none")
-        spreads.append(Spread(taps, window.stride, window.dilation, window.before, outputs))
-    op = ConvTranspose(tuple(spreads), groups)
-    if bias is None:
-        return op(x, weight)
-    bias = as_tensor(graph, name, bias, x.dtype)
-    require_float(name, x=x, bias=bias)
-    if bias.shape != (wanted := (weight.shape[1] * groups,)):
-        raise Error(f"{name}: bias {bias.name!r} has shape {bias.shape}, not {wanted}")
-    return op(x, weight, bias)
+    """Of an ordinary convolution's input, weight or bias."""
+    x, weight = node.inputs[:2]
+    grad = cast(grad, x.dtype)
+    if which == 2:
+        return bias_gradient(grad)
+    if not x.size or not weight.size:
+        return zeros_like(node.inputs[which])
+    if which == 0:
+        spreads = (Spread(w.kernel, w.stride, w.dilation, w.before, w.size) for w in windows)
+        return ConvTranspose(conv, tuple(spreads), groups)(grad, weight)
+    return weight_gradient(conv, x, grad, windows, groups)

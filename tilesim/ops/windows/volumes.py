@@ -1,4 +1,4 @@
-"""Convolution and pooling in three dimensions, by way of those in two."""
+"""Windows in three dimensions, by way of those in two."""
 
 from __future__ import annotations
 
@@ -38,42 +38,13 @@ def under_taps(x: Tensor, axis: int, window: Window, at: int, fill: float = 0) -
     return concat([expand_dims(part, at) for part in parts], at)
 
 
-def _in_planes(x: Tensor, axis: int, planar: Callable[[Tensor], Tensor]) -> Tensor:
+def in_planes(x: Tensor, axis: int, planar: Callable[[Tensor], Tensor]) -> Tensor:
     """Apply a function of images, with one of the three axes joined to the batch."""
     order = [0, axis, *(other for other in range(1, x.ndim) if other != axis)]
     planes = transpose(x, order)
     y = planar(reshape(planes, (x.shape[0] * x.shape[axis], *planes.shape[2:])))
     y = reshape(y, (*planes.shape[:2], *y.shape[1:]))
     return transpose(y, [order.index(each) for each in range(x.ndim)])
-
-
-@dataclass(frozen=True)
-class VolumeConv(Composite):
-    """The taps in depth join the input channels, so that one convolution makes every sum."""
-
-    conv: Callable[..., Tensor]
-    windows: tuple[Window, ...]
-    groups: int
-
-    @property
-    def name(self) -> str:
-        return "conv"
-
-    def infer(self, x: Tensor, weight: Tensor, *bias: Tensor) -> Spec:
-        return output_spec(x, weight.shape[0], self.windows)
-
-    def expand(self, x: Tensor, weight: Tensor, *bias: Tensor) -> Tensor:
-        depth, *plane = self.windows
-        batch, channels = x.shape[0], weight.shape[1]
-        grouped = reshape(x, (batch, self.groups, channels, *x.shape[2:]))
-        taps = under_taps(grouped, DEPTH + 1, depth, at=2)
-        stacked = reshape(taps, (batch, x.shape[1] * depth.kernel, *taps.shape[4:]))
-        kernel = transpose(weight, (0, 2, 1, 3, 4))
-        kernel = reshape(kernel, (weight.shape[0], depth.kernel * channels, *weight.shape[3:]))
-        keywords = {"groups": self.groups, **sliding(plane)}
-        return _in_planes(
-            stacked, DEPTH, lambda images: self.conv(images, kernel, *bias, **keywords)
-        )
 
 
 @dataclass(frozen=True)
@@ -96,10 +67,10 @@ class VolumePool(Composite):
 
     def expand(self, x: Tensor) -> Tensor:
         depth, *plane = self.windows
-        x = _in_planes(x, DEPTH, lambda images: self._pooled(images, plane))
+        x = in_planes(x, DEPTH, lambda images: self._pooled(images, plane))
         if depth == Window(depth.size):
             return x
-        return _in_planes(x, HEIGHT, lambda images: self._pooled(images, [depth, Window()]))
+        return in_planes(x, HEIGHT, lambda images: self._pooled(images, [depth, Window()]))
 
     def _pooled(self, images: Tensor, windows: Sequence[Window]) -> Tensor:
         kernel = [window.kernel for window in windows]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from tilesim import ops
 from tilesim.dtypes import FLOAT, DType
 from tilesim.formats.onnx.entries import converts
@@ -10,6 +12,7 @@ from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.operands import FLOATS, apply, fitting, floats, numbers
 from tilesim.formats.onnx.writer import Writer
 from tilesim.graph.tensor import Tensor
+from tilesim.ops.elementwise.activations import GELU_CUBIC, GELU_SCALE
 from tilesim.ops.elementwise.piecewise import SELU_ALPHA, SELU_GAMMA
 
 plain("HardSwish", "hard_swish", FLOATS)
@@ -59,6 +62,34 @@ def _gelu(node: OnnxNode) -> Tensor:
 
 writes("gelu")(lambda w, dtype, xs: w.node("Gelu", *xs))
 writes("gelu_tanh")(lambda w, dtype, xs: w.node("Gelu", *xs, approximate="tanh"))
+
+
+def _times(w: Writer, x: str, factor: float) -> str:
+    return w.node("Mul", x, w.constant(factor, FLOAT))
+
+
+def _gated_gradient(w: Writer, dtype: DType, grad: str, x: str, gate: str, slope: str) -> str:
+    """Of `x * (1 + gate) / 2`, where `x`, the gate and its slope are float32."""
+    doubled = w.node("Sum", w.constant(1, FLOAT), gate, w.node("Mul", x, slope))
+    return w.node("Mul", grad, w.cast(_times(w, doubled, 0.5), FLOAT, dtype))
+
+
+@writes("gelu_gradient")
+def _write_gelu_gradient(w: Writer, dtype: DType, xs: list[str]) -> str:
+    x = w.cast(xs[1], dtype, FLOAT)
+    gate = w.node("Erf", _times(w, x, math.sqrt(0.5)))
+    bell = w.node("Exp", _times(w, w.node("Mul", x, x), -0.5))
+    return _gated_gradient(w, dtype, xs[0], x, gate, _times(w, bell, GELU_SCALE))
+
+
+@writes("gelu_tanh_gradient")
+def _write_gelu_tanh_gradient(w: Writer, dtype: DType, xs: list[str]) -> str:
+    x, scale = w.cast(xs[1], dtype, FLOAT), w.constant(GELU_SCALE, FLOAT)
+    curve = _times(w, w.node("Mul", x, x), GELU_CUBIC * GELU_SCALE)
+    gate = w.node("Tanh", w.node("Mul", x, w.node("Add", scale, curve)))
+    outer = w.node("Sub", w.constant(1, FLOAT), w.node("Mul", gate, gate))
+    slope = w.node("Mul", outer, w.node("Add", scale, _times(w, curve, 3)))
+    return _gated_gradient(w, dtype, xs[0], x, gate, slope)
 
 
 @converts("Swish")

@@ -5,16 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tilesim import limits, ops
-from tilesim.dtypes import FLOAT
-from tilesim.formats.onnx.entries import GRAPHCORE, Entry, converts, exports
+from tilesim.dtypes import FLOAT, INT32, INT64
+from tilesim.errors import Error
+from tilesim.formats.onnx.entries import GRAPHCORE, Entry, converts, exports, restores
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.operands import floats, same_dtype, scaled
 from tilesim.formats.onnx.table import slicing, views
 from tilesim.formats.onnx.writer import Writer
 from tilesim.graph.tensor import Node, Tensor
+from tilesim.lowering.op import stand_ins
 from tilesim.ops.elementwise.op import Elementwise, formula_named
 from tilesim.ops.image import NormalizeImage
 from tilesim.ops.splines.basis import SplineBasis
+from tilesim.ops.splines.weight_gradient import SplineWeightGradient
 from tilesim.ops.splines.weighting import SplineWeighting
 from tilesim.ops.views.detaching import Detach
 from tilesim.ops.views.remapping import BACKWARD_MODES, Remap, RemapLike
@@ -65,6 +68,31 @@ def _spline_weighting(node: OnnxNode) -> Tensor:
 def _write_spline_weighting(w: Writer, op: SplineWeighting, node: Node, xs: list[str]) -> Entry:
     w.node("SplineWeighting", *xs, domain=GRAPHCORE)
     return "spline_weighting", {}
+
+
+@exports(SplineWeightGradient)
+def _write_weight_gradient(w: Writer, op: SplineWeightGradient, node: Node, xs: list[str]) -> Entry:
+    """PopART has no such node, so each term's outer product is scattered to its kernel."""
+    shape, dtype = node.outputs[0].spec
+    x, grad, basis = (
+        w.node("Unsqueeze", w.cast(name, dtype, FLOAT), w.constant(axes))
+        for name, axes in zip(xs, ([1, 3], [1, 2], [2, 3]))
+    )
+    products = w.node("Mul", w.node("Mul", x, grad), basis)
+    index = w.node("Unsqueeze", w.cast(xs[3], INT32, INT64), w.constant([2]))
+    sums = w.node("ScatterND", w.filled(0, shape, FLOAT), index, products, reduction="add")
+    w.cast(sums, FLOAT, dtype)
+    return op.name, {"kernels": op.kernels}
+
+
+@restores("spline_weight_gradient")
+def _restore_weight_gradient(*xs: Tensor, kernels: int) -> Tensor:
+    """The vertex trusts the shapes, so they are checked as those of the forward op."""
+    op = SplineWeightGradient(limits.integer(kernels, "kernels", 0))
+    x, grad, basis, index = stand_ins(xs)
+    if ops.spline_weighting(x, op(x, grad, basis, index), basis, index).spec != grad.spec:
+        raise Error(f"{grad.name!r} is no gradient of a weighting of {x.name!r}")
+    return op(*xs)
 
 
 @converts("SplineBasis", domain=GRAPHCORE)

@@ -51,12 +51,20 @@ def _layer_normalization(node: OnnxNode) -> list[Tensor]:
 
 
 @converts("BatchNormalization")
-def _batch_normalization(node: OnnxNode) -> Tensor:
-    if node.flag("training_mode") or any(node.outputs[1:]):
-        raise Error("training_mode, and the outputs that go with it, are not supported")
-    node.number("momentum", 0)  # it bears only on training
-    x, scale, bias, mean, variance = node.first(5)
-    return ops.batch_norm(x, scale, bias, mean, variance, node.number("epsilon", 1e-5))
+def _batch_normalization(node: OnnxNode) -> list[Tensor]:
+    momentum, epsilon = node.number("momentum", 0.9), node.number("epsilon", 1e-5)
+    x, scale, bias, *running = node.first(5)
+    if not node.flag("training_mode"):
+        if any(node.outputs[1:]):
+            raise Error("outputs after the first need training_mode, from opset 14 on")
+        return [ops.batch_norm(x, scale, bias, running[0], running[1], epsilon)]
+    y, *of_batch = ops.batch_norm_training(x, scale, bias, epsilon)
+    outputs = [y]
+    for old, new in zip(running, of_batch):
+        if floats(old).shape != new.shape:
+            raise Error(f"{old.name!r} has shape {old.shape}; it needs axis 1 of {x.shape}")
+        outputs.append(ops.cast(old * momentum + new * (1 - momentum), old.dtype))
+    return outputs
 
 
 @converts("Dropout")

@@ -5,19 +5,22 @@ from __future__ import annotations
 import math
 
 from tilesim import ops
-from tilesim.dtypes import FLOAT, HALF
-from tilesim.formats.onnx.entries import Entry, converts, exports
+from tilesim.dtypes import FLOAT, HALF, INT64
+from tilesim.errors import unknown
+from tilesim.formats.onnx.entries import Entry, converts, exports, restores
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.operands import (
     apply,
     filled,
+    floats,
     numbers,
     widened,
 )
 from tilesim.formats.onnx.writer import UINT64, Writer, common
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.kernels.reducing import span
-from tilesim.ops.reductions.reduce import EXTREMES, Reduce
+from tilesim.ops.losses import CrossEntropy
+from tilesim.ops.reductions.reduce import EXTREMES, OF_NOTHING, Reduce
 from tilesim.ops.views.axes import distinct_axes
 
 
@@ -112,4 +115,27 @@ def _write_reduction(w: Writer, op: Reduce, node: Node, xs: list[str]) -> Entry:
     y = w.cast(y, wide, result)
     if shift:
         w.node("Add", y, shift)
-    return op.kind, {"axis": op.axes, "keepdims": op.keepdims}
+    keywords = {"axis": op.axes, "keepdims": op.keepdims}
+    if op.wide or op.squares:
+        return "reduce", {"kind": op.kind, "wide": op.wide, "squares": op.squares, **keywords}
+    return op.kind, keywords
+
+
+@restores("reduce")
+def _restore_reduction(
+    x: Tensor, kind: str, axis: list[int], keepdims: bool, wide: bool, squares: bool
+) -> Tensor:
+    """Gradients hold forms of reductions that no function of `ops` makes."""
+    if kind not in OF_NOTHING:
+        raise unknown("reduction", kind, OF_NOTHING)
+    axes = distinct_axes(kind, axis, x.ndim)
+    return Reduce(kind, axes, bool(keepdims), bool(wide), bool(squares))(floats(x))
+
+
+@exports(CrossEntropy)
+def _write_cross_entropy(w: Writer, op: CrossEntropy, node: Node, xs: list[str]) -> None:
+    logits, labels = node.inputs
+    logarithms = w.node("LogSoftmax", w.cast(xs[0], logits.dtype, FLOAT), axis=-1)
+    index = w.node("Unsqueeze", w.cast(xs[1], labels.dtype, INT64), w.constant([-1]))
+    picked = w.node("GatherElements", logarithms, index, axis=-1)
+    w.node("Neg", w.node("ReduceMean", picked, keepdims=0))

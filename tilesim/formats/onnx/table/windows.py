@@ -19,9 +19,8 @@ from tilesim.formats.onnx.operands import (
 from tilesim.formats.onnx.writer import Writer, flat_pads
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Tensor
-from tilesim.ops.windows.convolution import BiasedConv, Conv
+from tilesim.ops.windows.convolution import BiasedConv, Conv, VolumeConv
 from tilesim.ops.windows.pooling import AveragePool, Pool
-from tilesim.ops.windows.volumes import VolumeConv
 from tilesim.ops.windows.window import Window
 
 
