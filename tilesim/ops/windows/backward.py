@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from tilesim.graph.tensor import Tensor
+from tilesim.graph.tensor import Spec, Tensor
+from tilesim.lowering.op import Composite
 from tilesim.ops.views.axes import reshape, transpose
-from tilesim.ops.views.slicing import index
-from tilesim.ops.windows.volumes import sliding
+from tilesim.ops.views.remapping import remap
+from tilesim.ops.views.slicing import along, index
+from tilesim.ops.windows.volumes import sliding, under_taps
 from tilesim.ops.windows.window import Window
 
 Convolve = Callable[..., Tensor]  # `ops.conv`, whose own gradient is made here
@@ -32,25 +35,63 @@ def convolved_to(
     return index(y, (..., *(slice(size) for size in sizes)))  # if the padding alone gave more
 
 
-def weight_gradient(
-    conv: Convolve, x: Tensor, grad: Tensor, windows: Sequence[Window], groups: int
-) -> Tensor:
-    """Batch and channels trade places, and `grad`, dilated by the stride, is the kernel."""
-    batch, channels, *field = x.shape
-    grouped = reshape(x, (batch, groups, channels // groups, *field))
-    images = reshape(_traded(grouped, 2), (channels // groups, groups * batch, *field))
-    swapped = [
-        replace(window, kernel=outputs, stride=window.dilation, dilation=window.stride)
-        for window, outputs in zip(windows, grad.shape[2:])
-    ]
-    kernel = [window.kernel for window in windows]
-    return _traded(convolved_to(kernel, conv, images, _traded(grad, 1), swapped, groups), 1)
+@dataclass(frozen=True)
+class ConvWeightGradient(Composite):
+    """A convolution of `x` over the batch, whose kernel is `grad`, dilated by the stride.
+
+    That kernel is as large as the output, and no kernel is split over tiles. So its places join the
+    batch as summed channels, by views of `x`.
+    """
+
+    conv: Convolve
+    windows: tuple[Window, ...]  # of the forward pass, with at least the outputs of `grad`
+    groups: int
+    rearranges: bool = True  # once, and not on each of the tiles that receive a block
+    shares_code = True
+
+    def infer(self, x: Tensor, grad: Tensor) -> Spec:
+        kernel = (window.kernel for window in self.windows)
+        return Spec((grad.shape[1], x.shape[1] // self.groups, *kernel), x.dtype)
+
+    def expand(self, x: Tensor, grad: Tensor) -> Tensor:
+        is_depthwise = x.shape[1] == self.groups > 1
+        sums = self._along_rows(x, grad) if is_depthwise else self._as_product(x, grad)
+        return reshape(sums, self.infer(x, grad).shape)
+
+    def _as_product(self, x: Tensor, grad: Tensor) -> Tensor:
+        """Only `grad` is transposed, since the taps repeat `x`."""
+        batch, groups, places = x.shape[0], self.groups, math.prod(grad.shape[2:])
+        channels, columns = x.shape[1] // groups, grad.shape[1] // groups
+        taps = reshape(_taps(x, grad, self.windows), (batch, groups, channels, places, -1))
+        taps = reshape(transpose(taps, (1, 0, 3, 4, 2)), (groups, batch * places, -1))
+        rows = transpose(reshape(grad, (batch, grad.shape[1], places)), (1, 0, 2))
+        sums = self._rearranged(reshape(rows, (groups, columns, batch * places))) @ taps
+        return transpose(reshape(sums, (grad.shape[1], -1, channels)), (0, 2, 1))
+
+    def _along_rows(self, x: Tensor, grad: Tensor) -> Tensor:
+        """With one channel a group, repeating `x` costs most, so the last axis still slides."""
+        *outer, last = self.windows
+        (batch, channels), width = x.shape[:2], grad.shape[-1]
+        rows = math.prod(grad.shape[2:-1])
+        taps = reshape(_taps(x, grad, outer), (batch, channels, rows, last.size, -1))
+        images = reshape(transpose(taps, (4, 1, 0, 2, 3)), (-1, channels * batch * rows, last.size))
+        kernel = transpose(reshape(grad, (batch, -1, rows, width)), (1, 0, 2, 3))
+        kernel = reshape(kernel, (-1, batch * rows, width))
+        window = replace(last, kernel=width, stride=last.dilation, dilation=last.stride)
+        images, kernel = self._rearranged(images), self._rearranged(kernel)
+        sums = convolved_to([last.kernel], self.conv, images, kernel, [window], self.groups)
+        return transpose(sums, (1, 0, 2))
+
+    def _rearranged(self, x: Tensor) -> Tensor:
+        return remap(x) if self.rearranges else x
+
+
+def _taps(x: Tensor, grad: Tensor, windows: Sequence[Window]) -> Tensor:
+    """The first spatial axes become those of `grad`, and their taps are new last axes."""
+    for axis, window in enumerate(windows, 2):
+        x = index(under_taps(x, axis, window, x.ndim), along(axis, slice(grad.shape[axis])))
+    return x
 
 
 def bias_gradient(grad: Tensor) -> Tensor:
     return grad.sum([0, *range(2, grad.ndim)])
-
-
-def _traded(x: Tensor, axis: int) -> Tensor:
-    """With the first axis and another in each other's places."""
-    return transpose(x, [axis, *range(1, axis), 0, *range(axis + 1, x.ndim)])

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +27,7 @@ from tilesim.ops.views.axes import (
     zeros_like,
 )
 from tilesim.ops.views.slicing import along, concat, index
-from tilesim.ops.windows.backward import Convolve, bias_gradient, convolved_to, weight_gradient
+from tilesim.ops.windows.backward import Convolve, ConvWeightGradient, bias_gradient, convolved_to
 from tilesim.ops.windows.window import Window
 
 
@@ -64,6 +64,12 @@ class Spread:
     def strides(self) -> range:
         """The whole strides that cover the output."""
         return range(self.start // self.stride, -(-(self.start + self.outputs) // self.stride))
+
+    def window(self, inputs: int) -> Window:
+        """That of the convolution which goes back from the outputs to at least so many inputs."""
+        window = Window(self.outputs, self.kernel, self.stride, self.dilation, self.start)
+        end = (inputs - 1) * self.stride + window.reach - self.start
+        return replace(window, after=max(end - self.outputs, 0))
 
     def phases(self) -> list[Phases]:
         """All of them in order. Those that no tap reaches have no taps."""
@@ -125,10 +131,10 @@ class ConvTranspose(Composite):
             return bias_gradient(grad)
         if not x.size or not weight.size:
             return zeros_like(node.inputs[index])
-        windows = [Window(s.outputs, s.kernel, s.stride, s.dilation, s.start) for s in self.spreads]
+        windows = tuple(spread.window(size) for spread, size in zip(self.spreads, x.shape[2:]))
         if index == 0:
             return convolved_to(x.shape[2:], self.conv, grad, weight, windows, self.groups)
-        return weight_gradient(self.conv, grad, x, windows, self.groups)
+        return ConvWeightGradient(self.conv, windows, self.groups)(grad, x)
 
     def _interleaved(self, x: Tensor, weight: Tensor, chosen: tuple[Phases, ...]) -> Tensor:
         """[N, groups, M / groups, strides, phases, ...], with only `chosen` on the first axes."""
@@ -179,4 +185,4 @@ def conv_gradient(
     if which == 0:
         spreads = (Spread(w.kernel, w.stride, w.dilation, w.before, w.size) for w in windows)
         return ConvTranspose(conv, tuple(spreads), groups)(grad, weight)
-    return weight_gradient(conv, x, grad, windows, groups)
+    return ConvWeightGradient(conv, tuple(windows), groups)(x, grad)

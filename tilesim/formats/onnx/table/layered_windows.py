@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from tilesim import limits, ops
 from tilesim.errors import Error
-from tilesim.formats.onnx.entries import Entry, converts, exports
+from tilesim.formats.onnx.entries import Entry, converts, exports, restores
 from tilesim.formats.onnx.exporting import write_expansion
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.operands import filled, floats
 from tilesim.formats.onnx.table.windows import kernel_of, padding_rule, pool_window, read_steps
 from tilesim.formats.onnx.writer import Writer
 from tilesim.graph.tensor import Node, Tensor
+from tilesim.lowering.op import stand_ins
 from tilesim.ops.normalization.norms import checked_order, raised, rooted
+from tilesim.ops.windows.arguments import checked_windows
+from tilesim.ops.windows.backward import ConvWeightGradient
 from tilesim.ops.windows.derived_pools import LpPool, MaxPoolWithIndices
 from tilesim.ops.windows.transposed import ConvTranspose
 from tilesim.ops.windows.volumes import VolumePool, sliding
@@ -109,3 +113,18 @@ def _write_indices(w: Writer, op: MaxPoolWithIndices, node: Node, xs: list[str])
 def _write_volume_pool(w: Writer, op: VolumePool, node: Node, xs: list[str]) -> Entry:
     write_expansion(w, op, node, xs)
     return op.name, {**_pool_keywords(op.windows), **dict(op.flags)}
+
+
+@exports(ConvWeightGradient)
+def _write_weight_gradient(w: Writer, op: ConvWeightGradient, node: Node, xs: list[str]) -> Entry:
+    """Without its remaps, which only Graphcore's runtime knows."""
+    write_expansion(w, replace(op, rearranges=False), node, xs)
+    return op.name, {**_pool_keywords(op.windows), "groups": op.groups}
+
+
+@restores("conv_weight_gradient")
+def _restore_weight_gradient(x: Tensor, grad: Tensor, groups: int, **keywords: Any) -> Tensor:
+    windows = checked_windows("conv_weight_gradient", x, **keywords)
+    op = ConvWeightGradient(ops.conv, windows, limits.integer(groups, "groups", 1))
+    op.expanded(stand_ins([x, grad]))  # the ops that it is made of check the shapes
+    return op(x, grad)
