@@ -135,20 +135,30 @@ def spline_weight_gradient(
     inputs, outputs, splines, first_kernel, end_kernel, kernels = sizes[:6]
     for i in range(len(sums)):
         sums[i] = 0
-    for term in range(len(index)):
-        if not 0 <= index[term] < kernels:
-            return fault(3, term)
-        if first_kernel <= index[term] < end_kernel:
-            edge, block = term // splines, (index[term] - first_kernel) * inputs * outputs
+    for edge in range(len(index) // splines):
+        features = x[edge * inputs : (edge + 1) * inputs]
+        for term in range(edge * splines, (edge + 1) * splines):
+            if not 0 <= index[term] < kernels:
+                return fault(3, term)
+            if not first_kernel <= index[term] < end_kernel:
+                continue
+            block = (index[term] - first_kernel) * inputs * outputs
             for column in range(0, outputs, 8):
-                width = min(outputs - column, 8)
-                line = load(zeros(8), grad, edge * outputs + column, width)
+                left = outputs - column
+                line = load(zeros(8), grad, edge * outputs + column, left)
                 line = fma(line, read(basis, term), zeros(8))
-                for i in range(inputs):
-                    at = block + i * outputs + column
-                    total = fma(line, read(x, edge * inputs + i), load(line, sums, at, width))
-                    store(sums, at, width, total)
+                if left >= 8:  # a known width needs no mask
+                    _add_outer(sums, block + column, outputs, features, line, 8)
+                else:
+                    _add_outer(sums, block + column, outputs, features, line, left)
     return 0
+
+
+@helper
+def _add_outer(sums: Array, first: int, step: int, features: Array, line: Any, width: int) -> None:
+    for i in range(len(features)):
+        at = first + i * step
+        store(sums, at, width, fma(line, read(features, i), load(line, sums, at, width)))
 
 
 @helper

@@ -23,6 +23,7 @@ from tilesim.ops.operands import as_tensor, require_float, require_rank
 from tilesim.ops.partials import summed
 from tilesim.ops.splines.weight_gradient import TERM_CYCLES, SplineWeightGradient
 from tilesim.ops.views.axes import broadcast_to, reshape, transpose
+from tilesim.ops.views.remapping import remap
 from tilesim.program.variables import Value
 
 NAME = "spline_weighting"
@@ -110,8 +111,8 @@ class SplineWeighting(Op):
 
     def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
         x, weight, basis, picks = node.inputs
-        if index == 0:
-            return self(grad, transpose(weight, (0, 2, 1)), basis, picks)
+        if index == 0:  # transposed once, and not on each of the tiles that receive it
+            return self(grad, remap(transpose(weight, (0, 2, 1))), basis, picks)
         if index == 1:
             return SplineWeightGradient(weight.shape[0])(x, grad, basis, picks)
         # Each term becomes an edge of its own, with a basis value of 1.
