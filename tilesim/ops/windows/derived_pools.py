@@ -13,16 +13,22 @@ from tilesim.errors import Error
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.lowering.op import Composite
 from tilesim.ops.elementwise.arithmetic import subtract
+from tilesim.ops.elementwise.comparisons import where
 from tilesim.ops.elementwise.defining import cast
 from tilesim.ops.indexing.tables import gather
 from tilesim.ops.normalization.norms import checked_order, raised, rooted, signed_power
-from tilesim.ops.operands import require_float
+from tilesim.ops.operands import as_tensor, require_float
+from tilesim.ops.reductions import reduce
+from tilesim.ops.views.axes import expand_dims
 from tilesim.ops.windows.arguments import Sizes, checked_windows, output_spec, rounded_up
-from tilesim.ops.windows.pooling import NOWHERE, average_pool, first_maxima, spread_over_windows
-from tilesim.ops.windows.volumes import sliding
+from tilesim.ops.windows.pool_gradients import spread_over_windows
+from tilesim.ops.windows.pooling import average_pool, max_pool
+from tilesim.ops.windows.volumes import sliding, under_taps
 from tilesim.ops.windows.window import Window
 
 __all__ = ["lp_pool", "max_pool_with_indices"]
+
+NOWHERE = np.iinfo(np.int32).min + 1
 
 
 @dataclass(frozen=True)
@@ -35,12 +41,20 @@ class MaxPoolWithIndices(Composite):
         return [spec, Spec(spec.shape, INT64)]
 
     def expand(self, x: Tensor) -> list[Tensor]:
+        """One axis at a time, from the last. Places are negated, so a maximum finds the first."""
         plane, rank = x.shape[2:], len(self.windows)
-        y, negated = first_maxima(x, self.windows)
-        by_channel = np.arange(math.prod(x.shape[:2]), dtype=INT64) * math.prod(plane)
+        places = np.arange(math.prod(plane), dtype=INT32).reshape(1, 1, *plane)
+        y, negated = x, as_tensor(x.graph, self.name, -places)
+        for axis, window in reversed(list(enumerate(self.windows, 2))):
+            values = under_taps(y, axis, window, x.ndim, -math.inf)
+            offered = under_taps(negated, axis, window, x.ndim, NOWHERE)
+            alone = [window if other == axis else Window() for other in range(2, x.ndim)]
+            y = max_pool(y, [each.kernel for each in alone], **sliding(alone))
+            negated = reduce.max(where(values < expand_dims(y, -1), NOWHERE, offered), -1)
+        by_channel = np.arange(math.prod(x.shape[:2]), dtype=INT64) * places.size
         starts = by_channel.reshape(x.shape[:2] + (1,) * rank)
         if self.column_major:
-            by_column = np.arange(math.prod(plane), dtype=INT32).reshape(plane[::-1]).T
+            by_column = np.arange(places.size, dtype=INT32).reshape(plane[::-1]).T
             return [y, gather(by_column.ravel(), -negated) + starts]
         return [y, subtract(starts, negated)]
 

@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tilesim.dtypes import FLOAT, INT32, Array, Ints
+from tilesim.dtypes import FLOAT, Ints
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.lowering.op import Composite
 from tilesim.lowering.site import Site
-from tilesim.ops.elementwise.comparisons import minimum, where
 from tilesim.ops.elementwise.op import Elementwise, formula_named
 from tilesim.ops.grid import Arrangement
-from tilesim.ops.indexing.elements import scatter_elements
 from tilesim.ops.operands import as_tensor, require_float
-from tilesim.ops.reductions import reduce
-from tilesim.ops.resampling.taps import weighted
-from tilesim.ops.views.axes import broadcast_to, expand_dims, reshape
 from tilesim.ops.windows.arguments import (
     Sizes,
     channels_first,
@@ -29,13 +23,12 @@ from tilesim.ops.windows.arguments import (
     rounded_up,
 )
 from tilesim.ops.windows.op import WindowOp
+from tilesim.ops.windows.pool_gradients import spread_over_windows, to_first_maxima
 from tilesim.ops.windows.problem import Problem
-from tilesim.ops.windows.volumes import VolumePool, sliding, under_taps
+from tilesim.ops.windows.volumes import VolumePool
 from tilesim.ops.windows.window import Window
 
 __all__ = ["average_pool", "max_pool"]
-
-NOWHERE = np.iinfo(np.int32).min + 1
 
 
 @dataclass(frozen=True)
@@ -69,47 +62,13 @@ class Pool(WindowOp):
         return self.kind == "max"  # a sum is only ever a part of `AveragePool`
 
     def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
-        """It goes to each window's first maximum."""
-        (x,) = node.inputs
-        planes, size = math.prod(x.shape[:2]), math.prod(x.shape[2:])
-        _, negated = first_maxima(x, self.windows, node.outputs[0])
-        # A window that holds only padding sends it to a spare place.
-        places = minimum(-negated, size)
-        rows = planes, math.prod(grad.shape[2:])
-        zeros = broadcast_to(as_tensor(x.graph, self.name, 0, x.dtype), (planes, size + 1))
-        sums = scatter_elements(zeros, reshape(places, rows), reshape(grad, rows), 1, "add")
-        return reshape(sums[:, :size], x.shape)
-
-
-def first_maxima(
-    x: Tensor, windows: Sequence[Window], pooled: Tensor | None = None
-) -> tuple[Tensor, Tensor]:
-    """The windows' maxima, unless they are given, and minus the place of each in its channel.
-
-    It takes one axis at a time, from the last. Places are negated, so a maximum finds the first.
-    """
-    plane = x.shape[2:]
-    places = np.arange(math.prod(plane), dtype=INT32).reshape(1, 1, *plane)
-    y, negated = x, as_tensor(x.graph, "max_pool", -places)
-    for axis, window in reversed(list(enumerate(windows, 2))):
-        values = under_taps(y, axis, window, x.ndim, -math.inf)
-        offered = under_taps(negated, axis, window, x.ndim, NOWHERE)
-        alone = [window if other == axis else Window() for other in range(2, x.ndim)]
-        if axis == 2 and pooled is not None:
-            y = pooled
-        else:
-            y = max_pool(y, [each.kernel for each in alone], **sliding(alone))
-        negated = reduce.max(where(values < expand_dims(y, -1), NOWHERE, offered), -1)
-    return y, negated
-
-
-def spread_over_windows(grad: Tensor, axis: int, window: Window, shares: Array) -> Tensor:
-    """Along one axis, each output gives its share of `grad` to every input in its window."""
-    outputs, taps = np.indices((window.outputs, window.kernel))
-    inputs = outputs * window.stride + taps * window.dilation - window.before
-    inside = (inputs >= 0) & (inputs < window.size)
-    outputs = outputs[inside]
-    return weighted(grad, axis, window.size, inputs[inside], outputs, shares[outputs])
+        """One axis at a time, which finds each window's first maximum in C order."""
+        (x,), (y,) = node.inputs, node.outputs
+        if len(self.windows) == 1:
+            return to_first_maxima(grad, x, y, 2, self.windows[0])
+        down, across = self.windows
+        by_row = Pool("max", (Window(down.size), across))(x)
+        return to_first_maxima(to_first_maxima(grad, by_row, y, 2, down), x, by_row, 3, across)
 
 
 @dataclass(frozen=True)
