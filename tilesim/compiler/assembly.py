@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 from tilesim.constants import Values
-from tilesim.graph.context import Loop
+from tilesim.graph.context import Loop, Written
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.builder import variable_bytes
 from tilesim.lowering.fragment import Fragment
@@ -72,10 +72,12 @@ class _Writer:
         for tensor in schedule.tensors:
             if tensor.producer is None:
                 self._add_source(tensor)
-        for tensor in schedule.inputs.values():
-            if any(node.context.loops for node, _ in schedule.consumers[tensor]):
-                self._add_copies(tensor)  # once, and not at each iteration
+        arriving = self._placement.arrivals()
+        self._stream_in(arriving.get(None, []))
         for node in schedule.nodes:
+            if node in arriving:
+                self._enter_loops(())
+                self._stream_in(arriving[node])
             if node in schedule.executed:
                 self._enter_loops(node.context.loops)
                 for tensor in node.inputs:
@@ -97,10 +99,16 @@ class _Writer:
         sizes = site.once(variable_bytes, placed.layout, tensor.dtype.itemsize)
         kind: Kind = "temporary" if values is None else "always_live"
         self._declare(source_home(tensor), Variable(tensor.name, sizes, kind))
-        if values is None:
-            self._add_step(self._stream("input", tensor.name, tensor, placed))
-        else:
+        if values is not None:
             self._constants.append((self._stream("constant", tensor.name, tensor, placed), values))
+
+    def _stream_in(self, inputs: list[Tensor]) -> None:
+        placement = self._placement
+        for tensor in inputs:
+            self._add_step(self._stream("input", tensor.name, tensor, placement.streamed[tensor]))
+        for tensor in inputs:
+            if any(node.context.loops for node, _ in placement.schedule.consumers[tensor]):
+                self._add_copies(tensor)  # once, and not at each iteration
 
     def _add_copies(self, tensor: Tensor) -> None:
         for node in self._placement.added_nodes(tensor):
@@ -113,7 +121,7 @@ class _Writer:
             own = fragment.variable(slot)
             self._declare(homes[slot], Variable(_name(node, fragment, slot), own.bytes, own.kind))
         bound = [self._number.get(home, UNREAD) for home in homes]
-        self.purposes[node] = purpose = _purpose(node)
+        self.purposes[node] = purpose = _purpose(node, self._placement.function_of(node))
         self._bodies[-1] += tree.mapped(
             fragment.body, lambda each: Step(each, bound, purpose)
         ).parts
@@ -149,14 +157,14 @@ class _Writer:
         return Step(action, bound, Purpose(op, name, inputs=(tensor.name,)))
 
 
-def _purpose(node: Node) -> Purpose:
+def _purpose(node: Node, function: Written | None) -> Purpose:
     return Purpose(
         *node.written,
         part="" if node.context.part_of is None else node.op.name,
         scope=node.context.scope,
         inputs=tuple(tensor.name for tensor in node.inputs),
         input_shapes=tuple(tensor.shape for tensor in node.inputs),
-        function=node.function,
+        function=function,
     )
 
 

@@ -23,7 +23,7 @@ def explain(placement: Placement, assembly: Assembly, tensor: Tensor) -> str:
         f" {len(held):,} tiles, at most {held.max() * tensor.dtype.itemsize:,} B on one"
     )
     lines = [*_origin(placement, assembly, tensor)]
-    lines += [text for tensors, text in placement.moves if tensor in tensors]
+    lines += [gain.sentence for gain in placement.gains if tensor in gain.subjects]
     lines += _copies(placement, assembly, tensor)
     return "\n".join([head, *(f"  {line}" for line in lines)])
 

@@ -25,7 +25,7 @@ from tilesim.strategies.custom import Strategy
 from tilesim.strategies.placement import Placement
 from tilesim.strategies.rules import placing
 from tilesim.strategies.search import search
-from tilesim.strategies.search.search import Search
+from tilesim.strategies.search.search import SEARCHES, Search
 
 
 def compile(
@@ -85,7 +85,7 @@ def resolve_strategy(strategy: Any) -> Strategy | Search | str:
         if strategy in catalog.RULES:
             return strategy
         if strategy in catalog.STRATEGIES:
-            return Search("memory" if strategy == "search-memory" else "cycles")
+            return SEARCHES[strategy]
         if (reference := usercode.split_reference(strategy)) is None:
             raise unknown("strategy", strategy, catalog.STRATEGIES)
         strategy = usercode.load(*reference)

@@ -23,6 +23,7 @@ from tilesim.graph.tensor import Tensor
 from tilesim.halves import to_half
 from tilesim.layouts import Layout
 from tilesim.program.profile import Profile
+from tilesim.strategies.gains import Saving, by_kind
 from tilesim.strategies.placement import Placement
 
 
@@ -58,6 +59,11 @@ class Plan:
         """The host memory that a run takes, for the tiles, the outputs and its own tables."""
         return host_bytes(self._assembly.program)
 
+    @property
+    def savings(self) -> list[Saving]:
+        """What a search gained over the rule that it started from, by kind of move."""
+        return by_kind(self._placement.gains)
+
     def layout(self, tensor: Tensor | str) -> Layout:
         return self._placement.made[self._names.find(tensor)].layout
 
@@ -68,9 +74,14 @@ class Plan:
             return explain(placement, self._assembly, self._names.find(tensor))
         sections = [explain(placement, self._assembly, each) for each in placement.schedule.free]
         free = set(placement.schedule.free)
-        others = [text for tensors, text in placement.moves if free.isdisjoint(tensors)]
+        others = [gain.sentence for gain in placement.gains if free.isdisjoint(gain.subjects)]
         if others:
             sections.append("\n".join(others))
+        if self.savings:
+            lines = (f"  {saving}" for saving in self.savings)
+            sections.append(
+                "\n".join([f"Savings over {placement.rule!r}, by kind of move:", *lines])
+            )
         return "\n\n".join(sections)
 
     def run(self, inputs: Mapping[str, Any], allow_overflow: bool = False) -> dict[str, Array]:

@@ -66,6 +66,10 @@ class Op:
         """Other good ways to do the work, for a search to try as `site.option`."""
         return ()
 
+    def can_land(self, site: Site) -> bool:
+        """Whether its last exchange can deliver the result to any `b.output_layouts[0]`."""
+        return False
+
     def lower(self, b: Builder, *inputs: Any) -> Value | Sequence[Value]:
         """Write the steps that make the outputs from these input values."""
         raise Error(f"op {self.name} defines no `lower`")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import traceback
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -44,9 +45,16 @@ class Lowered(NamedTuple):
 class Planner:
     def __init__(self, target: Target, inplace: bool, options: Options | None = None) -> None:
         self.target, self.inplace, self.options = target, inplace, options or Options()
+        self.memory_proportion = self.options.memory_proportion  # a search may plan with less
         self._memo = Memo()
         self._sites: dict[Node, Site] = {}
         self._roles: dict[Node, list[Role]] = {}
+
+    def with_proportion(self, proportion: float) -> Planner:
+        """Another planner, which shares this one's remembered work."""
+        other = copy.copy(self)
+        other.memory_proportion, other._sites = proportion, {}
+        return other
 
     def forget(self, keep: Iterable[Fragment] = (), beyond: int = 0) -> None:
         """Free the remembered work, if there are more than `beyond` pieces of it."""
@@ -62,7 +70,7 @@ class Planner:
                 None,
                 self._memo,
                 partials=node.context.partials or self.options.partials,
-                memory_proportion=node.context.memory_proportion or self.options.memory_proportion,
+                memory_proportion=node.context.memory_proportion or self.memory_proportion,
             )
         return self._sites[node] if option is None else replace(self._sites[node], option=option)
 

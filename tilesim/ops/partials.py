@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.dtypes import DType
+from tilesim.dtypes import DType, Ints
 from tilesim.hardware import vertex_costs
 from tilesim.hardware.target import Target
 from tilesim.kernels import reducing
-from tilesim.layouts import Layout
+from tilesim.layouts import Layout, table
 from tilesim.layouts.mappers import from_boxes
 from tilesim.layouts.sharing import LEAST_SHARE_BYTES, stored_once
+from tilesim.layouts.table import COUNT, START, STRIDE
 from tilesim.lowering.builder import Builder
 from tilesim.program.variables import Value
 
@@ -100,3 +101,28 @@ def sum_into(
         )
         partials, count, mine = result, teams, team
     return None
+
+
+def land_in(
+    b: Builder, blocks: Layout, wide: DType, out: Value, work: Callable[[Value], None]
+) -> None:
+    """As `summed`, into an `out` that lies anywhere: each tile fetches all partials of its part."""
+    groups = b.groups(blocks)
+    partials = b.allocate(blocks, wide, "partials")
+    work(partials)
+    count, outputs = int(groups.size[blocks.row_tiles[0]]), out.layout.tile_elements
+    shape = count, *blocks.shape
+    made = numbered(blocks.rows, groups.position[blocks.row_tiles])
+    wanted = numbered(out.layout.rows, 0)
+    wanted[:, 0, COUNT], wanted[:, 0, STRIDE] = count, outputs[out.layout.row_tiles]
+    source = partials.view(Layout(shape, made, blocks.tiles, dense=True))
+    inbox = b.fetch(source, Layout(shape, wanted, blocks.tiles, dense=True))
+    cycles = vertex_costs.reduce_columns(b.target, wide, outputs, count)
+    b.compute(reducing.add_float_partials, [inbox], [out], cycles)
+
+
+def numbered(rows: Ints, numbers: Ints | int) -> Ints:
+    """With a new first axis that tells partials apart, so that they are one tensor."""
+    axis = table.blank(len(rows), 1)[:, :1]
+    axis[:, 0, START], axis[:, 0, COUNT] = numbers, 1
+    return np.concatenate([axis, rows], axis=1)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from tilesim.graph.context import Written
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout
 from tilesim.layouts.streams import in_stream_order
@@ -13,6 +15,7 @@ from tilesim.lowering.planner import Home, Lowered, Placed, Planner
 from tilesim.lowering.schedule import Schedule
 from tilesim.lowering.site import Site
 from tilesim.ops.views.remapping import Remap
+from tilesim.strategies.gains import Gain
 
 
 class Reason(Protocol):
@@ -43,6 +46,9 @@ class Placement:
         self.options: dict[Node, Hashable] = {}
         self.remaps: dict[Tensor, Layout] = {}  # tensors copied once for all their consumers
         self.preloaded: dict[Node, frozenset[int]] = {}  # constant inputs whose copies stay
+        self.landings: dict[Node, Layout] = {}  # where an op delivers its result
+        self.inlined: set[Written] = set()  # ops that have code of their own, and are no Calls
+        self.late_inputs = False  # whether each input is streamed in at its first use
         # What follows.
         self.made: dict[Tensor, Placed] = {}
         self.placed: dict[Tensor, Placed] = {}  # as its consumers find it
@@ -54,7 +60,30 @@ class Placement:
         self._added: set[Node] = set()
         # For `explain`.
         self.reasons: dict[Tensor, Reason] = {}
-        self.moves: list[tuple[tuple[Tensor, ...], str]] = []
+        self.rule = "unwind"  # which gave the first layouts
+        self.gains: list[Gain] = []
+
+    def copy(self) -> Placement:
+        """To change freely. The nodes of added copies stay the same objects."""
+        other = copy.copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, dict | set | list):
+                setattr(other, name, value.copy())
+        return other
+
+    def function_of(self, node: Node) -> Written | None:
+        """The op whose Call the node may be a part of."""
+        return None if node.function in self.inlined else node.function
+
+    def arrivals(self) -> dict[Node | None, list[Tensor]]:
+        """The inputs that are streamed in just before each node, or at the start."""
+        inputs = self.schedule.inputs.values()
+        first_use = self.schedule.first_uses(self.planner.inplace) if self.late_inputs else {}
+        arriving: dict[Node | None, list[Tensor]] = {}
+        for tensor in inputs:
+            is_copied = any(map(self.runs, self.added_nodes(tensor)))
+            arriving.setdefault(None if is_copied else first_use.get(tensor), []).append(tensor)
+        return arriving
 
     def known(self, tensor: Tensor) -> Layout:
         """A layout that a creator waits on. A free one is known before its op is lowered."""
@@ -112,10 +141,16 @@ class Placement:
                 placed = self._copy(node, self.streamed[source], layout)
         self._settle(source, placed)
 
+    def output_layouts(self, node: Node) -> list[Layout]:
+        """Those that the strategy, and not the op, decides."""
+        if node.op.free_outputs:
+            return [self.layouts[output] for output in node.outputs]
+        return [self.landings[node]] if node in self.landings else []
+
     def lower(self, node: Node) -> None:
-        free = [self.layouts[out] for out in node.outputs if node.op.free_outputs]
         inputs = [self.placed[tensor] for tensor in node.inputs]
-        self.lowered[node] = lowered = self.planner.lower(node, self.site(node), inputs, free)
+        lowered = self.planner.lower(node, self.site(node), inputs, self.output_layouts(node))
+        self.lowered[node] = lowered
         for index, tensor in enumerate(node.outputs):
             self._settle(tensor, lowered.output(index))
 

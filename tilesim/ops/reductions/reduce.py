@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.dtypes import FLOAT, INT64, Array, DType, Ints
+from tilesim.dtypes import FLOAT, INT64, Array, DType
 from tilesim.errors import Error
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.hardware import run_costs, vertex_costs
 from tilesim.hardware.footprints import POINTER_BYTES, Footprint
 from tilesim.hardware.target import Target
 from tilesim.kernels.reducing import reduce_lines, total_dtype
-from tilesim.layouts import Layout, linear, packing, sharing, table
+from tilesim.layouts import Layout, linear, packing, sharing
 from tilesim.layouts.loops import Loops, nest, walk
 from tilesim.layouts.overlap import restrict
-from tilesim.layouts.table import COUNT, HOME, START, TILE
+from tilesim.layouts.table import HOME, START, TILE
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op
 from tilesim.lowering.site import Site
@@ -28,7 +28,7 @@ from tilesim.ops.elementwise.comparisons import equal, where
 from tilesim.ops.elementwise.defining import cast
 from tilesim.ops.elementwise.op import Elementwise, formula_named
 from tilesim.ops.operands import tensor
-from tilesim.ops.partials import THREE_STAGES_FROM, stage_count
+from tilesim.ops.partials import THREE_STAGES_FROM, numbered, stage_count
 from tilesim.ops.views.axes import broadcast_to, distinct_axes, reshape
 from tilesim.program.variables import Params, Value, Whole
 
@@ -146,8 +146,8 @@ class Reduce(Op):
         packing.pack_in_place(pieces)
         # An extra axis that numbers the partials makes them one tensor, which can be copied.
         shape, tiles = (len(rows), *final.shape), final.tiles
-        source = partials.view(Layout(shape, _numbered(rows, np.arange(len(rows))), tiles, True))
-        inbox = b.fetch(source, Layout(shape, _numbered(pieces, pairs[:, 1]), tiles, True))
+        source = partials.view(Layout(shape, numbered(rows, np.arange(len(rows))), tiles, True))
+        inbox = b.fetch(source, Layout(shape, numbered(pieces, pairs[:, 1]), tiles, True))
         out = b.allocate(
             Layout(final.shape, owners, tiles, True), dtype, "partials" if teams > 1 else ""
         )
@@ -207,12 +207,6 @@ def _next_stage(final: Layout, partials: int, dtype: DType) -> tuple[int, Layout
     return teams, linear(final.shape, final.tiles // teams, vertex_costs.vector_width(dtype)).on(
         final.tiles
     )
-
-
-def _numbered(rows: Ints, numbers: Ints) -> Ints:
-    axis = table.blank(len(rows), 1)[:, :1]
-    axis[:, 0, START], axis[:, 0, COUNT] = numbers, 1
-    return np.concatenate([axis, rows], axis=1)
 
 
 def _reduction(kind: str, x: Tensor, axis: Any, keepdims: bool) -> Tensor:

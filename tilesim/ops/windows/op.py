@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from tilesim.dtypes import Array, Ints
@@ -18,10 +18,10 @@ from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op, Role
 from tilesim.lowering.site import Site
 from tilesim.ops.grid import Arrangement
-from tilesim.ops.partials import sum_into
+from tilesim.ops.partials import land_in, sum_into
 from tilesim.ops.windows import blocks, costs, planning
 from tilesim.ops.windows.alternatives import alternatives
-from tilesim.ops.windows.problem import INPUT, OUTPUT, WEIGHT, Partition, Pass, Problem
+from tilesim.ops.windows.problem import AXES, INPUT, OUTPUT, WEIGHT, Partition, Pass, Problem
 from tilesim.program.variables import Value
 
 MATRIX_VERTEX_BYTES = 1100
@@ -48,6 +48,11 @@ class WindowOp(Op):
         lying = site.once(Arrangement.forward, arrangements[INPUT], layouts[INPUT])
         return alternatives(problem, site, partition, lying)
 
+    def can_land(self, site: Site) -> bool:
+        partition = self._planned(site)[1]
+        is_summed_once = partition.passes == 1 or partition.pass_axis == "k"
+        return is_summed_once and partition.parts[AXES.index("k")] > 1
+
     def lower(self, b: Builder, *inputs: Value) -> Value:
         site, spec = b.site, b.site.outputs[0]
         if not all(value.layout.elements for value in inputs):
@@ -59,6 +64,10 @@ class WindowOp(Op):
             value.view(site.once(Arrangement.forward, each, value.layout))
             for value, each in zip(inputs, arrangements)
         ]
+        if b.output_layouts and self.can_land(site):
+            landing = site.once(Arrangement.forward, arrangements[-1], b.output_layouts[0])
+            out = _Steps(b, problem, partition, landing).write(operands)
+            return out.view(b.output_layouts[0])
         out = _Steps(b, problem, partition).write(operands)
         return out.view(site.once(Arrangement.backward, arrangements[-1], out.layout))
 
@@ -81,8 +90,10 @@ class _Local(NamedTuple):
 class _Steps:
     """Passes that are alike are one Repeat, which takes their operands from stacks."""
 
-    def __init__(self, b: Builder, problem: Problem, partition: Partition) -> None:
-        self._b, self._problem, self._partition = b, problem, partition
+    def __init__(
+        self, b: Builder, problem: Problem, partition: Partition, landing: Layout | None = None
+    ) -> None:
+        self._b, self._problem, self._partition, self._landing = b, problem, partition, landing
 
     def write(self, operands: Sequence[Value]) -> Value:
         b, problem = self._b, self._problem
@@ -102,16 +113,12 @@ class _Steps:
         return out
 
     def _one_pass(self, problem: Problem, operands: Sequence[Value]) -> Value:
-        b = self._b
-        out = b.allocate(self._stored(problem, OUTPUT), problem.result_dtype)
         work = functools.partial(self._run_vertex, problem, self._fetched(problem, operands), False)
-        sum_into(b, self._needed(problem, OUTPUT), problem.partial_dtype, out, work)
-        return out
+        return self._summed(problem, work)
 
     def _accumulated(self, passes: Sequence[Pass], stacks: Sequence[Value]) -> Value:
         """Passes along the summed axis, which all add to the same partials."""
         b, problem = self._b, passes[0].problem
-        out = b.allocate(self._stored(problem, OUTPUT), problem.result_dtype)
 
         def work(partials: Value) -> None:
             b.fill(partials, 0)
@@ -119,7 +126,13 @@ class _Steps:
                 local = self._fetched(problem, self._entries(passes, stacks, position))
                 self._run_vertex(problem, local, True, partials)
 
-        sum_into(b, self._needed(problem, OUTPUT), problem.partial_dtype, out, work)
+        return self._summed(problem, work)
+
+    def _summed(self, problem: Problem, work: Callable[[Value], None]) -> Value:
+        b, needed = self._b, self._needed(problem, OUTPUT)
+        out = b.allocate(self._landing or self._stored(problem, OUTPUT), problem.result_dtype)
+        add_up = land_in if self._landing else sum_into
+        add_up(b, needed, problem.partial_dtype, out, work)
         return out
 
     def _stacks(self, run: Sequence[Pass], operands: Sequence[Value]) -> list[Value]:

@@ -39,6 +39,7 @@ def place(
 ) -> Placement:
     """`given` has layouts that are already decided, each with the reason."""
     placement, tiles = Placement(schedule, planner), planner.target.tiles
+    placement.rule = rule
     pinned = {t: (layout, "It is pinned.") for t, layout in schedule.graph.pinned.items()}
     for tensor, (layout, reason) in {**given, **pinned}.items():
         if tensor in schedule.consumers:

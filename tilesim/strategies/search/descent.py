@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from tilesim import progress
 from tilesim.dtypes import Ints
 from tilesim.errors import Error
 from tilesim.graph.tensor import Node, Tensor
+from tilesim.strategies.gains import Gain
 from tilesim.strategies.placement import Placement
 from tilesim.strategies.search.editing import Editor, Move
 from tilesim.strategies.search.ledger import Ledger
@@ -41,13 +43,16 @@ class State(NamedTuple):
 
 
 class TakenMove(NamedTuple):
-    move: Move
-    saving: str
+    gain: Gain
     mark: tuple[int, int]  # the editor's, before the move
 
 
 class Descent:
-    def __init__(self, placement: Placement, memory: bool, budget: int, real_bytes: int) -> None:
+    def __init__(
+        self, placement: Placement, memory: bool, budget: int, real_bytes: int, keeping: bool = True
+    ) -> None:
+        """With `keeping`, copies of constants may stay on the tiles."""
+        self._keeping = keeping
         self.editor, self._ledger = Editor(placement), Ledger(placement)
         self._memory, self.budget, self._total = memory, budget, budget
         self._unseen: list[Node | Tensor] = []  # changes that the ledger has yet to take in
@@ -55,7 +60,10 @@ class Descent:
         self._point_of: dict[Node | Tensor, Point] = {}
         self._pending: dict[Point, None] = {}
         self._position = -1
-        self._add(decision_points(self.editor))
+        points = decision_points(self.editor)
+        if keeping:  # small constants first, since they save the most cycles for a byte
+            points.sort(key=self._constant_bytes)
+        self._add(points)
         self.taken: list[TakenMove] = []
         self._state: State
         self.calibrate(real_bytes)
@@ -80,8 +88,8 @@ class Descent:
             self._visit_next()
             is_due = not self._pending or self.budget <= max(pause, 0)
             if is_due and len(self.taken) > judged:
-                judged, pause = len(self.taken), self.budget - self._total / ROUNDS
                 yield
+                judged, pause = len(self.taken), self.budget - self._total / ROUNDS
 
     def _visit_next(self) -> None:
         """The most urgent point under memory pressure; else round and round the schedule."""
@@ -110,6 +118,13 @@ class Descent:
                 dict.fromkeys(point if isinstance(point, tuple) else [point], point)
             )
 
+    def _constant_bytes(self, point: Point) -> float:
+        if not isinstance(point, tuple):
+            return math.inf
+        node = point[0]
+        constants = [node.inputs[each] for each in self.editor.placement.constant_inputs(node)]
+        return sum(each.size * each.dtype.itemsize for each in constants) or math.inf
+
     def _part_twins(self) -> None:
         """Once twins gain nothing more together, each may go its own way."""
         self._add(
@@ -133,7 +148,7 @@ class Descent:
 
     def _moves(self, point: Point) -> Iterator[Move]:
         loads = self._state.tile_loads if self._state.pressure else None
-        for move in moves_at(self.editor, point, loads):
+        for move in moves_at(self.editor, point, loads, self._keeping):
             if self.budget <= 0:
                 return
             yield move
@@ -160,10 +175,10 @@ class Descent:
                 for other in self._points:
                     if other in nearby and other != point:
                         nearby |= self._improve(other)
-                moves = [move, *(each.move for each in self.taken[taken:])]
+                moves: list[Move | Gain] = [move, *(each.gain for each in self.taken[taken:])]
                 del self.taken[taken:]
                 subjects = tuple(tensor for each in moves for tensor in each.subjects)
-                together = Move(subjects, "; and ".join(each.text for each in moves))
+                together = Move(move.kind, subjects, "; and ".join(each.text for each in moves))
                 if self._keep_if_better(together, before, mark):
                     self._pending |= {**nearby, point: None}
                     return
@@ -182,7 +197,7 @@ class Descent:
 
     def _keep_if_better(self, move: Move, before: State, mark: tuple[int, int]) -> bool:
         if self._state.score < before.score:
-            self.taken.append(TakenMove(move, _saving(before, self._state), mark))
+            self.taken.append(TakenMove(_gain(move, before, self._state), mark))
             return True
         self._unseen += self.editor.undo(mark)
         self._state = before
@@ -209,11 +224,6 @@ class Descent:
         return dict.fromkeys(self._point_of[each] for each in near if each in self._point_of)
 
 
-def _saving(before: State, after: State) -> str:
-    cycles, size = before.cycles - after.cycles, int(before.row_loads.max() - after.row_loads.max())
-    if not before.pressure:
-        return f"saves {cycles:,} cycles"
-    memory = (
-        f"saves about {size:,} B on the fullest tile" if size > 0 else "lowers a peak of memory"
-    )
-    return f"{memory}, and {'saves' if cycles >= 0 else 'costs'} {abs(cycles):,} cycles"
+def _gain(move: Move, before: State, after: State) -> Gain:
+    size = int(before.row_loads.max() - after.row_loads.max()) if before.pressure else 0
+    return Gain(move.kind, move.subjects, move.text, before.cycles - after.cycles, size)

@@ -10,6 +10,7 @@ from typing import Any
 
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout
+from tilesim.strategies.gains import Kind
 from tilesim.strategies.placement import Placement
 from tilesim.strategies.search.wishes import Consumer, consumers_of, wish_of
 
@@ -18,14 +19,16 @@ _ABSENT = object()
 
 @dataclass(frozen=True)
 class Move:
-    """New decisions. `subjects` and `text` are for `explain`; None takes a remap away."""
+    """New decisions. `subjects` and `text` are for `explain`; None takes a decision back."""
 
+    kind: Kind
     subjects: tuple[Tensor, ...]
     text: str
     layouts: Mapping[Tensor, Layout] = field(default_factory=dict)
     options: Mapping[Node, Hashable] = field(default_factory=dict)
     preloaded: Mapping[Node, frozenset[int]] = field(default_factory=dict)
     remaps: Mapping[Tensor, Layout | None] = field(default_factory=dict)
+    landings: Mapping[Node, Layout | None] = field(default_factory=dict)
 
 
 class Editor:
@@ -91,6 +94,9 @@ class Editor:
             self._push(node)
         for node, indices in move.preloaded.items():
             self._set(placement.preloaded, node, indices)
+            self._push(node)
+        for node, landing in move.landings.items():
+            self._set(placement.landings, node, _ABSENT if landing is None else landing)
             self._push(node)
         for tensor, layout in move.layouts.items():
             self._set(placement.layouts, tensor, layout)

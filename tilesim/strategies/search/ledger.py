@@ -17,9 +17,9 @@ from tilesim.graph.tensor import Node, Tensor
 from tilesim.jit import jit
 from tilesim.lowering.builder import variable_bytes
 from tilesim.lowering.fragment import Fragment
-from tilesim.lowering.op import ViewOp
 from tilesim.lowering.overwriting import mismatch
 from tilesim.lowering.planner import Home, Lowered
+from tilesim.lowering.schedule import is_alias
 from tilesim.program.liveness import Liveness
 from tilesim.program.tree import Extent
 from tilesim.strategies.placement import Placement, source_home
@@ -42,12 +42,14 @@ class Ledger:
                 self._row.setdefault(tensor, rows)
             for loop in node.context.loops:
                 loops[loop] = Extent(loops[loop].first if loop in loops else rows, rows)
-            if not (planner.inplace and isinstance(node.op, ViewOp) and node.op.only_aliases):
+            if not (planner.inplace and is_alias(node)):
                 rows += 1
         self._end = rows
         self._liveness = Liveness[Home](loops.values())
-        for tensor in schedule.inputs.values():
-            self._liveness.add(source_home(tensor), tensor, -1)
+        for taker, inputs in placement.arrivals().items():
+            for tensor in inputs:
+                row = -1 if taker is None else self._row[taker] - 1
+                self._liveness.add(source_home(tensor), tensor, row)
         self.constant = np.full(planner.target.tiles, planner.target.reserved_bytes)
         self._live = np.zeros((rows + 1, planner.target.tiles), np.int64)
         self._code_users: Counter[Fragment] = Counter()
@@ -121,7 +123,7 @@ class Ledger:
     def _count(self, node: Node, fragment: Fragment, change: int) -> None:
         """Charge what is always live for a use of a fragment, or take the charge back."""
         self.constant += change * fragment.preloaded_bytes
-        if node.function is None or fragment.preloads:
+        if self._placement.function_of(node) is None or fragment.preloads:
             self.constant += change * fragment.code_bytes
             return
         had_code = self._code_users[fragment] > 0

@@ -12,6 +12,7 @@ from tilesim.dtypes import Ints
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout, blocked
 from tilesim.lowering.op import ViewOp
+from tilesim.strategies.gains import Kind
 from tilesim.strategies.search.editing import Editor, Move
 from tilesim.strategies.search.wishes import consumers_of, wish_of
 
@@ -19,6 +20,7 @@ from tilesim.strategies.search.wishes import consumers_of, wish_of
 MOVABLE_SHARE = 0.9
 # A split along one axis is tried if it uses this share of the tiles.
 LEAST_SPLIT_SHARE = 0.125
+MOST_LANDINGS = 4  # of the nearest consumers of a result
 KEEPS = "keeps its copies of constants on the tiles between runs"
 
 Twins = tuple[Node, ...]
@@ -51,11 +53,19 @@ def decision_points(editor: Editor) -> list[Point]:
     return [key if isinstance(key, Tensor) else tuple(twins[key]) for key in points]
 
 
-def moves_at(editor: Editor, point: Point, tile_loads: Ints | None) -> Iterator[Move]:
+def moves_at(
+    editor: Editor, point: Point, tile_loads: Ints | None, keeping: bool
+) -> Iterator[Move]:
     """`tile_loads` is given when memory matters. Each move starts from the state of the moment."""
+    tight = tile_loads is not None
     if isinstance(point, tuple):
-        yield from _other_preloads(editor, point, tile_loads is not None)
-        yield from _other_options(editor, point, tile_loads is not None)
+        if keeping or tight:
+            yield from _other_preloads(editor, point, tight)
+        if keeping and not tight:
+            yield from _other_options(editor, point, tight, keeping=True)
+        if tight or not any(map(editor.placement.preloaded.get, point)):
+            yield from _other_options(editor, point, tight, keeping=False)
+        yield from _other_landings(editor, point)
         return
     if point in editor.consumers:
         yield from _other_layouts(editor, point, tile_loads)
@@ -65,10 +75,10 @@ def moves_at(editor: Editor, point: Point, tile_loads: Ints | None) -> Iterator[
         yield from _shared_remaps(editor, point)
 
 
-def _move_of(nodes: Twins, text: str, **decisions: Any) -> Move:
+def _move_of(kind: Kind, nodes: Twins, text: str, **decisions: Any) -> Move:
     subjects = tuple(tensor for node in nodes for tensor in (*node.inputs, *node.outputs))
     others = f", like {len(nodes) - 1} more of its kind," if len(nodes) > 1 else ""
-    return Move(subjects, f"{nodes[0].label}{others} {text}", **decisions)
+    return Move(kind, subjects, f"{nodes[0].label}{others} {text}", **decisions)
 
 
 def _other_preloads(editor: Editor, nodes: Twins, tight: bool) -> Iterator[Move]:
@@ -82,25 +92,43 @@ def _other_preloads(editor: Editor, nodes: Twins, tight: bool) -> Iterator[Move]
             changed[node] = kept
     if changed:
         text = "fetches its constants at each run" if tight else KEEPS
-        yield _move_of(tuple(changed), text, preloaded=changed)
+        yield _move_of(Kind.KEPT, tuple(changed), text, preloaded=changed)
 
 
-def _other_options(editor: Editor, nodes: Twins, tight: bool) -> Iterator[Move]:
+def _other_options(editor: Editor, nodes: Twins, tight: bool, keeping: bool) -> Iterator[Move]:
     placement, first = editor.placement, nodes[0]
     layouts = [placement.placed[tensor].layout for tensor in first.inputs]
-    for keeping in (False,) if tight else (True, False):
-        if not keeping and not tight and any(map(placement.preloaded.get, nodes)):
-            return
-        kept = {node: placement.constant_inputs(node) if keeping else frozenset() for node in nodes}
-        if keeping and not kept[first]:
+    kept = {node: placement.constant_inputs(node) if keeping else frozenset() for node in nodes}
+    if keeping and not kept[first]:
+        return
+    site = replace(placement.planner.site(first), preloaded=kept[first], tight=tight)
+    for option in dict.fromkeys([*first.op.options(site, layouts), None]):
+        if any(option != placement.options.get(node) for node in nodes):
+            text = f"uses {'its own first choice' if option is None else option}"
+            kind, text = (Kind.KEPT, f"{text} and {KEEPS}") if keeping else (Kind.SPLIT, text)
+            yield _move_of(kind, nodes, text, options=dict.fromkeys(nodes, option), preloaded=kept)
+
+
+def _other_landings(editor: Editor, nodes: Twins) -> Iterator[Move]:
+    """Twins whose results are wanted in the same layout move together."""
+    placement = editor.placement
+    wanted: dict[Hashable, dict[Node, Layout]] = {}
+    takers: dict[Hashable, Node] = {}
+    for node in nodes:
+        if not node.op.can_land(placement.site(node)):
             continue
-        site = replace(placement.planner.site(first), preloaded=kept[first], tight=tight)
-        for option in dict.fromkeys([*first.op.options(site, layouts), None]):
-            if any(option != placement.options.get(node) for node in nodes):
-                text = f"uses {'its own first choice' if option is None else option}"
-                if keeping:
-                    text += f" and {KEEPS}"
-                yield _move_of(nodes, text, options=dict.fromkeys(nodes, option), preloaded=kept)
+        result = node.outputs[0]
+        for consumer in consumers_of(placement, result)[:MOST_LANDINGS]:
+            wish = wish_of(placement, consumer) if editor.moves_data(consumer) else None
+            if wish is not None and wish.key != placement.made[result].layout.key:
+                wanted.setdefault(wish.key, {})[node] = wish
+                takers.setdefault(wish.key, consumer.node)
+    for key, landings in wanted.items():
+        text = f"adds up its partials where {takers[key].label} wants the result"
+        yield _move_of(Kind.LANDING, tuple(landings), text, landings=landings)
+    if landed := tuple(node for node in nodes if node in placement.landings):
+        text = "adds up its partials on the tiles that made them"
+        yield _move_of(Kind.LANDING, landed, text, landings=dict.fromkeys(landed))
 
 
 def _other_layouts(editor: Editor, tensor: Tensor, tile_loads: Ints | None) -> Iterator[Move]:
@@ -117,7 +145,7 @@ def _other_layouts(editor: Editor, tensor: Tensor, tile_loads: Ints | None) -> I
     def move(layout: Layout | None, text: str) -> Iterator[Move]:
         if layout is not None and layout.key not in seen:
             seen.add(layout.key)
-            yield Move((tensor,), f"{tensor.name!r} {text}", layouts={tensor: layout})
+            yield Move(Kind.LAYOUT, (tensor,), f"{tensor.name!r} {text}", layouts={tensor: layout})
 
     for consumer in editor.consumers[tensor]:
         yield from move(wish_of(placement, consumer), f"lies as {consumer.node.label} wants it")
@@ -160,7 +188,7 @@ def _shared_remaps(editor: Editor, tensor: Tensor) -> Iterator[Move]:
     placement = editor.placement
     present = placement.remaps.get(tensor)
     if present is not None:
-        yield Move((tensor,), f"{tensor.name!r} is not remapped", remaps={tensor: None})
+        yield Move(Kind.REMAP, (tensor,), f"{tensor.name!r} is not remapped", remaps={tensor: None})
     copying = [
         consumer
         for consumer in consumers_of(placement, tensor)
@@ -175,4 +203,4 @@ def _shared_remaps(editor: Editor, tensor: Tensor) -> Iterator[Move]:
             seen.add(wish.key)
             text = f"{tensor.name!r} is remapped once for all its consumers"
             text += f", as {consumer.node.label} wants it"
-            yield Move((tensor,), text, remaps={tensor: wish})
+            yield Move(Kind.REMAP, (tensor,), text, remaps={tensor: wish})

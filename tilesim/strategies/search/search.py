@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from tilesim import limits
 from tilesim.errors import unknown
@@ -15,8 +15,8 @@ from tilesim.lowering.schedule import Schedule
 from tilesim.program.profile import Profile
 from tilesim.strategies.placement import Placement, Stated
 from tilesim.strategies.rules import placing
-from tilesim.strategies.search.descent import Descent
 from tilesim.strategies.search.moves import kind_of
+from tilesim.strategies.search.phases import Outcome, Phases
 
 OBJECTIVES = ("cycles", "memory")
 STARTS = ("unwind", "direct", "linear", "popart")
@@ -29,8 +29,6 @@ MOVES_FOR_EACH_KIND = {"cycles": 2.0, "memory": 0.6}
 MOST_MOVES = 5000
 # A plan that needs over this many times a tile's memory is past saving.
 WITHIN_REACH = 2
-# Pieces of planning, which take about 100 kB each on 1,472 tiles.
-MOST_REMEMBERED = 5000
 
 
 @dataclass(frozen=True)
@@ -39,6 +37,7 @@ class Search:
 
     objective: str = "cycles"
     moves: int | None = None
+    keeps_constants: bool = True  # whether copies of constants may stay on the tiles
 
     def __post_init__(self) -> None:
         if self.objective not in OBJECTIVES:
@@ -48,113 +47,118 @@ class Search:
 
     @property
     def name(self) -> str:
-        return "search" if self.objective == "cycles" else "search-memory"
+        if self.objective == "memory":
+            return "search-memory"
+        return "search" if self.keeps_constants else "search-layouts"
 
-    @property
-    def other_objective(self) -> str:
-        return "memory" if self.objective == "cycles" else "cycles"
 
-    def rank(self, profile: Profile) -> tuple[int, int]:
-        """Lower is better. For cycles, a plan that fits beats any that does not."""
-        if self.objective == "cycles" and profile.fits:
-            return 0, profile.cycles
-        return profile.max_tile_bytes, profile.cycles
+SEARCHES = {each.name: each for each in (Search(), Search(keeps_constants=False), Search("memory"))}
 
 
 def place(
     schedule: Schedule, planner: Planner, search: Search, measure: Callable[[Placement], Profile]
 ) -> Placement:
-    """`measure` assembles a whole program. It judges the starts and a few rounds, never a move."""
-    best = _from_rules(schedule, planner, search, measure)
-    if search.objective == "cycles":
-        limit = planner.target.bytes_per_tile
-        detour = limit < best.profile.max_tile_bytes < WITHIN_REACH * limit
-    else:
-        detour = len(_working_ops(best.placement)) <= FEW_OPS
-    if detour and search.moves != 0:
-        # The other objective may lead out of a corner that this one is stuck in.
-        other = replace(search, objective=search.other_objective)
-        start = _from_rules(schedule, planner, other, measure)
-        second, _ = _descend(start, search, _budget(search, start.placement), measure, [best])
-        best = min(best, second, key=lambda each: search.rank(each.profile))
-    _record(best)
-    return best.placement
-
-
-class _Outcome(NamedTuple):
-    placement: Placement
-    profile: Profile
-    rule: str
-    first_layouts: dict[Tensor, Layout]
-
-
-def _from_rules(
-    schedule: Schedule, planner: Planner, search: Search, measure: Callable[[Placement], Profile]
-) -> _Outcome:
-    """Descend from the best rule, and from the others while the budget lasts."""
-    starts: dict[Hashable, _Outcome] = {}
+    starts: dict[Hashable, Outcome] = {}
     for rule in STARTS:
         placement = placing.place(schedule, planner, rule)
         key = tuple(placement.layouts[tensor].key for tensor in schedule.free)
         if key not in starts:
-            starts[key] = _Outcome(placement, measure(placement), rule, dict(placement.layouts))
-    outcomes = sorted(starts.values(), key=lambda each: search.rank(each.profile))
-    budget = _budget(search, outcomes[0].placement)
-    for position, start in enumerate(outcomes):
-        if budget > 0:
-            outcomes[position], budget = _descend(start, search, budget, measure, outcomes)
-    return min(outcomes, key=lambda each: search.rank(each.profile))
+            starts[key] = Outcome(placement, measure(placement))
+    best = _Course(search, list(starts.values()), measure).best()
+    rules = {each.placement.rule: each.placement for each in starts.values()}
+    _record(best.placement, dict(rules[best.placement.rule].layouts))
+    return best.placement
 
 
-def _descend(
-    start: _Outcome,
-    search: Search,
-    budget: int,
-    measure: Callable[[Placement], Profile],
-    others: list[_Outcome],
-) -> tuple[_Outcome, int]:
-    """The best state that was judged, and the budget that is left."""
-    placement, best, taken = start.placement, start.profile, 0
-    descent = Descent(placement, search.objective == "memory", budget, best.max_tile_bytes)
-    for _ in descent.rounds():
-        profile = measure(placement)
-        if search.rank(profile) < search.rank(best):
-            best, taken = profile, len(descent.taken)
-        descent.calibrate(profile.max_tile_bytes)
-        lowered = (
-            each for outcome in (start, *others) for each in outcome.placement.lowered.values()
-        )
-        placement.planner.forget((each.fragment for each in lowered), beyond=MOST_REMEMBERED)
-    descent.undo_to(taken)
-    placement.moves += [
-        (each.move.subjects, f"Search: {each.move.text}, which {each.saving}.")
-        for each in descent.taken
-    ]
-    return start._replace(profile=best), descent.budget
+class _Course:
+    """The order of the phases. Where the graph is small, each objective tries the other's too."""
 
+    def __init__(
+        self, search: Search, starts: list[Outcome], measure: Callable[[Placement], Profile]
+    ) -> None:
+        self._search, self._starts = search, starts
+        self._cycles, self._memory = Phases("cycles", measure), Phases("memory", measure)
+        self._is_small = len(_working_ops(starts[0].placement)) <= FEW_OPS
 
-def _budget(search: Search, placement: Placement) -> int:
-    if search.moves is not None:
-        return search.moves
-    working = _working_ops(placement)
-    if len(working) <= FEW_OPS:
-        return MOVES_FOR_FEW_OPS
-    kinds = len({kind_of(node) for node in working if not placement.is_added(node)})
-    return min(LEAST_MOVES + round(MOVES_FOR_EACH_KIND[search.objective] * kinds), MOST_MOVES)
+    def best(self) -> Outcome:
+        phases = self._memory if self._search.objective == "memory" else self._cycles
+        if self._search.moves == 0:
+            return min(self._starts, key=phases.rank)
+        if phases is self._memory:
+            return self._leanest()
+        fastest = self._without_kept_copies()
+        if not fastest.profile.fits or not self._search.keeps_constants:
+            return fastest
+        return self._with_kept_copies(fastest)
+
+    def _without_kept_copies(self) -> Outcome:
+        phases = self._cycles
+        best = self._from_rules(phases, lambda start: self._sped_up(self._slimmed(phases, start)))
+        limit = best.placement.planner.target.bytes_per_tile
+        if limit < best.profile.max_tile_bytes < WITHIN_REACH * limit:
+            lean = self._from_rules(self._memory, functools.partial(self._slimmed, self._memory))
+            best = min(best, lean, key=phases.rank)
+            if best.profile.fits:
+                best = self._descended(phases, self._sped_up(best), keeping=False)
+        return best
+
+    def _with_kept_copies(self, start: Outcome) -> Outcome:
+        return self._descended(self._cycles, start, keeping=True)
+
+    def _leanest(self) -> Outcome:
+        phases = self._memory
+        best = self._from_rules(phases, functools.partial(self._slimmed, phases))
+        if self._is_small:
+            fast = self._without_kept_copies()
+            for start in (fast, self._with_kept_copies(fast)):
+                best = min(best, self._descended(phases, start, keeping=False), key=phases.rank)
+        return phases.inline(best)
+
+    def _slimmed(self, phases: Phases, outcome: Outcome) -> Outcome:
+        for phase in (phases.lower_proportion, phases.stream_late, phases.reorder, phases.level):
+            if phases.wants_memory(outcome):
+                outcome = phase(outcome)
+        return outcome
+
+    def _sped_up(self, outcome: Outcome) -> Outcome:
+        if not outcome.profile.fits:
+            return outcome
+        return self._cycles.plan_chains(self._cycles.inline(outcome))
+
+    def _from_rules(self, phases: Phases, prepare: Callable[[Outcome], Outcome]) -> Outcome:
+        """Descend from the best rule, and from the others while the budget lasts."""
+        outcomes = sorted(self._starts, key=phases.promise)
+        budget = self._budget(phases)
+        for position, start in enumerate(outcomes):
+            if budget > 0:
+                outcomes[position], budget = phases.descend(prepare(start), budget, keeping=False)
+        return min(outcomes, key=phases.rank)
+
+    def _descended(self, phases: Phases, start: Outcome, keeping: bool) -> Outcome:
+        return phases.descend(start, self._budget(phases), keeping)[0]
+
+    def _budget(self, phases: Phases) -> int:
+        if self._search.moves is not None:
+            return self._search.moves
+        if self._is_small:
+            return MOVES_FOR_FEW_OPS
+        placement = self._starts[0].placement
+        kinds = {kind_of(node) for node in _working_ops(placement) if not placement.is_added(node)}
+        each = MOVES_FOR_EACH_KIND["memory" if phases is self._memory else "cycles"]
+        return min(LEAST_MOVES + round(each * len(kinds)), MOST_MOVES)
 
 
 def _working_ops(placement: Placement) -> list[Node]:
     return [node for node, each in placement.lowered.items() if each.fragment.actions]
 
 
-def _record(outcome: _Outcome) -> None:
-    placement = outcome.placement
-    for tensor, layout in outcome.first_layouts.items():
+def _record(placement: Placement, first_layouts: dict[Tensor, Layout]) -> None:
+    for tensor, layout in first_layouts.items():
         if tensor in placement.schedule.graph.pinned:
             continue
         if placement.layouts[tensor].key == layout.key:
-            sentence = f"The search kept its layout from {outcome.rule!r}."
+            sentence = f"The search kept its layout from {placement.rule!r}."
             placement.reasons[tensor] = Stated(sentence, placement.reasons[tensor])
         else:
-            sentence = f"The search chose its layout, in place of that from {outcome.rule!r}."
+            sentence = f"The search chose its layout, in place of that from {placement.rule!r}."
             placement.reasons[tensor] = Stated(sentence)

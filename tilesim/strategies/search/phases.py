@@ -1,0 +1,155 @@
+"""The phases of a search. Each tries changes on a copy, and keeps what the whole program gains."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tilesim.errors import Error
+from tilesim.graph.tensor import Tensor
+from tilesim.program.profile import Profile
+from tilesim.strategies.gains import Gain, Kind
+from tilesim.strategies.placement import Placement
+from tilesim.strategies.rules import placing
+from tilesim.strategies.search.chains import best_chain
+from tilesim.strategies.search.descent import Descent
+from tilesim.strategies.search.editing import Editor
+from tilesim.strategies.search.inlining import call_cycles, worth_inlining
+from tilesim.strategies.search.levelling import level
+from tilesim.strategies.search.ordering import leanest_order
+
+# Each is tried as a share of the one before, until two in a row gain nothing.
+PROPORTION_STEP, LEAST_PROPORTION, PATIENCE = 0.6, 0.02, 2
+# Pieces of planning, which take about 100 kB each on 1,472 tiles.
+MOST_REMEMBERED = 5000
+
+
+class Outcome(NamedTuple):
+    placement: Placement
+    profile: Profile
+
+
+class Phases:
+    """`measure` assembles a whole program. It judges phases and a few rounds, never a move."""
+
+    def __init__(self, objective: str, measure: Callable[[Placement], Profile]) -> None:
+        self._for_memory, self._measure = objective == "memory", measure
+
+    def rank(self, outcome: Outcome) -> tuple[int, int]:
+        """Lower is better. For cycles, a plan that fits beats any that does not."""
+        if self.wants_memory(outcome):
+            return outcome.profile.max_tile_bytes, outcome.profile.cycles
+        return 0, outcome.profile.cycles
+
+    def promise(self, outcome: Outcome) -> tuple[int, int]:
+        """As `rank`, for a start whose Calls may yet be inlined."""
+        size, cycles = self.rank(outcome)
+        return size, cycles - call_cycles(outcome.profile).total()
+
+    def wants_memory(self, outcome: Outcome) -> bool:
+        return self._for_memory or not outcome.profile.fits
+
+    def lower_proportion(self, start: Outcome) -> Outcome:
+        """`start` must be a rule's own, since this plans afresh."""
+        best, planner, losses = start, start.placement.planner, 0
+        proportion = planner.memory_proportion * PROPORTION_STEP
+        while self.wants_memory(best) and proportion >= LEAST_PROPORTION and losses < PATIENCE:
+            proportion = round(proportion, 3)
+            tighter = placing.place(
+                start.placement.schedule, planner.with_proportion(proportion), start.placement.rule
+            )
+            text = f"ops plan for a memory proportion of {proportion}"
+            tried = self._better(start, tighter, Kind.PROPORTION, text)
+            losses = 0 if self.rank(tried) < self.rank(best) else losses + 1
+            best, proportion = min(best, tried, key=self.rank), proportion * PROPORTION_STEP
+        return best
+
+    def stream_late(self, start: Outcome) -> Outcome:
+        changed = start.placement.copy()
+        changed.late_inputs = True
+        if changed.arrivals().keys() <= {None, *changed.schedule.nodes[:1]}:
+            return start
+        text = "each input is streamed in at its first use"
+        inputs = tuple(changed.schedule.inputs.values())
+        return self._better(start, changed, Kind.LATE_INPUTS, text, inputs)
+
+    def reorder(self, start: Outcome) -> Outcome:
+        if (nodes := leanest_order(start.placement.schedule)) is None:
+            return start
+        changed = start.placement.copy()
+        changed.schedule, changed.late_inputs = changed.schedule.reordered(nodes), True
+        return self._better(start, changed, Kind.ORDER, "the ops run in an order that holds less")
+
+    def level(self, start: Outcome) -> Outcome:
+        changed = start.placement.copy()
+        level(Editor(changed))
+        before = start.placement.layouts
+        moved = tuple(each for each in before if before[each] is not changed.layouts[each])
+        if not moved:
+            return start
+        text = f"{len(moved):,} constants are poured onto the emptier tiles"
+        return self._better(start, changed, Kind.LEVELLING, text, moved)
+
+    def inline(self, start: Outcome) -> Outcome:
+        """All Calls, or as many as bisection finds room for."""
+        groups = worth_inlining(start.placement, start.profile)
+        best, known, too_many, count = start, 0, len(groups) + 1, len(groups)
+        while count > known:
+            changed = start.placement.copy()
+            changed.inlined.update(*groups[:count])
+            text = f"{sum(map(len, groups[:count])):,} ops have code of their own, and are no calls"
+            tried = self._better(start, changed, Kind.INLINING, text)
+            if self.wants_memory(start):
+                return tried
+            if tried is start:
+                too_many = count
+            else:
+                best, known = tried, count
+            count = (known + too_many) // 2
+        return best
+
+    def plan_chains(self, start: Outcome) -> Outcome:
+        editor = Editor(start.placement.copy())
+        move = best_chain(editor)
+        if not move.options:
+            return start
+        try:
+            editor.apply(move)
+        except Error:  # an op refuses what follows from it
+            return start
+        return self._better(start, editor.placement, move.kind, move.text, move.subjects)
+
+    def descend(self, start: Outcome, budget: int, keeping: bool) -> tuple[Outcome, int]:
+        """The best state that was judged, and the budget that is left."""
+        placement, best, taken = start.placement.copy(), start.profile, 0
+        descent = Descent(placement, self._for_memory, budget, best.max_tile_bytes, keeping)
+        for _ in descent.rounds():
+            profile = self._measure(placement)
+            # The ledger is an estimate. Where it was too hopeful, take back the later moves.
+            while best.fits and not profile.fits and not self._for_memory:
+                descent.undo_to((taken + len(descent.taken)) // 2)
+                profile = best if len(descent.taken) == taken else self._measure(placement)
+            if self.rank(Outcome(placement, profile)) < self.rank(Outcome(placement, best)):
+                best, taken = profile, len(descent.taken)
+            descent.calibrate(profile.max_tile_bytes)
+            in_use = (each.fragment for each in placement.lowered.values())
+            placement.planner.forget(in_use, beyond=MOST_REMEMBERED)
+        descent.undo_to(taken)
+        placement.gains += [each.gain for each in descent.taken]
+        return Outcome(placement, best), descent.budget
+
+    def _better(
+        self,
+        start: Outcome,
+        changed: Placement,
+        kind: Kind,
+        text: str,
+        subjects: tuple[Tensor, ...] = (),
+    ) -> Outcome:
+        tried = Outcome(changed, self._measure(changed))
+        if self.rank(tried) >= self.rank(start):
+            return start
+        before, after = start.profile, tried.profile
+        size = before.max_tile_bytes - after.max_tile_bytes if self.wants_memory(start) else 0
+        changed.gains.append(Gain(kind, subjects, text, before.cycles - after.cycles, size))
+        return tried
