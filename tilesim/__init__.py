@@ -17,6 +17,7 @@ if _typing.TYPE_CHECKING:
         Target,
         Tensor,
         compile,
+        fit,
         gradients,
     )
     from tilesim.formats.onnx import load, save
@@ -33,6 +34,7 @@ __all__ = [
     "Tensor",
     "compile",
     "extend",
+    "fit",
     "gradients",
     "layouts",
     "load",

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
+from typing import Any
 
 
 def visible(text: str) -> str:
@@ -25,3 +27,19 @@ def dims_text(dims: Mapping[str, object]) -> str:
 
 def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def indented_json(value: Any, levels: int, indent: str = "") -> str:
+    """Whatever lies deeper than `levels` stays on one line."""
+    inner = indent + "  "
+    if levels and isinstance(value, dict) and value:
+        opening, closing = "{}"
+        lines = [
+            f"{json.dumps(key)}: {indented_json(x, levels - 1, inner)}" for key, x in value.items()
+        ]
+    elif levels and isinstance(value, list) and value and isinstance(value[0], dict):
+        opening, closing = "[]"
+        lines = [indented_json(each, levels - 1, inner) for each in value]
+    else:
+        return json.dumps(value)
+    return f"{opening}\n{inner}" + f",\n{inner}".join(lines) + f"\n{indent}{closing}"

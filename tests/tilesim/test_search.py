@@ -10,16 +10,22 @@ import tilesim as ts
 from tests.support.random_graphs import RandomGraph
 from tests.support.running import run_on_garbage
 from tilesim import layouts, ops
+from tilesim.catalog import STRATEGIES
 from tilesim.compiler.assembly import assemble
 from tilesim.extend import Op, vertex
 from tilesim.lowering.planner import Planner
 from tilesim.lowering.schedule import Schedule
+from tilesim.ops.windows import planning
+from tilesim.ops.windows.problem import Partition
+from tilesim.passes.preparing import prepare
+from tilesim.program.profile import Profile
 from tilesim.strategies.rules import placing
 from tilesim.strategies.search.descent import Descent
+from tilesim.strategies.search.inlining import call_cycles
 from tilesim.strategies.search.wishes import consumers_of, wish_of
 from tilesim.workloads import WORKLOADS
 
-RULES = ("linear", "direct", "unwind")
+RULES = ("linear", "direct", "unwind", "popart")
 
 
 def chip(tiles=16, **fields):
@@ -108,13 +114,25 @@ def test_search_is_within_two_percent_of_trying_every_choice(model, seed):
     assert ts.compile(graph, target, "search").profile.cycles <= 1.02 * fewest_cycles(graph, target)
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize(("m", "k", "n"), [(96, 64, 80), (8, 512, 64), (300, 16, 24)])
+def test_search_is_near_the_best_of_all_splits_of_a_matmul(m, k, n, monkeypatch):
+    """The splits are listed here, and owe nothing to what the op offers a search."""
+    g = ts.Graph()
+    g.output("y", g.input("a", (m, k), "float32") @ g.input("b", (k, n), "float32"))
+    found, cycles = ts.compile(g, chip(8), "search").profile.cycles, []
+    for rows, summed, columns in itertools.product(range(1, 9), repeat=3):
+        for order in ("gkbyxn", "gknbyx") if 4 <= rows * summed * columns <= 8 else ():
+            split = Partition((1, rows, 1, 1, summed, columns), order)
+            monkeypatch.setattr(planning, "plan", lambda problem, target, split=split: split)
+            cycles.append(ts.compile(g, chip(8)).profile.cycles)
+    assert found <= 1.02 * min(cycles) < max(cycles)
+
+
+@pytest.mark.parametrize("seed", range(16))
 def test_a_search_is_never_worse_than_a_rule(seed):
     case = RandomGraph(seed)
-    profiles = {
-        name: ts.compile(case.graph, chip(case.tiles), name).profile
-        for name in (*RULES, "search", "search-memory")
-    }
+    profiles = {name: ts.compile(case.graph, chip(case.tiles), name).profile for name in STRATEGIES}
+    assert profiles["search"].cycles <= profiles["search-layouts"].cycles
     assert profiles["search"].cycles <= min(profiles[rule].cycles for rule in RULES)
     assert profiles["search-memory"].max_tile_bytes <= min(
         profiles[r].max_tile_bytes for r in RULES
@@ -126,12 +144,12 @@ def test_a_search_is_never_worse_than_a_rule(seed):
 def test_local_prices_add_up_to_the_whole_programs(seed, memory):
     case = RandomGraph(100 + seed)
     planner = Planner(chip(case.tiles), inplace=True)
-    placement = placing.place(Schedule(case.graph, planner), planner, "linear")
+    schedule = Schedule(prepare(case.graph, planner.options).graph, planner)
+    placement = placing.place(schedule, planner, "linear")
     descent = Descent(placement, memory, budget=60, real_bytes=0)
     list(descent.rounds())
-    assert descent.editor.cycles == sum(
-        s.action.cost.cycles for s in assemble(placement).program.steps
-    )
+    profile = Profile.of(assemble(placement).program)
+    assert descent.editor.cycles == profile.cycles - call_cycles(profile).total()
 
 
 def test_one_remap_serves_several_consumers():

@@ -23,7 +23,7 @@ app = typer.Typer(
 COMPARED = ("linear", "direct", "unwind", "search")
 MODEL_HELP = "A built-in workload, file.py:function or a .onnx file."
 TARGET_HELP = f"{', '.join(BUILT_IN)} or a TOML file."
-STRATEGY_HELP = f"{', '.join(catalog.STRATEGIES)} or file.py:name."
+STRATEGY_HELP = f"{', '.join(catalog.STRATEGIES)}, choices.json or file.py:name."
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
 Target = Annotated[str, typer.Option(metavar="NAME", help=TARGET_HELP)]
@@ -153,6 +153,31 @@ def compare(
         combinations(flags),
     )
     raise typer.Exit(comparing.compare(grid, jobs, scheduler, as_json, csv, html))
+
+
+@app.command()
+@with_flags()
+def fit(
+    model: Model,
+    flags: Flags,
+    largest: Annotated[
+        str | None, typer.Option(metavar="DIM", help="Find the largest size of this dim that fits.")
+    ] = None,
+    as_json: Json = False,
+    save: Annotated[
+        Path | None, typer.Option(metavar="FILE.json", help="Save the plan's choices.")
+    ] = None,
+    target: Target = "mk2",
+    tiles: Tiles = None,
+    dim: Dims = None,
+) -> None:
+    """Find the fastest plan that fits, or say what would make one."""
+    from tilesim.cli import fitting, planning
+
+    request = planning.Request(
+        model, options.single_dims(dim), target, tiles, "search", single(flags)
+    )
+    raise typer.Exit(fitting.fit(request, largest, as_json, save))
 
 
 @app.command()

@@ -13,7 +13,7 @@ class Names:
     """As they were at compile time."""
 
     def __init__(self, written: Graph, rewritten: Rewritten, schedule: Schedule) -> None:
-        self._graph, self._schedule = written, schedule
+        self.written, self._schedule = written, schedule
         self.inputs, self.outputs = dict(written.inputs), dict(written.outputs)
         self._compiled = dict(rewritten.tensors)
         self._written = {new: old for old, new in self._compiled.items() if new.name == old.name}
@@ -33,7 +33,7 @@ class Names:
                 raise unknown("tensor", tensor, self._named)
             tensor = self._named[tensor]
         if not isinstance(tensor, Tensor) or tensor.graph is not self._schedule.graph:
-            self._graph.require_own(tensor, "the plan")
+            self.written.require_own(tensor, "the plan")
         found = self._compiled.get(tensor, tensor)
         if found not in self._schedule.consumers:
             raise Error(f"tensor {tensor.name!r} is not in the plan, because no output needs it")

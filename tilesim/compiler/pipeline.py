@@ -24,6 +24,8 @@ from tilesim.strategies import custom
 from tilesim.strategies.custom import Strategy
 from tilesim.strategies.placement import Placement
 from tilesim.strategies.rules import placing
+from tilesim.strategies.saved.reading import Choices, is_choices_file
+from tilesim.strategies.saved.subject import subject_of
 from tilesim.strategies.search import search
 from tilesim.strategies.search.search import SEARCHES, Search
 
@@ -31,7 +33,7 @@ from tilesim.strategies.search.search import SEARCHES, Search
 def compile(
     graph: Graph,
     target: Target | str | os.PathLike[str] = "mk2",
-    strategy: Strategy | Search | str = "unwind",
+    strategy: Strategy | Search | Choices | str | os.PathLike[str] = "unwind",
     inplace: bool = True,
     *,
     precision: str = "model",
@@ -55,6 +57,11 @@ def compile(
             name, placement = chosen, placing.place(schedule, planner, chosen)
         elif isinstance(chosen, Search):
             name, placement = chosen.name, search.place(schedule, planner, chosen, _measure)
+        elif isinstance(chosen, Choices):
+            name, placement = (
+                chosen.name,
+                chosen.place(schedule, planner, subject_of(graph, planner)),
+            )
         else:
             name = custom.name_of(chosen)
             placement = custom.place(schedule, planner, chosen, names.as_written)
@@ -79,9 +86,13 @@ def _measure(placement: Placement) -> Profile:
     return Profile.of(assemble(placement).program)
 
 
-def resolve_strategy(strategy: Any) -> Strategy | Search | str:
-    """A rule's name, a search, or a user's strategy, which may be given as `file.py:name`."""
+def resolve_strategy(strategy: Any) -> Strategy | Search | Choices | str:
+    """A rule's name, a search, saved choices, or a user's strategy, perhaps as `file.py:name`."""
+    if isinstance(strategy, os.PathLike):
+        strategy = os.fspath(strategy)
     if isinstance(strategy, str):
+        if is_choices_file(strategy):
+            return Choices(strategy)
         if strategy in catalog.RULES:
             return strategy
         if strategy in catalog.STRATEGIES:
@@ -92,7 +103,7 @@ def resolve_strategy(strategy: Any) -> Strategy | Search | str:
         if isinstance(strategy, type):
             with usercode.running(reference[0]):
                 strategy = strategy()
-    if not (callable(strategy) or isinstance(strategy, Search)):
+    if not (callable(strategy) or isinstance(strategy, Search | Choices)):
         raise Error(
             f"a strategy is one of {', '.join(catalog.STRATEGIES)}, or a callable that takes"
             f" (tensor, target); found {strategy!r}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Mapping
 from functools import cached_property, partial
@@ -19,12 +20,16 @@ from tilesim.dtypes import Array
 from tilesim.engine.engine import Engine
 from tilesim.engine.host import host_bytes, require_host_memory
 from tilesim.errors import Error, OutOfMemoryError, unknown
+from tilesim.files import writing
 from tilesim.graph.tensor import Tensor
 from tilesim.halves import to_half
 from tilesim.layouts import Layout
 from tilesim.program.profile import Profile
 from tilesim.strategies.gains import Saving, by_kind
 from tilesim.strategies.placement import Placement
+from tilesim.strategies.saved.reading import is_choices_file
+from tilesim.strategies.saved.subject import subject_of
+from tilesim.strategies.saved.writing import choices_text
 
 
 class Plan:
@@ -83,6 +88,14 @@ class Plan:
                 "\n".join([f"Savings over {placement.rule!r}, by kind of move:", *lines])
             )
         return "\n\n".join(sections)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write what the strategy chose. `compile` takes the file as a strategy."""
+        if not is_choices_file(os.fspath(path)):
+            raise Error(f"plan.save: the name of a file of choices ends in .json, unlike {path}")
+        subject = subject_of(self._names.written, self._placement.planner)
+        with writing(path) as file:
+            file.write(choices_text(self._placement, self.strategy, subject).encode())
 
     def run(self, inputs: Mapping[str, Any], allow_overflow: bool = False) -> dict[str, Array]:
         """Run on the tiles. With `allow_overflow`, tiles grow to what the plan needs."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from tilesim import dtypes, limits
 from tilesim.constants import Constants, Values, distinct
-from tilesim.errors import Error
+from tilesim.errors import Error, unknown
 from tilesim.graph.context import Context
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.layouts import Layout
@@ -119,6 +119,21 @@ class Graph:
             yield
         finally:
             self.context = outer
+
+    def pin(self, tensor: Tensor | str, layout: Layout) -> None:
+        """Fix the layout of an input, a constant, or another tensor whose layout is free."""
+        if isinstance(tensor, str):
+            named = {**self.outputs, **{each.name: each for each in self.tensors}}
+            if tensor not in named:
+                raise unknown("tensor", tensor, named)
+            tensor = named[tensor]
+        self.require_own(tensor, "pin")
+        if tensor.producer is not None and not tensor.producer.op.free_outputs:
+            raise Error(
+                f"pin: the layout of {tensor.name!r} is made by {tensor.producer.label}."
+                " Pin an input or a constant, or move this tensor with ops.remap"
+            )
+        self.pinned[tensor] = checked_layout(layout, tensor.shape, f"pin of {tensor.name!r}")
 
     def rename(self, tensor: Tensor, name: str) -> Tensor:
         """Give an op's result a name of your own."""

@@ -17,6 +17,7 @@ from tilesim.hardware.target import BUILT_IN, resolve_target
 from tilesim.lab.figures import Result, figures
 from tilesim.lab.models import is_onnx, resolve_model
 from tilesim.options import Options
+from tilesim.strategies.saved.reading import is_choices_file
 from tilesim.studies import items_per_second
 
 
@@ -47,6 +48,8 @@ class Case:
                 found[field] = path, f":{name}"
         if is_onnx(self.model):
             found["model"] = Path(self.model), ""
+        if is_choices_file(self.strategy):
+            found["strategy"] = Path(self.strategy), ""
         if self.target not in BUILT_IN:
             found["target"] = Path(self.target), ""
         return found

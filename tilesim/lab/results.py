@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import csv
 import io
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tilesim.lab.figures import Result
 from tilesim.program.profile import SCALARS
 from tilesim.settings import DEFAULT_OPTIONS, chosen_options
-from tilesim.text import dims_text, visible
+from tilesim.text import dims_text, indented_json, visible
 
 FORMAT = 1
 FORMAT_WITH_OPTIONS = 2
@@ -34,20 +33,7 @@ def format_of(results: Sequence[Result]) -> Result:
 
 def json_text(fields: Mapping[str, Any], levels: int = OPEN_LEVELS) -> str:
     """One JSON object with its format. Whatever lies deeper than `levels` stays on one line."""
-    return _json({"format": FORMAT, **fields}, levels, "") + "\n"
-
-
-def _json(value: Any, levels: int, indent: str) -> str:
-    inner = indent + "  "
-    if levels and isinstance(value, dict) and value:
-        opening, closing = "{}"
-        lines = [f"{json.dumps(key)}: {_json(x, levels - 1, inner)}" for key, x in value.items()]
-    elif levels and isinstance(value, list) and value and isinstance(value[0], dict):
-        opening, closing = "[]"
-        lines = [_json(each, levels - 1, inner) for each in value]
-    else:
-        return json.dumps(value)
-    return f"{opening}\n{inner}" + f",\n{inner}".join(lines) + f"\n{indent}{closing}"
+    return indented_json({"format": FORMAT, **fields}, levels) + "\n"
 
 
 def csv_text(results: Sequence[Result]) -> str:

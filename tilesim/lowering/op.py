@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,6 +18,7 @@ from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.layouts import Layout, table
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.site import Site
+from tilesim.plain import plain
 from tilesim.program.variables import Value
 
 
@@ -65,6 +66,16 @@ class Op:
     def options(self, site: Site, layouts: Sequence[Layout]) -> Sequence[Hashable]:
         """Other good ways to do the work, for a search to try as `site.option`."""
         return ()
+
+    def saved_option(self, saved: Any, site: Site, layouts: Sequence[Layout]) -> Hashable:
+        """The option that a file gives as plain values."""
+        for tight in (False, True):
+            for option in self.options(replace(site, tight=tight), layouts):
+                if plain(option) == saved:
+                    return option
+        if isinstance(saved, int | float | str) and not self.is_built_in:
+            return saved  # it was offered for other layouts
+        raise Error(f"it has no option {saved!r}")
 
     def can_land(self, site: Site) -> bool:
         """Whether its last exchange can deliver the result to any `b.output_layouts[0]`."""

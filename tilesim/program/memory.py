@@ -119,5 +119,6 @@ class Memory:
         return (
             f"plan does not fit: tile {tile} needs {program.tile_bytes[tile]:,} B of"
             f" {program.target.bytes_per_tile:,} B at step {step} ({program.steps[step].label}).\n"
-            f"Live there: {', '.join(parts)}."
+            f"Live there: {', '.join(parts)}.\n"
+            "Try `tilesim fit`, or ts.fit, which looks for a plan that does."
         )

@@ -55,6 +55,7 @@ def profile_html(plan: Plan, title: str) -> str:
         title=title,
         plan=plan,
         profile=profile,
+        savings=plan.savings,
         target=target,
         options=vars(plan.options),
         groupings=list(groupings),

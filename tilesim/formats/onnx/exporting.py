@@ -10,10 +10,11 @@ import onnx
 from tilesim.constants import distinct
 from tilesim.formats.onnx.composites import composite_entry
 from tilesim.formats.onnx.entries import EXPORTERS, Entry
-from tilesim.formats.onnx.record import Record, encode_context, encode_layout
+from tilesim.formats.onnx.record import Record, encode_context
 from tilesim.formats.onnx.writer import Writer
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Tensor
+from tilesim.layouts.encoding import encode_layout
 from tilesim.lowering.op import Composite, stand_ins
 
 

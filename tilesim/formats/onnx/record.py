@@ -5,31 +5,22 @@ Its format is described in docs/onnx.md. Every release must read all earlier for
 
 from __future__ import annotations
 
-import base64
 import hashlib
 import json
 import warnings
-import zlib
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import onnx
 
-from tilesim import limits
 from tilesim.errors import Error
 from tilesim.formats.onnx.reading import blaming
 from tilesim.graph.context import Context
-from tilesim.layouts import Layout
-from tilesim.layouts.mappers import checked_layout
-from tilesim.layouts.table import COUNT, HOME, SOURCE, START, STEP, STRIDE, TILE
-from tilesim.limits import Shape
 
 FORMAT = 2
 READABLE = [str(version) for version in range(1, FORMAT + 1)]
 PRODUCER = "tilesim"
 FORMAT_KEY, GRAPH_KEY, DIGEST_KEY = "tilesim.format", "tilesim.graph", "tilesim.digest"
-_ENTRY = np.dtype("<i8")
 
 Record = dict[str, Any]
 # What is kept of a node's context, and the test of a saved value.
@@ -92,30 +83,3 @@ def decode_context(entry: Record) -> Context:
         if not CONTEXT_FIELDS[name](value):
             raise Error(f"an op's {name} cannot be {value!r}")
     return Context(**entry)
-
-
-def encode_layout(layout: Layout) -> Record:
-    boxes = zlib.compress(layout.rows.astype(_ENTRY).tobytes())
-    return {"tiles": layout.tiles, "boxes": base64.b64encode(boxes).decode()}
-
-
-def decode_layout(entry: Record, shape: Shape) -> Layout:
-    """Checked in full, because the vertices trust a layout's addresses."""
-    most = limits.MAX_BOXES * (len(shape) + 1) * 4 * _ENTRY.itemsize
-    try:
-        data = zlib.decompressobj().decompress(base64.b64decode(entry["boxes"]), most)
-    except zlib.error as cause:
-        raise Error(f"a pinned layout is damaged: {cause}") from None
-    rows = np.frombuffer(data, _ENTRY).astype(np.int64).reshape(-1, len(shape) + 1, 4)
-    tiles, homes = limits.tile_count(entry["tiles"]), rows[:, HOME]
-    start, count, step, stride = (1.0 * rows[:, :HOME, at] for at in (START, COUNT, STEP, STRIDE))
-    inside = (start >= 0) & (count > 0) & (step > 0) & (start + (count - 1) * step < shape)
-    housed = (homes[:, TILE] >= 0) & (homes[:, TILE] < tiles) & (homes[:, SOURCE] == 0)
-    if not (inside.all() and housed.all() and (abs(stride) * count <= limits.MAX_ELEMENTS).all()):
-        raise Error(f"a pinned layout has boxes outside the shape {shape} or its {tiles} tiles")
-    loose = Layout(shape, rows, tiles)
-    checked_layout(loose, shape, "a pinned layout")
-    first, length = loose.extents
-    if first.any() or not np.array_equal(length, loose.tile_elements):
-        raise Error("a pinned layout leaves holes in a tile's buffer")
-    return Layout(shape, rows, tiles, dense=True)

@@ -15,10 +15,11 @@ from tilesim.constants import derived
 from tilesim.errors import unknown
 from tilesim.formats.onnx.entries import BUILDERS
 from tilesim.formats.onnx.reading import blaming
-from tilesim.formats.onnx.record import Record, decode_context, decode_layout
+from tilesim.formats.onnx.record import Record, decode_context
 from tilesim.formats.onnx.weights import Weights
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Spec, Tensor
+from tilesim.layouts.encoding import decode_layout
 
 
 def restore(
@@ -55,7 +56,7 @@ def restore(
                     graph.rename(tensor, name)
             tensors.update(zip(names, made))
     for name, entry in record["layouts"].items():
-        graph.pinned[tensors[name]] = decode_layout(entry, tensors[name].shape)
+        graph.pinned[tensors[name]] = decode_layout(entry, tensors[name].shape, "a pinned layout")
     for name, tensor in record["outputs"].items():
         graph.output(name, tensors[tensor])
     return graph

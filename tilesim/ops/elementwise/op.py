@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tilesim import limits
 from tilesim.constants import distinct
 from tilesim.dtypes import FLOAT, HALF, Array, DType
 from tilesim.errors import unknown
@@ -109,6 +110,9 @@ class Elementwise(Op):
         evenly = site.linear(site.outputs[0]).tile_elements.max()
         lopsided = leaders and layouts[leaders[0]].tile_elements.max() > 2 * evenly
         return [*leaders[1:], LINEAR] if lopsided else leaders[1:]
+
+    def saved_option(self, saved: Any, site: Site, layouts: Sequence[Layout]) -> Hashable:
+        return limits.integer(saved, "its leading input", LINEAR, len(site.inputs) - 1)
 
     def lower(self, b: Builder, *inputs: Value) -> Value:
         site, spec = b.site, b.site.outputs[0]

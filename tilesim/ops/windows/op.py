@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tilesim.dtypes import Array, Ints
 from tilesim.hardware.footprints import FIELD_BYTES, Footprint
@@ -47,6 +47,9 @@ class WindowOp(Op):
         problem, partition, arrangements = self._planned(site)
         lying = site.once(Arrangement.forward, arrangements[INPUT], layouts[INPUT])
         return alternatives(problem, site, partition, lying)
+
+    def saved_option(self, saved: Any, site: Site, layouts: Sequence[Layout]) -> Hashable:
+        return planning.checked_partition(saved, self.form(site)[0].at(site), site.target)
 
     def can_land(self, site: Site) -> bool:
         partition = self._planned(site)[1]

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
 import numpy as np
 
+from tilesim import limits
 from tilesim.dtypes import Ints
+from tilesim.errors import Error
 from tilesim.hardware import vertex_costs
 from tilesim.hardware.target import Target
 from tilesim.ops import partials
 from tilesim.ops.grid import Estimates, receive_cycles, room_for_temporaries, splits
 from tilesim.ops.windows import costs
 from tilesim.ops.windows.problem import (
+    AXES,
     OPERAND_AXES,
     SHARING_WEIGHT,
     SHARING_X,
@@ -156,6 +159,20 @@ def pass_axes(problem: Problem, target: Target, passes: int) -> list[str]:
     if problem.channels % (axes["k"].grain * passes) == 0:
         found.append("k")
     return found
+
+
+def checked_partition(fields: Mapping[str, Any], problem: Problem, target: Target) -> Partition:
+    """One from a file."""
+    parts = tuple(limits.integer(each, "a part of a split", 1) for each in fields["parts"])
+    passes = limits.integer(fields["passes"], "the passes of a split", 1)
+    order, axis = str(fields["order"]), fields["pass_axis"]
+    if len(parts) != len(AXES) or math.prod(parts) > target.tiles:
+        raise Error(f"a split has {len(AXES)} parts on at most {target.tiles} tiles, not {parts}")
+    if sorted(order) != sorted(AXES):
+        raise Error(f"the order of a split has each of the axes {AXES!r} once, unlike {order!r}")
+    if passes > 1 and axis not in pass_axes(problem, target, passes):
+        raise Error(f"it cannot run in {passes} passes along {axis!r}")
+    return Partition(parts, order, axis if axis in tuple(AXES) else "n", passes)
 
 
 def plan(problem: Problem, target: Target) -> Partition:

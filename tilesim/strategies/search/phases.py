@@ -18,8 +18,8 @@ from tilesim.strategies.search.inlining import call_cycles, worth_inlining
 from tilesim.strategies.search.levelling import level
 from tilesim.strategies.search.ordering import leanest_order
 
-# Each is tried as a share of the one before, until two in a row gain nothing.
-PROPORTION_STEP, LEAST_PROPORTION, PATIENCE = 0.6, 0.02, 2
+# Each proportion is this share of the room that the one before used.
+PROPORTION_STEP, MOST_PROPORTIONS = 0.55, 4
 # Pieces of planning, which take about 100 kB each on 1,472 tiles.
 MOST_REMEMBERED = 5000
 
@@ -51,17 +51,22 @@ class Phases:
 
     def lower_proportion(self, start: Outcome) -> Outcome:
         """`start` must be a rule's own, since this plans afresh."""
-        best, planner, losses = start, start.placement.planner, 0
-        proportion = planner.memory_proportion * PROPORTION_STEP
-        while self.wants_memory(best) and proportion >= LEAST_PROPORTION and losses < PATIENCE:
-            proportion = round(proportion, 3)
+        best, (schedule, planner) = start, (start.placement.schedule, start.placement.planner)
+        temporaries = start.profile.memory.by_kind["temporary"].max()
+        proportion = min(planner.memory_proportion, temporaries / planner.target.bytes_per_tile)
+        for attempt in range(MOST_PROPORTIONS):
+            proportion = float(f"{proportion * PROPORTION_STEP:.2g}")
+            if not proportion or not self.wants_memory(best):
+                break
             tighter = placing.place(
-                start.placement.schedule, planner.with_proportion(proportion), start.placement.rule
+                schedule, planner.with_proportion(proportion), start.placement.rule
             )
-            text = f"ops plan for a memory proportion of {proportion}"
+            text = f"ops plan for a memory proportion of {proportion:g}"
             tried = self._better(start, tighter, Kind.PROPORTION, text)
-            losses = 0 if self.rank(tried) < self.rank(best) else losses + 1
-            best, proportion = min(best, tried, key=self.rank), proportion * PROPORTION_STEP
+            if self.rank(tried) < self.rank(best):
+                best = tried
+            elif attempt:
+                break
         return best
 
     def stream_late(self, start: Outcome) -> Outcome:

@@ -115,7 +115,7 @@ class _Course:
         return phases.inline(best)
 
     def _slimmed(self, phases: Phases, outcome: Outcome) -> Outcome:
-        for phase in (phases.lower_proportion, phases.stream_late, phases.reorder, phases.level):
+        for phase in (phases.lower_proportion, phases.stream_late, phases.reorder):
             if phases.wants_memory(outcome):
                 outcome = phase(outcome)
         return outcome
@@ -126,13 +126,15 @@ class _Course:
         return self._cycles.plan_chains(self._cycles.inline(outcome))
 
     def _from_rules(self, phases: Phases, prepare: Callable[[Outcome], Outcome]) -> Outcome:
-        """Descend from the best rule, and from the others while the budget lasts."""
+        """Descend from the best rule, and on a small graph from others while the budget lasts."""
         outcomes = sorted(self._starts, key=phases.promise)
         budget = self._budget(phases)
         for position, start in enumerate(outcomes):
-            if budget > 0:
+            if position == 0 or (self._is_small and budget > 0):
                 outcomes[position], budget = phases.descend(prepare(start), budget, keeping=False)
-        return min(outcomes, key=phases.rank)
+        best = min(outcomes, key=phases.rank)
+        # Last, because it fits the constants around whatever else the tiles then hold.
+        return phases.level(best) if phases.wants_memory(best) else best
 
     def _descended(self, phases: Phases, start: Outcome, keeping: bool) -> Outcome:
         return phases.descend(start, self._budget(phases), keeping)[0]

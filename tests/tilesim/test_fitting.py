@@ -1,0 +1,98 @@
+"""`ts.fit`, `tilesim fit`, and the largest size."""
+
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import tilesim as ts
+from tilesim.cli import main
+from tilesim.lab.largest import Sizer
+from tilesim.options import Options
+
+MODEL = """
+import numpy as np, tilesim as ts
+def layer(batch=8, width=512):
+    g = ts.Graph()
+    weight = g.constant("w", np.eye(width, dtype="f"))
+    g.output("y", g.input("x", (batch, width), "float32") @ weight)
+    return g
+"""
+
+
+def layer():
+    g = ts.Graph()
+    g.output("y", g.input("x", (256, 256), "float32") @ g.constant("w", np.eye(256, dtype="f")))
+    return g
+
+
+def chip(size):
+    return ts.Target.named("mk2", tiles=16, bytes_per_tile=size)
+
+
+def test_fit_is_as_fast_as_any_strategy_that_fits():
+    plan = ts.fit(layer(), chip(150_000))
+    rivals = [ts.compile(layer(), chip(150_000), name).profile for name in ("unwind", "search")]
+    assert plan.profile.fits
+    assert plan.profile.cycles <= min(each.cycles for each in rivals if each.fits)
+    again = ts.compile(layer(), chip(150_000), plan.strategy, **vars(plan.options))
+    assert again.profile == plan.profile
+
+
+def test_if_nothing_fits_fit_says_what_would():
+    with pytest.raises(ts.OutOfMemoryError) as refusal:
+        ts.fit(layer(), chip(52_000))
+    half = ts.fit(layer(), chip(52_000), precision="half").profile
+    assert f"With precision=half it fits, with {half.max_tile_bytes:,} B" in str(refusal.value)
+    assert f"{half.cycles:,} cycles" in str(refusal.value)
+
+
+class Uneven:
+    """Stands for a model whose memory dips at sizes that divide well."""
+
+    def __init__(self, size):
+        if size % 2:
+            raise ts.Error("the size must be even")
+        need = 26 * size - (300 if size % 16 == 0 else 0)
+        floors = SimpleNamespace(max_tile_bytes=10 * size)
+        profile = SimpleNamespace(max_tile_bytes=need, fits=need <= 1000, floors=floors)
+        self.plan = SimpleNamespace(profile=profile, options=Options(), target=chip(1000))
+
+    def by_rule(self, *_):
+        return self.plan
+
+    fastest = compiled = by_rule
+
+
+def test_the_largest_size_lies_beyond_smaller_ones_that_do_not_fit():
+    fitting = [size for size in range(2, 200, 2) if Uneven(size).plan.profile.fits]
+    assert fitting[-2:] == [38, 48]
+    assert Sizer(Uneven, Options(), lambda *_: None).find()[0] == 48
+
+
+def command(capfd, *arguments):
+    with pytest.raises(SystemExit) as end:
+        main(["fit", "m.py:layer", "--tiles", "4", *arguments])
+    return end.value.code, *capfd.readouterr()
+
+
+def test_the_command(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "m.py").write_text(MODEL)
+    status, out, err = command(capfd, "--largest", "batch", "--json", "--save", "best.json")
+    (result,) = json.loads(out)["results"]
+    assert (status, result["fits"]) == (0, True)
+    assert "batch=1 fits" in err
+    # The weights take 262 kB a tile, and each row 1 kB.
+    assert 64 <= result["dims"]["batch"] < 372
+    assert json.loads((tmp_path / "best.json").read_text())["strategy"] == result["strategy"]
+
+    status, out, _ = command(capfd, "--dim", "width=896")
+    assert status == 1
+    assert "the live tensors alone" in out
+    assert "With precision=half it fits" in out
+
+    status, _, err = command(capfd, "--largest", "bach")
+    assert status == 2
+    assert "did you mean 'batch'" in err

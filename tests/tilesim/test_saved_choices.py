@@ -1,0 +1,101 @@
+"""`g.pin`, `plan.save`, and choices as a strategy."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tilesim as ts
+from tests.support.random_graphs import RandomGraph
+from tests.support.running import run_on_garbage
+from tilesim import layouts, ops
+
+CHIP = ts.Target.named("mk2", tiles=8)
+FORMAT_1 = Path(__file__).with_name("choices_format_1.json")
+WEIGHT = np.arange(256 * 16, dtype=np.float32).reshape(256, 16) % 3 - 1
+
+
+def model(rows=16, axis=0):
+    g = ts.Graph()
+    trunk = g.input("trunk", (rows, 16), "float32", layouts.blocked((rows, 16), (1, 8)))
+    y = trunk + g.input("x", (rows, 256), "float32") @ g.constant("w", WEIGHT)
+    g.output("y", ops.reverse(y, [axis]))
+    return g
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_saved_choices_give_the_same_profile_and_values(seed, tmp_path):
+    case, path = RandomGraph(200 + seed), tmp_path / "choices.json"
+    target = ts.Target.named("mk2", tiles=case.tiles)
+    plan = ts.compile(case.graph, target, ("search", "search-memory", "unwind")[seed % 3])
+    plan.save(path)
+    again = ts.compile(RandomGraph(200 + seed).graph, target, path)
+    assert again.profile.to_dict() == plan.profile.to_dict()
+
+
+def test_format_1_opens_whole():
+    plan = ts.compile(model(), CHIP, str(FORMAT_1))
+    saved = json.loads(FORMAT_1.read_text())
+    assert "lands" in saved["ops"]["matmul:1"]
+    assert plan.layout("matmul:1") == layouts.blocked((16, 16), (1, 8))
+    assert "as 'search' chose it" in plan.explain("w")
+    x, trunk = np.ones((16, 256), np.float32), np.eye(16, dtype=np.float32)
+    y = run_on_garbage(plan, {"x": x, "trunk": trunk})["y"]
+    np.testing.assert_array_equal(y, (trunk + x @ WEIGHT)[::-1])
+
+
+@pytest.mark.parametrize(
+    ("graph", "target", "options", "difference"),
+    [
+        (model(rows=24), CHIP, {}, r"'trunk', the shape was \[16, 16\], and is now \[24, 16\]"),
+        (model(axis=1), CHIP, {}, r"'reverse:1', the \w+ attribute was \[0\], and is now \[1\]"),
+        (model(), ts.Target.named("mk2", tiles=9), {}, "target's tiles was 8, and is now 9"),
+        (model(), CHIP, {"precision": "half"}, "precision was 'model', and is now 'half'"),
+    ],
+)
+def test_choices_for_something_else_are_refused(graph, target, options, difference):
+    with pytest.raises(ts.Error, match=difference):
+        ts.compile(graph, target, FORMAT_1, **options)
+
+
+def split(**changes):
+    fields = {"parts": [1, 1, 1, 1, 8, 1], "order": "gkbyxn", "pass_axis": "n", "passes": 1}
+    return {"ops": {"matmul:1": {"option": {**fields, **changes}}}}
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"format": 2}, "upgrade tilesim"),
+        ({"kind": None}, "holds no choices"),
+        ({"layouts": {}}, "is damaged"),
+        ({"ops": {"matmul:2": {}}}, "did you mean 'matmul:1'"),
+        ({"order": {"matmul:1": 1, "add:1": 0, "reverse:1": 2}}, "before an op that it needs"),
+        (split(parts=[1, 4, 1, 1, 4, 1]), "at most 8 tiles"),
+        (split(pass_axis="k", passes=3), "cannot run in 3 passes"),
+        (split(order="gggggg"), "each of the axes"),
+    ],
+)
+def test_an_edited_file_is_checked(changes, words, tmp_path):
+    path = tmp_path / "edited.json"
+    path.write_text(json.dumps({**json.loads(FORMAT_1.read_text()), **changes}))
+    with pytest.raises(ts.Error, match=words):
+        ts.compile(model(), CHIP, path)
+
+
+def test_a_loaded_models_tensor_is_pinned_by_name(tmp_path):
+    ts.save(model(), tmp_path / "model.onnx")
+    g, layout = ts.load(tmp_path / "model.onnx"), layouts.blocked(WEIGHT.shape, (2, 3))
+    g.pin("w", layout)
+    assert ts.compile(g, CHIP, "search").layout("w") == layout.on(8)
+    with pytest.raises(ts.Error, match="'w' is now pinned to another layout"):
+        ts.compile(g, CHIP, FORMAT_1)
+
+
+@pytest.mark.parametrize(
+    ("name", "words"), [("ww", "did you mean 'w'"), ("y", "ops.remap"), ("x", "shape")]
+)
+def test_a_bad_pin_is_refused(name, words):
+    with pytest.raises(ts.Error, match=words):
+        model().pin(name, layouts.linear((3,), 2))

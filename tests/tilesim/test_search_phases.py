@@ -1,0 +1,132 @@
+"""The search's moves that look beyond one op."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import tilesim as ts
+from tests.support.oracle import random_layout
+from tests.support.running import run_on_garbage
+from tilesim import layouts, ops
+from tilesim.compiler.assembly import assemble
+from tilesim.compiler.names import Names
+from tilesim.lowering.planner import Planner
+from tilesim.lowering.schedule import Schedule
+from tilesim.passes.rewriting import Rewritten
+from tilesim.strategies.gains import Kind
+from tilesim.strategies.rules import placing
+from tilesim.strategies.search.chains import best_chain
+from tilesim.strategies.search.editing import Editor, Move
+
+CHIP = ts.Target.named("mk2", tiles=16)
+rng = np.random.default_rng(0)
+
+
+def whole(*shape):
+    return rng.integers(-1, 2, shape).astype(np.float32)
+
+
+def editor_of(graph):
+    planner = Planner(CHIP, inplace=True)
+    return Editor(placing.place(Schedule(graph, planner), planner, "unwind"))
+
+
+def plan_of(graph, editor):
+    placement = editor.placement
+    names = Names(graph, Rewritten.unchanged(graph), placement.schedule)
+    return ts.Plan("by hand", names, placement, assemble(placement))
+
+
+def kinds(plan):
+    return {saving.kind for saving in plan.savings}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_product_lands_in_any_layout(seed):
+    a, b, g = whole(2, 5, 512), whole(512, 9), ts.Graph()
+    g.output("y", y := g.input("a", a.shape, "float32") @ g.constant("b", b))
+    editor, landing = editor_of(g), random_layout(np.random.default_rng(seed), y.shape, 16).packed()
+    editor.apply(Move(Kind.LANDING, (), "", landings={y.producer: landing}))
+    plan = plan_of(g, editor)
+    assert plan.layout("y") == landing
+    np.testing.assert_array_equal(run_on_garbage(plan, {"a": a})["y"], a @ b)
+
+
+def test_a_branch_lands_on_its_trunk():
+    g, shape = ts.Graph(), (16, 32)
+    trunk = g.input("trunk", shape, "float32", layouts.blocked(shape, (1, 16)))
+    g.output("y", trunk + g.input("a", (16, 1024), "float32") @ g.constant("b", whole(1024, 32)))
+    plan = ts.compile(g, CHIP, "search-layouts")
+    assert Kind.LANDING in kinds(plan)
+    assert not any(step.kind == "copy" and step.op == "add" for step in plan.profile.steps)
+    assert "Savings over" in plan.explain()
+
+
+def perceptron(sizes, rows):
+    g = ts.Graph()
+    x = g.input("x", (rows, sizes[0]), "float32")
+    for layer, shape in enumerate(itertools.pairwise(sizes)):
+        x = ops.relu(x @ g.constant(f"w{layer}", whole(*shape)))
+    g.output("y", x)
+    return g
+
+
+def test_a_chain_is_never_worse_than_the_ops_own_choices_and_at_times_better():
+    gains = []
+    for _ in range(6):
+        editor = editor_of(perceptron((8 * rng.integers(2, 24, 5)).tolist(), rng.integers(8, 200)))
+        before = editor.cycles
+        editor.apply(best_chain(editor))
+        gains.append(before - editor.cycles)
+    assert min(gains) >= 0
+    assert max(gains) > 0
+
+
+def test_only_search_keeps_copies_and_both_inline():
+    g = perceptron([64] * 5, 256)
+    unwind, layouts_only, search = (
+        ts.compile(g, CHIP, name) for name in ("unwind", "search-layouts", "search")
+    )
+    weights = [
+        plan.profile.memory.by_kind["always_live"].sum() for plan in (unwind, layouts_only, search)
+    ]
+    assert weights[0] == weights[1] < weights[2]
+    assert any(step.part == "arguments" for step in unwind.profile.steps)
+    assert not any(step.part == "arguments" for step in layouts_only.profile.steps)
+    assert Kind.KEPT in kinds(search) - kinds(layouts_only)
+
+
+def temporaries(plan):
+    return plan.profile.memory.fullest_by_kind()["temporary"]
+
+
+def test_inputs_are_streamed_in_at_their_first_use():
+    g, values = ts.Graph(), {f"x{i}": whole(4096) for i in range(8)}
+    inputs = [g.input(name, (4096,), "float32") for name in values]
+    g.output("y", sum(inputs[1:], inputs[0]))
+    unwind, lean = (ts.compile(g, CHIP, name) for name in ("unwind", "search-memory"))
+    assert (temporaries(unwind), temporaries(lean)) == (8 * 1024, 2 * 1024)
+    np.testing.assert_array_equal(run_on_garbage(lean, values)["y"], sum(values.values()))
+
+
+def test_ops_are_reordered_so_that_less_is_live():
+    g, x = ts.Graph(), whole(4096)
+    source = g.input("x", x.shape, "float32")
+    scaled = [source * float(factor) for factor in range(2, 10)]
+    g.output("y", sum(scaled[1:], scaled[0]))
+    unwind, lean = (ts.compile(g, CHIP, name) for name in ("unwind", "search-memory"))
+    assert Kind.ORDER in kinds(lean)
+    assert temporaries(lean) < 3.1 * 1024 < 8 * 1024 <= temporaries(unwind)
+    np.testing.assert_array_equal(run_on_garbage(lean, {"x": x})["y"], 44 * x)
+
+
+def test_constants_go_to_the_emptier_tiles():
+    g, weight = ts.Graph(), whole(64, 256)
+    ballast = g.constant("ballast", whole(8, 1024), layouts.blocked((8, 1024), (8, 1)))
+    g.output("ballast", ballast)
+    g.output("w", g.constant("w", weight))
+    plan = ts.compile(g, CHIP, "search-memory")
+    assert Kind.LEVELLING in kinds(plan)
+    assert plan.profile.memory.by_kind["always_live"].max() <= (32 + 64) * 1024 // 16 + 64
+    np.testing.assert_array_equal(plan.run({})["w"], weight)

@@ -1,0 +1,54 @@
+"""What choices were made for: a graph as its user wrote it, a target, and options."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tilesim.graph.graph import Graph
+from tilesim.graph.tensor import Tensor
+from tilesim.lowering.planner import Planner
+from tilesim.plain import fields_of
+
+Record = dict[str, Any]
+
+
+def subject_of(graph: Graph, planner: Planner) -> Record:
+    return {
+        "target": fields_of(planner.target),
+        "options": {**fields_of(planner.options), "inplace": planner.inplace},
+        "graph": [_entry(tensor, graph) for tensor in graph.tensors],
+        "outputs": {name: tensor.name for name, tensor in graph.outputs.items()},
+    }
+
+
+def differences(saved: Mapping[str, Any], present: Mapping[str, Any]) -> Iterator[str]:
+    """A key that only one side has is no difference, so that later releases can add some."""
+    yield from _unequal("the target's", saved["target"], present["target"], but="name")
+    yield from _unequal("the option", saved["options"], present["options"])
+    for then, now in itertools.zip_longest(saved["graph"], present["graph"]):
+        if then is None:
+            yield f"it has no tensor {now['name']!r}"
+        elif now is None:
+            yield f"it has a tensor {then['name']!r}, which this graph lacks"
+        else:
+            yield from _unequal(f"for tensor {now['name']!r}, the", then, now)
+    if saved["outputs"] != present["outputs"]:
+        yield f"its outputs are {saved['outputs']}, not {present['outputs']}"
+
+
+def _unequal(
+    whose: str, then: Mapping[str, Any], now: Mapping[str, Any], but: str = ""
+) -> Iterator[str]:
+    for key, value in now.items():
+        if key != but and then.get(key, value) != value:
+            yield f"{whose} {key} was {then[key]!r}, and is now {value!r}"
+
+
+def _entry(tensor: Tensor, graph: Graph) -> Record:
+    entry: Record = {"name": tensor.name, "dtype": tensor.dtype.name, "shape": list(tensor.shape)}
+    if (node := tensor.producer) is None:
+        return {**entry, "op": "constant" if tensor in graph.constants else "input"}
+    entry |= {"op": node.op.name, "inputs": [each.name for each in node.inputs]}
+    return entry | {f"{key} attribute": value for key, value in fields_of(node.op).items()}
