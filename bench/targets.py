@@ -13,18 +13,6 @@ class Ratio(NamedTuple):
     at_most: float | None = None
 
 
-def _searches(network):
-    return [
-        Ratio(
-            f"{network}: {name} / unwind, compile time",
-            f"compile[{network}-{name}]",
-            f"compile[{network}-unwind]",
-            at_most=10,
-        )
-        for name in ("search", "search-memory")
-    ]
-
-
 def _shift(variant):
     larger, smaller = f"shift[{variant}-512]", f"shift[{variant}-128]"
     return Ratio(f"compile: shift, {variant}, n = 512 / 128", larger, smaller, at_most=16)
@@ -58,19 +46,16 @@ RATIOS = [
     Ratio("ResNet-50: one thread / two", "resnet_one_thread", "resnet_run", at_least=1.7),
     Ratio(
         "ResNet-50: compile / ONNX Runtime",
-        "compile[resnet50-unwind]",
+        "resnet_compile",
         "resnet_onnx_runtime",
         at_most=30,
     ),
     Ratio(
         "ResNet-50: compile batch 10 / batch 1",
         "resnet_compile_batch_10",
-        "compile[resnet50-unwind]",
+        "resnet_compile",
         at_most=3,
     ),
-    *_searches("resnet50"),
-    *_searches("shufflenet"),
-    *_searches("minilm"),
     Ratio("compile: 100 times the pixels", "pixels[100]", "pixels[1]", at_most=3),
     Ratio("compile: 5,000 views / 500", "chain[views-5000]", "chain[views-500]", at_most=15),
     Ratio(

@@ -1,5 +1,4 @@
 import functools
-import statistics
 
 import numpy as np
 import onnxruntime
@@ -50,11 +49,8 @@ def test_resnet_compile_batch_10(measure):
     assert measure(lambda: ts.compile(graph).profile, 3).fits
 
 
-@pytest.mark.parametrize("strategy", ["unwind", "search", "search-memory"])
-@pytest.mark.parametrize("name", NETWORKS)
-def test_compile(measure, name, strategy):
-    graph = network(name)[0]
-    assert measure(lambda: ts.compile(graph, strategy=strategy).profile, 3).fits
+def test_resnet_compile(measure):
+    assert measure(lambda: ts.compile(network("resnet50")[0]).profile, 3).fits
 
 
 @pytest.mark.parametrize("strategy", ["search", "search-memory"])
@@ -66,19 +62,12 @@ def test_searched_plans_equal_onnx_runtime(name, strategy):
     np.testing.assert_allclose(result, expected, atol=1e-3 * np.abs(expected).max(), rtol=0)
 
 
-def test_search_gains(report):
-    exchange, memory = [], []
-    for name in NETWORKS:
-        base, fast, small = (
-            ts.compile(network(name)[0], strategy=strategy).profile
-            for strategy in ("unwind", "search", "search-memory")
-        )
-        assert fast.cycles < base.cycles
-        exchange.append(fast.exchange_cycles / base.exchange_cycles)
-        memory.append(small.max_tile_bytes / base.max_tile_bytes)
-    report(
-        "search / unwind, exchange cycles (geometric mean)",
-        statistics.geometric_mean(exchange),
-        0.75,
-    )
-    report("search-memory / unwind, fullest tile (the worst)", max(memory), 0.9)
+@pytest.mark.parametrize("partials", ["float", "half"])
+def test_minilm_in_half_with_a_padded_batch(partials, report):
+    graph, model, feeds = network("minilm")
+    assert not feeds["attention_mask"].all()
+    (expected,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    (result,) = ts.compile(graph, precision="half", partials=partials).run(feeds).values()
+    error = np.abs(result - expected).max() / np.abs(expected).max()
+    report(f"MiniLM in half, {partials} partials: error in percent", 100 * error, 2)
+    assert error <= 2e-2

@@ -1,0 +1,93 @@
+"""What the searches gain on whole networks, and how long they take."""
+
+import functools
+import json
+import statistics
+import subprocess
+import sys
+import time
+
+import pytest
+
+import tilesim as ts
+from tests.support.networks import shufflenet
+from tilesim.workloads import WORKLOADS
+
+NETWORKS = ("resnet50", "shufflenet", "bert", "vit")
+SEARCHES = ("search-layouts", "search", "search-memory")
+IN_HALF = {"precision": "half", "partials": "half"}
+
+
+def timed(function):
+    start = time.process_time()
+    return function(), time.process_time() - start
+
+
+@functools.cache
+def graph_of(name):
+    return ts.load(shufflenet()) if name == "shufflenet" else WORKLOADS[name]()
+
+
+@functools.cache
+def planned(name, strategy):
+    """A plan and its CPU time. The rules are quick, so theirs is a median."""
+    runs = [
+        timed(lambda: ts.compile(graph_of(name), strategy=strategy))
+        for _ in range(1 if strategy in SEARCHES else 3)
+    ]
+    return runs[0][0], statistics.median(seconds for _, seconds in runs)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def warm():
+    for strategy in SEARCHES:
+        ts.compile(WORKLOADS["attention"](), strategy=strategy)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_searches(name, report):
+    profiles = {each: planned(name, each)[0].profile for each in ("popart", "unwind", *SEARCHES)}
+    for strategy, profile in profiles.items():
+        print(f"{name} {strategy}: {profile.cycles:,} cycles, {profile.max_tile_bytes:,} B")
+    for strategy in SEARCHES:
+        ratio = planned(name, strategy)[1] / planned(name, "unwind")[1]
+        report(f"{name}: {strategy} / unwind, compile time", ratio, 15)
+    assert profiles["search"].cycles == min(each.cycles for each in profiles.values())
+    least = min(each.max_tile_bytes for each in profiles.values())
+    assert profiles["search-memory"].max_tile_bytes == least
+
+
+@pytest.mark.parametrize(("strategy", "goal"), [("search-layouts", 0.95), ("search", 0.85)])
+def test_gains(strategy, goal, report):
+    for rule in ("unwind", "popart"):
+        ratio = statistics.geometric_mean(
+            planned(name, strategy)[0].profile.cycles / planned(name, rule)[0].profile.cycles
+            for name in NETWORKS
+        )
+        report(f"{strategy} / {rule}, cycles in percent", 100 * ratio, 100 * goal)
+        assert ratio < 1
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_saved_choices(name, report, tmp_path):
+    plan, path = planned(name, "search")[0], tmp_path / "choices.json"
+    plan.save(path)
+    runs = [timed(lambda: ts.compile(graph_of(name), strategy=path)) for _ in range(3)]
+    assert runs[0][0].profile == plan.profile
+    ratio = statistics.median(seconds for _, seconds in runs) / planned(name, "unwind")[1]
+    report(f"{name}: saved choices / unwind, compile time", ratio, 1.5)
+
+
+def test_the_largest_batch_of_bert(report):
+    flags = "--largest batch --target c600 --precision half --partials half --json"
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "tilesim", "fit", "bert", *flags.split()]
+    printed = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
+    seconds = time.perf_counter() - start
+    batch = json.loads(printed)["results"][0]["dims"]["batch"]
+    start = time.perf_counter()
+    ts.compile(WORKLOADS["bert"](batch=batch), "c600", "search", **IN_HALF)
+    report(
+        f"fit --largest / one search, at batch {batch}", seconds / (time.perf_counter() - start), 20
+    )
+    assert batch >= 128
