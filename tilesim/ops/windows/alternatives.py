@@ -18,6 +18,8 @@ BYTE_PRICES = (0.1, 0.03)
 MORE_PASSES = (1, 2, 4)
 # A partition that fits how the input lies is tried up to this much slower, by the estimates.
 WORTH_STAYING = 1.2
+# So many times the room is tried, if that is so many times as fast.
+MORE_ROOM, WORTH_ROOM = 2, 1.1
 
 
 def alternatives(problem: Problem, site: Site, first: Partition, lying: Layout) -> list[Partition]:
@@ -29,7 +31,7 @@ def alternatives(problem: Problem, site: Site, first: Partition, lying: Layout) 
 def _promising(problem: Problem, site: Site, first: Partition) -> list[Partition]:
     if site.tight:
         return list(_smaller(problem, site, first))
-    return list(_faster(problem, site, first))
+    return [*_faster(problem, site, first), *_roomier(problem, site, first)]
 
 
 def _faster(problem: Problem, site: Site, first: Partition) -> Iterator[Partition]:
@@ -49,6 +51,19 @@ def _faster(problem: Problem, site: Site, first: Partition) -> Iterator[Partitio
         travel = Travel.SHARED, Travel.ALL
         ways = planning.ways(problem, site.target, first.pass_axis, first.passes, travel)
         yield ways.partition(ways.estimates.best())
+
+
+def _roomier(problem: Problem, site: Site, first: Partition) -> Iterator[Partition]:
+    """The planner must guess at the free memory. A search knows, so it may try for more."""
+    ways = planning.ways(problem, site.target, first.pass_axis, first.passes)
+    present = ways.estimates.cycles[ways.estimates.best()]
+    room = min(MORE_ROOM * ways.estimates.room, site.target.bytes_per_tile)
+    for passes in {first.passes, max(first.passes // 2, 1), 1}:
+        if first.pass_axis in planning.pass_axes(problem, site.target, passes) or passes == 1:
+            ways = planning.ways(problem, site.target, first.pass_axis, passes)
+            cycles = np.where(ways.estimates.memory <= room, ways.estimates.cycles, np.inf)
+            if cycles.min() * WORTH_ROOM < present:
+                yield ways.partition(int(cycles.argmin()))
 
 
 def _smaller(problem: Problem, site: Site, first: Partition) -> Iterator[Partition]:
