@@ -2,8 +2,8 @@
 
 Sums stay in float32, with the squares that go into them and whatever is worked out from them alone.
 So a normalisation keeps its statistics in float even where an exporter has spelled it out. Lone
-numbers that half cannot hold, such as epsilons, stay too. Inputs keep their names, and `Plan.run`
-converts them.
+numbers that half cannot hold, such as epsilons, stay too, and so do quantisation scales and what
+they are worked out from. Inputs keep their names, and `Plan.run` converts them.
 """
 
 from __future__ import annotations
@@ -23,6 +23,7 @@ from tilesim.lowering.op import ViewOp
 from tilesim.ops.elementwise.defining import cast
 from tilesim.ops.elementwise.op import Elementwise
 from tilesim.ops.reductions.reduce import Reduce
+from tilesim.ops.transformers.attention import Attention
 from tilesim.passes.rewriting import Rewriter, Rewritten
 
 # A lone number of this size stands for infinity, unless something is divided by it.
@@ -34,9 +35,27 @@ def halve(graph: Graph) -> Rewritten:
     return _Halver(graph).rewritten()
 
 
+def _needed_in_float(graph: Graph) -> set[Tensor]:
+    """What ops keep in float, and what views and elementwise ops make that from."""
+    needed: set[Tensor] = set()
+    for node in reversed(graph.nodes):
+        passes_on = isinstance(node.op, ViewOp | Elementwise) and node.outputs[0] in needed
+        for index, tensor in enumerate(node.inputs):
+            if tensor.dtype == FLOAT and (passes_on or node.op.keeps_float(index)):
+                needed.add(tensor)
+    return needed
+
+
+def _may_be_mask(node: Node, index: int) -> bool:
+    if isinstance(node.op, Attention):
+        return index > 2  # after the queries, keys and values
+    return isinstance(node.op, Elementwise)
+
+
 class _Halver:
     def __init__(self, graph: Graph) -> None:
         self._old, self._rewriter = graph, Rewriter(graph)
+        self._wide = _needed_in_float(graph)
         self._casts: dict[tuple[object, ...], Tensor] = {}
         self._takers: dict[Tensor, list[tuple[Node, int]]] = defaultdict(list)
         for node in graph.nodes:
@@ -48,7 +67,7 @@ class _Halver:
         for entry in self._old.in_order():
             if isinstance(entry, Node):
                 self._node(entry)
-            elif entry.dtype != FLOAT or any(n.op.keeps_float(i) for n, i in self._takers[entry]):
+            elif entry.dtype != FLOAT or entry in self._wide:
                 rewriter.keep(entry)
             elif entry in self._old.constants:
                 self._constant(entry)
@@ -61,10 +80,10 @@ class _Halver:
         if not uses and tensor not in self._old.outputs.values():
             self._rewriter.keep(tensor)
             return
-        is_weight = not all(isinstance(node.op, Elementwise) for node in uses)
+        is_weight = not all(_may_be_mask(*use) for use in uses)
         if tensor.size == 1 and not isinstance(values, Deferred) and not is_weight:
             size = abs(values.item())
-            if HUGE <= size < np.inf and all(node.op.name != "divide" for node in uses):
+            if HUGE <= size < np.inf and all(node.op.name != "divide" for node, _ in uses):
                 values = np.copysign(np.float32(MASK), values)
             elif 0 < size < SMALLEST or LARGEST < size < np.inf:
                 self._rewriter.keep(tensor)
@@ -76,13 +95,13 @@ class _Halver:
         made = self._rewriter.graph.hold(tensor.name, spec, derived(convert, values))
         self._rewriter.tensors[tensor] = made
 
-    def _uses(self, tensor: Tensor) -> list[Node]:
-        """The nodes that take a tensor or a view of it, other than those views."""
+    def _uses(self, tensor: Tensor) -> list[tuple[Node, int]]:
+        """The nodes that take a tensor or a view of it, other than those views, and as what."""
         found, waiting, seen = [], [tensor], {tensor}
         while waiting:
-            for node, _ in self._takers[waiting.pop()]:
+            for node, index in self._takers[waiting.pop()]:
                 if not isinstance(node.op, ViewOp):
-                    found.append(node)
+                    found.append((node, index))
                 elif node.outputs[0] not in seen:
                     seen.add(node.outputs[0])
                     waiting.append(node.outputs[0])
@@ -110,6 +129,8 @@ class _Halver:
         return replace(op, dtype=dtype)(*inputs)
 
     def _result_dtype(self, node: Node, inputs: list[Tensor]) -> DType:
+        if node.outputs[0] in self._wide:
+            return FLOAT
         floats = [each for each in inputs if each.dtype.kind == "f"]
         if not floats:  # from integers, of which half holds few
             return FLOAT if inputs[0].dtype.itemsize > 1 else HALF
@@ -123,12 +144,15 @@ class _Halver:
 
     def _is_only_reduced(self, tensor: Tensor) -> bool:
         uses = self._uses(tensor)
-        return bool(uses) and all(isinstance(use.op, Reduce) for use in uses)
+        return bool(uses) and all(isinstance(node.op, Reduce) for node, _ in uses)
 
     def _other(self, node: Node) -> list[Tensor]:
         inputs, op = self._rewriter.inputs_of(node), node.op.in_half()
-        if isinstance(node.op, ViewOp) and all(each.dtype == FLOAT for each in inputs):
-            return list(node.op.apply(*inputs))
+        if isinstance(node.op, ViewOp):
+            if node.outputs[0] in self._wide:
+                inputs = [self._cast(each, FLOAT) for each in inputs]
+            if all(each.dtype == FLOAT for each in inputs):
+                return list(node.op.apply(*inputs))
         for index, old in enumerate(node.inputs):
             if old.dtype == FLOAT:
                 wanted = FLOAT if op is None or op.keeps_float(index) else HALF

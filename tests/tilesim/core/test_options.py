@@ -125,6 +125,23 @@ def test_half_precision_keeps_a_mask_and_a_spelled_out_norm_in_range():
     np.testing.assert_allclose(y[rows], scores[rows] / scores[rows].sum(-1)[:, None], atol=2e-3)
 
 
+def test_half_precision_takes_a_constant_mask_of_attention():
+    g = ts.Graph()
+    q = g.input("q", (1, 1, 2, 4), "float32")
+    g.output("y", ops.attention(q, q, q, np.float32([0, np.finfo("f").min])))
+    values = np.arange(8, dtype="f").reshape(q.shape) / 8
+    result = ts.compile(g, SMALL, precision="half").run({"q": values})["y"]
+    np.testing.assert_array_equal(result, values[:, :, [0, 0]])
+
+
+def test_half_precision_keeps_what_a_scale_is_made_from_in_float():
+    g = ts.Graph()
+    scale = ops.reshape(g.constant("w", np.float32([[1e-4, 1e-8]])), (2,)) * g.input("s", (), "f")
+    g.output("y", ops.dequantize(g.input("q", (2,), "int32"), scale, axis=0))
+    result = ts.compile(g, SMALL, precision="half").run({"q": [10**8, 10**9], "s": 1e-4})["y"]
+    np.testing.assert_allclose(result, [1, 1e-3], rtol=1e-3)
+
+
 def test_a_weight_that_half_cannot_hold_is_refused_by_name():
     g = ts.Graph()
     weight = g.constant("w", np.full((2, 2), 1e6, np.float32))
