@@ -51,9 +51,9 @@ def test_if_nothing_fits_fit_says_what_would():
 class Uneven:
     """Stands for a model whose memory dips at sizes that divide well."""
 
-    def __init__(self, size):
-        if size % 2:
-            raise ts.Error("the size must be even")
+    def __init__(self, size, takes=lambda size: size % 2 == 0):
+        if not takes(size):
+            raise ts.Error("the model does not take this size")
         need = 26 * size - (300 if size % 16 == 0 else 0)
         floors = SimpleNamespace(max_tile_bytes=10 * size)
         profile = SimpleNamespace(max_tile_bytes=need, fits=need <= 1000, floors=floors)
@@ -69,6 +69,18 @@ def test_the_largest_size_lies_beyond_smaller_ones_that_do_not_fit():
     fitting = [size for size in range(2, 200, 2) if Uneven(size).plan.profile.fits]
     assert fitting[-2:] == [38, 48]
     assert Sizer(Uneven, Options(), lambda *_: None).find()[0] == 48
+
+
+@pytest.mark.parametrize(
+    ("takes", "largest"),
+    [
+        (lambda size: size % 7 == 0, 35),
+        (lambda size: 5 <= size < 48, 38),
+        (lambda size: size != 16, 48),
+    ],
+)
+def test_the_largest_size_is_found_among_those_that_the_model_takes(takes, largest):
+    assert Sizer(lambda size: Uneven(size, takes), Options(), lambda *_: None).find()[0] == largest
 
 
 def command(capfd, *arguments):

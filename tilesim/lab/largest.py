@@ -17,6 +17,7 @@ from tilesim.errors import Error
 from tilesim.options import Options
 
 MOST_DOUBLINGS = 40
+ODD_FACTORS = (1, 3, 5, 7)
 # A rule's plan that needs more than this share of a tile is no near miss.
 NEAR = 1.15
 ROUND_SIZES, ROUNDS, SEARCHES, PROPORTIONS_TRIED = 6, 2, 2, 3
@@ -61,6 +62,7 @@ class Sizer:
             self._look_ahead(step)
             if self.largest == edge:
                 break
+        self._bisect(1)  # the least size need not be the only step that the model takes
         misses = [size for size in self.trials if size > self.largest and self._is_near(size)]
         for size in sorted(sorted(misses, key=self._promise)[:SEARCHES], reverse=True):
             if self._note(size, self._fitter(size).compiled("search-memory", self._options)).fits:
@@ -76,7 +78,7 @@ class Sizer:
     def _least_size(self) -> int:
         """A model may take only multiples of some size."""
         refusals = []
-        for size in (1 << power for power in range(11)):
+        for size in (odd << power for odd in ODD_FACTORS for power in range(11)):
             try:
                 self._fitter(size)
             except Error as refusal:
@@ -95,6 +97,9 @@ class Sizer:
     def _bisect(self, step: int) -> None:
         while True:
             low = self.largest
+            if low == max(self.trials):  # looking ahead has passed every size that failed
+                self._double(low)
+                continue
             high = min(size for size in self.trials if size > low)
             middle = (low + high) // (2 * step) * step
             if middle <= low:
