@@ -59,6 +59,24 @@ def test_choices_for_something_else_are_refused(graph, target, options, differen
         ts.compile(graph, target, FORMAT_1, **options)
 
 
+def looped(step=ops.add, **options):
+    g = ts.Graph()
+    with g.options(**options):
+        (y,) = ops.scan(step, [g.input("start", (4,), "f")], [g.input("x", (3, 4), "f")])
+    g.output("y", y)
+    return g
+
+
+def test_choices_know_a_loops_body_and_a_blocks_options(tmp_path):
+    plan, path = ts.compile(looped(), CHIP), tmp_path / "choices.json"
+    plan.save(path)
+    assert ts.compile(looped(), CHIP, path).profile == plan.profile
+    with pytest.raises(ts.Error, match=r"body's .* was 'add:1', and is now 'multiply:1'"):
+        ts.compile(looped(ops.multiply), CHIP, path)
+    with pytest.raises(ts.Error, match=r"g.options was \{\}, and is now \{'partials': 'half'"):
+        ts.compile(looped(partials="half"), CHIP, path)
+
+
 def split(**changes):
     fields = {"parts": [1, 1, 1, 1, 8, 1], "order": "gkbyxn", "pass_axis": "n", "passes": 1}
     return {"ops": {"matmul:1": {"option": {**fields, **changes}}}}

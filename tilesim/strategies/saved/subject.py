@@ -9,7 +9,7 @@ from typing import Any
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Tensor
 from tilesim.lowering.planner import Planner
-from tilesim.plain import fields_of
+from tilesim.plain import fields_of, plain
 
 Record = dict[str, Any]
 
@@ -51,4 +51,20 @@ def _entry(tensor: Tensor, graph: Graph) -> Record:
     if (node := tensor.producer) is None:
         return {**entry, "op": "constant" if tensor in graph.constants else "input"}
     entry |= {"op": node.op.name, "inputs": [each.name for each in node.inputs]}
-    return entry | {f"{key} attribute": value for key, value in fields_of(node.op).items()}
+    for key, value in fields_of(node.op).items():
+        entry[f"{key} attribute"] = value
+        if isinstance(inner := getattr(node.op, key), Graph):
+            entry |= _subgraph(key, inner)
+    block = {key: plain(getattr(node.context, key)) for key in ("partials", "memory_proportion")}
+    entry["g.options"] = {key: value for key, value in block.items() if value is not None}
+    return entry
+
+
+def _subgraph(name: str, graph: Graph) -> Record:
+    """Flat, so that a difference is as narrow as one outside a loop."""
+    record: Record = {f"{name}'s count of tensors": len(graph.tensors)}
+    for number, tensor in enumerate(graph.tensors):
+        for key, value in _entry(tensor, graph).items():
+            record[f"{name}'s tensor {number}'s {key}"] = value
+    record[f"{name}'s list of results"] = [tensor.name for tensor in graph.outputs.values()]
+    return record
