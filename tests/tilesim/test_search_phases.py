@@ -18,6 +18,7 @@ from tilesim.strategies.gains import Kind
 from tilesim.strategies.rules import placing
 from tilesim.strategies.search.chains import best_chain
 from tilesim.strategies.search.editing import Editor, Move
+from tilesim.workloads import WORKLOADS
 
 CHIP = ts.Target.named("mk2", tiles=16)
 rng = np.random.default_rng(0)
@@ -130,3 +131,11 @@ def test_constants_go_to_the_emptier_tiles():
     assert Kind.LEVELLING in kinds(plan)
     assert plan.profile.memory.by_kind["always_live"].max() <= (32 + 64) * 1024 // 16 + 64
     np.testing.assert_array_equal(plan.run({})["w"], weight)
+
+
+def test_the_searches_help_each_other_beyond_a_dozen_ops():
+    g = WORKLOADS["attention"](sequence=32, heads=2, head_size=16)
+    least = ts.compile(g, CHIP, "search-memory").profile.max_tile_bytes
+    assert least <= ts.compile(g, CHIP, "search-layouts").profile.max_tile_bytes
+    tight = ts.Target.named("mk2", tiles=16, bytes_per_tile=14_504)
+    assert ts.compile(g, tight, "search").profile.fits

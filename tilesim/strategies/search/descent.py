@@ -49,10 +49,16 @@ class TakenMove(NamedTuple):
 
 class Descent:
     def __init__(
-        self, placement: Placement, memory: bool, budget: int, real_bytes: int, keeping: bool = True
+        self,
+        placement: Placement,
+        memory: bool,
+        budget: int,
+        real_bytes: int,
+        keeping: bool = True,
+        bounded: bool = True,
     ) -> None:
-        """With `keeping`, copies of constants may stay on the tiles."""
-        self._keeping = keeping
+        """With `keeping`, copies of constants may stay. Unless `bounded`, any plan fits."""
+        self._keeping, self._bounded = keeping, bounded
         self.editor, self._ledger = Editor(placement), Ledger(placement)
         self._memory, self.budget, self._total = memory, budget, budget
         self._unseen: list[Node | Tensor] = []  # changes that the ledger has yet to take in
@@ -72,7 +78,8 @@ class Descent:
         """Allow for the gaps that the allocator leaves on the fullest tile."""
         self._ledger.update(self._unseen)
         gaps = max(real_bytes - int(self._ledger.loads()[0].max()), 0)
-        self._limit = self.editor.placement.planner.target.bytes_per_tile - gaps
+        room = self.editor.placement.planner.target.bytes_per_tile if self._bounded else math.inf
+        self._limit = room - gaps
         self._measure()
 
     def rounds(self) -> Iterator[None]:

@@ -32,8 +32,11 @@ class Outcome(NamedTuple):
 class Phases:
     """`measure` assembles a whole program. It judges phases and a few rounds, never a move."""
 
-    def __init__(self, objective: str, measure: Callable[[Placement], Profile]) -> None:
+    def __init__(
+        self, objective: str, measure: Callable[[Placement], Profile], bounded: bool = True
+    ) -> None:
         self._for_memory, self._measure = objective == "memory", measure
+        self._bounded = bounded  # whether a plan must fit
 
     def rank(self, outcome: Outcome) -> tuple[int, int]:
         """Lower is better. For cycles, a plan that fits beats any that does not."""
@@ -47,7 +50,7 @@ class Phases:
         return size, cycles - call_cycles(outcome.profile).total()
 
     def wants_memory(self, outcome: Outcome) -> bool:
-        return self._for_memory or not outcome.profile.fits
+        return self._for_memory or (self._bounded and not outcome.profile.fits)
 
     def lower_proportion(self, start: Outcome) -> Outcome:
         """`start` must be a rule's own, since this plans afresh."""
@@ -127,11 +130,13 @@ class Phases:
     def descend(self, start: Outcome, budget: int, keeping: bool) -> tuple[Outcome, int]:
         """The best state that was judged, and the budget that is left."""
         placement, best, taken = start.placement.copy(), start.profile, 0
-        descent = Descent(placement, self._for_memory, budget, best.max_tile_bytes, keeping)
+        descent = Descent(
+            placement, self._for_memory, budget, best.max_tile_bytes, keeping, self._bounded
+        )
         for _ in descent.rounds():
             profile = self._measure(placement)
             # The ledger is an estimate. Where it was too hopeful, take back the later moves.
-            while best.fits and not profile.fits and not self._for_memory:
+            while self._bounded and best.fits and not profile.fits and not self._for_memory:
                 descent.undo_to((taken + len(descent.taken)) // 2)
                 profile = best if len(descent.taken) == taken else self._measure(placement)
             if self.rank(Outcome(placement, profile)) < self.rank(Outcome(placement, best)):

@@ -24,6 +24,8 @@ STARTS = ("unwind", "direct", "linear", "popart")
 # kind of op, as twins move together.
 FEW_OPS = 12
 MOVES_FOR_FEW_OPS = 200
+# On a chip of few tiles, this many ops are planned quickly enough to search for both objectives.
+FEW_TILES, OPS_ON_FEW_TILES = 256, 100
 LEAST_MOVES = 25
 MOVES_FOR_EACH_KIND = {"cycles": 2.0, "memory": 0.6}
 MOST_MOVES = 5000
@@ -71,14 +73,18 @@ def place(
 
 
 class _Course:
-    """The order of the phases. Where the graph is small, each objective tries the other's too."""
+    """The order of the phases. Where planning is quick, each objective tries the other's too."""
 
     def __init__(
         self, search: Search, starts: list[Outcome], measure: Callable[[Placement], Profile]
     ) -> None:
         self._search, self._starts = search, starts
         self._cycles, self._memory = Phases("cycles", measure), Phases("memory", measure)
-        self._is_small = len(_working_ops(starts[0].placement)) <= FEW_OPS
+        self._unbounded = Phases("cycles", measure, bounded=False)
+        placement = starts[0].placement
+        ops, tiles = len(_working_ops(placement)), placement.planner.target.tiles
+        self._is_small = ops <= FEW_OPS
+        self._is_quick = self._is_small or (ops <= OPS_ON_FEW_TILES and tiles <= FEW_TILES)
 
     def best(self) -> Outcome:
         phases = self._memory if self._search.objective == "memory" else self._cycles
@@ -86,33 +92,54 @@ class _Course:
             return min(self._starts, key=phases.rank)
         if phases is self._memory:
             return self._leanest()
-        fastest = self._without_kept_copies()
+        fastest = self._without_kept_copies
+        if self._is_quick and self._is_near_miss(fastest):
+            fastest = self._rescued(fastest, self._leanest())
         if not fastest.profile.fits or not self._search.keeps_constants:
             return fastest
         return self._with_kept_copies(fastest)
 
+    @functools.cached_property
     def _without_kept_copies(self) -> Outcome:
         phases = self._cycles
         best = self._from_rules(phases, lambda start: self._sped_up(self._slimmed(phases, start)))
-        limit = best.placement.planner.target.bytes_per_tile
-        if limit < best.profile.max_tile_bytes < WITHIN_REACH * limit:
-            lean = self._from_rules(self._memory, functools.partial(self._slimmed, self._memory))
-            best = min(best, lean, key=phases.rank)
-            if best.profile.fits:
-                best = self._descended(phases, self._sped_up(best), keeping=False)
-        return best
+        return self._rescued(best, self._lean) if self._is_near_miss(best) else best
+
+    @functools.cached_property
+    def _lean(self) -> Outcome:
+        return self._from_rules(self._memory, functools.partial(self._slimmed, self._memory))
+
+    def _is_near_miss(self, outcome: Outcome) -> bool:
+        limit = outcome.placement.planner.target.bytes_per_tile
+        return limit < outcome.profile.max_tile_bytes < WITHIN_REACH * limit
+
+    def _rescued(self, miss: Outcome, lean: Outcome) -> Outcome:
+        if lean.profile.fits:
+            return self._descended(self._cycles, self._sped_up(lean), keeping=False)
+        return min(miss, lean, key=self._cycles.rank)
 
     def _with_kept_copies(self, start: Outcome) -> Outcome:
         return self._descended(self._cycles, start, keeping=True)
 
     def _leanest(self) -> Outcome:
-        phases = self._memory
-        best = self._from_rules(phases, functools.partial(self._slimmed, phases))
-        if self._is_small:
-            fast = self._without_kept_copies()
-            for start in (fast, self._with_kept_copies(fast)):
+        phases, best = self._memory, self._lean
+        if self._is_quick:
+            starts = [fast := self._without_kept_copies]
+            if fast.profile.fits:
+                starts.append(self._with_kept_copies(fast))
+            elif self._is_near_miss(fast):
+                starts += self._as_if_with_room()
+            for start in starts:
                 best = min(best, self._descended(phases, start, keeping=False), key=phases.rank)
         return phases.inline(best)
+
+    def _as_if_with_room(self) -> list[Outcome]:
+        """Fast plans copy little, so they are good starts even where they are too large."""
+        phases = self._unbounded
+        fast = self._from_rules(phases, lambda start: phases.plan_chains(phases.inline(start)))
+        if not self._search.keeps_constants:
+            return [fast]
+        return [fast, self._descended(phases, fast, keeping=True)]
 
     def _slimmed(self, phases: Phases, outcome: Outcome) -> Outcome:
         for phase in (phases.lower_proportion, phases.stream_late, phases.reorder):
