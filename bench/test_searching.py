@@ -57,14 +57,14 @@ def test_searches(name, report):
     assert profiles["search-memory"].max_tile_bytes == least
 
 
-@pytest.mark.parametrize(("strategy", "goal"), [("search-layouts", 0.95), ("search", 0.85)])
-def test_gains(strategy, goal, report):
-    for rule in ("unwind", "popart"):
+@pytest.mark.parametrize(("strategy", "most"), [("search-layouts", 0.95), ("search", 0.85)])
+def test_gains(strategy, most, report):
+    for rule, goal in (("unwind", most), ("popart", None)):
         ratio = statistics.geometric_mean(
             planned(name, strategy)[0].profile.cycles / planned(name, rule)[0].profile.cycles
             for name in NETWORKS
         )
-        report(f"{strategy} / {rule}, cycles in percent", 100 * ratio, 100 * goal)
+        report(f"{strategy} / {rule}, cycles in percent", 100 * ratio, goal and 100 * goal)
         assert ratio < 1
 
 

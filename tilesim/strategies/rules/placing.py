@@ -13,6 +13,7 @@ from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout, Region
 from tilesim.layouts.combining import stacked
 from tilesim.layouts.mappers import default_mapping
+from tilesim.lowering.fragment import Fragment
 from tilesim.lowering.op import Role
 from tilesim.lowering.planner import Planner
 from tilesim.lowering.schedule import Schedule
@@ -35,9 +36,16 @@ class Claims:
 
 
 def place(
-    schedule: Schedule, planner: Planner, rule: str, given: Mapping[Tensor, tuple[Layout, str]] = {}
+    schedule: Schedule,
+    planner: Planner,
+    rule: str,
+    given: Mapping[Tensor, tuple[Layout, str]] = {},
+    watch: Callable[[Fragment], None] | None = None,
 ) -> Placement:
-    """`given` has layouts that are already decided, each with the reason."""
+    """`given` has layouts that are already decided, each with the reason.
+
+    `watch` sees the fragment of each op that runs, and may raise to give the placement up.
+    """
     placement, tiles = Placement(schedule, planner), planner.target.tiles
     placement.rule = rule
     pinned = {t: (layout, "It is pinned.") for t, layout in schedule.graph.pinned.items()}
@@ -72,6 +80,8 @@ def place(
         progress.report(f"Planning ({rule})", done, len(order))
         if isinstance(goal, Node):
             placement.lower(goal)
+            if watch is not None and placement.runs(goal):
+                watch(placement.lowered[goal].fragment)
             continue
         if goal in claims:
             parts = [_share(placement, creators, goal, *share) for share in claims[goal].shares]

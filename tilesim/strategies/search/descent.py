@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from tilesim import progress
 from tilesim.dtypes import Ints
 from tilesim.errors import Error
 from tilesim.graph.tensor import Node, Tensor
+from tilesim.lowering.fragment import Fragment
 from tilesim.strategies.gains import Gain
 from tilesim.strategies.placement import Placement
 from tilesim.strategies.search.editing import Editor, Move
@@ -27,6 +28,9 @@ CYCLES_FOR_MEMORY = 100
 # A constant is as urgent as an op at this share of the peak, plus so many times its excess.
 NEAR_PEAK = 0.85
 EXCESS_WEIGHT = 10
+# Plans with many passes are slow to price. So a descent for memory also ends once it has worked
+# out this many times the copy tables that it started with, or this many bytes of them.
+MOST_WORK, LEAST_WORK_BYTES = 3, 50_000_000
 
 
 class State(NamedTuple):
@@ -71,6 +75,8 @@ class Descent:
             points.sort(key=self._constant_bytes)
         self._add(points)
         self.taken: list[TakenMove] = []
+        self._priced: set[Fragment] = set()
+        self._work_left = max(MOST_WORK * self._new_work(placement.lowered), LEAST_WORK_BYTES)
         self._state: State
         self.calibrate(real_bytes)
 
@@ -200,7 +206,17 @@ class Descent:
             self.editor.undo(mark)
             return []
         self._unseen += changed
+        if self._memory:
+            self._work_left -= self._new_work(changed)
+            if self._work_left < 0:
+                self.budget = 0
         return changed
+
+    def _new_work(self, changed: Iterable[Node | Tensor]) -> int:
+        lowered = self.editor.placement.lowered
+        fragments = {lowered[each].fragment for each in changed if each in lowered} - self._priced
+        self._priced |= fragments
+        return sum(each.table_bytes for fragment in fragments for each in fragment.deliveries)
 
     def _keep_if_better(self, move: Move, before: State, mark: tuple[int, int]) -> bool:
         if self._state.score < before.score:

@@ -65,7 +65,8 @@ def moves_at(
             yield from _other_options(editor, point, tight, keeping=True)
         if tight or not any(map(editor.placement.preloaded.get, point)):
             yield from _other_options(editor, point, tight, keeping=False)
-        yield from _other_landings(editor, point)
+        if not tight:
+            yield from _other_landings(editor, point)
         return
     if point in editor.consumers:
         yield from _other_layouts(editor, point, tile_loads)

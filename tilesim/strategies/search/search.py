@@ -10,6 +10,7 @@ from tilesim import limits
 from tilesim.errors import unknown
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout
+from tilesim.lowering.fragment import Fragment
 from tilesim.lowering.planner import Planner
 from tilesim.lowering.schedule import Schedule
 from tilesim.program.profile import Profile
@@ -26,9 +27,10 @@ FEW_OPS = 12
 MOVES_FOR_FEW_OPS = 200
 # On a chip of few tiles, this many ops are planned quickly enough to search for both objectives.
 FEW_TILES, OPS_ON_FEW_TILES = 256, 100
-LEAST_MOVES = 25
+LEAST_MOVES = {"cycles": 25, "memory": 12}
 MOVES_FOR_EACH_KIND = {"cycles": 2.0, "memory": 0.6}
 MOST_MOVES = 5000
+MANY_OPS = 100
 # A plan that needs over this many times a tile's memory is past saving.
 WITHIN_REACH = 2
 
@@ -60,16 +62,44 @@ SEARCHES = {each.name: each for each in (Search(), Search(keeps_constants=False)
 def place(
     schedule: Schedule, planner: Planner, search: Search, measure: Callable[[Placement], Profile]
 ) -> Placement:
+    # `linear` is slow to plan, and for memory can often be ruled out after a few ops.
+    is_put_off = search.objective == "memory" and len(schedule.nodes) > MANY_OPS
     starts: dict[Hashable, Outcome] = {}
     for rule in STARTS:
+        if rule == "linear" and is_put_off:
+            continue
         placement = placing.place(schedule, planner, rule)
         key = tuple(placement.layouts[tensor].key for tensor in schedule.free)
         if key not in starts:
             starts[key] = Outcome(placement, measure(placement))
-    best = _Course(search, list(starts.values()), measure).best()
-    rules = {each.placement.rule: each.placement for each in starts.values()}
-    _record(best.placement, dict(rules[best.placement.rule].layouts))
-    return best.placement
+    best, profile = _Course(search, list(starts.values()), measure).best()
+    first_layouts = {each.placement.rule: each.placement.layouts for each in starts.values()}
+    if is_put_off and (linear := _linear_within(schedule, planner, profile.max_tile_bytes)):
+        first_layouts["linear"] = linear.layouts
+        if measure(linear).max_tile_bytes < profile.max_tile_bytes:
+            best = linear
+    _record(best, dict(first_layouts[best.rule]))
+    return best
+
+
+class _TooLarge(Exception):
+    pass
+
+
+def _linear_within(schedule: Schedule, planner: Planner, limit: int) -> Placement | None:
+    """None once the constants and one op's variables, spread evenly, are over the limit."""
+    target, constants = planner.target, schedule.read.intersection(schedule.graph.constants)
+    room = (limit - target.reserved_bytes) * target.tiles
+    room -= sum(each.size * each.dtype.itemsize for each in constants)
+
+    def watch(fragment: Fragment) -> None:
+        if fragment.actions and fragment.live_bytes[:-1].sum(axis=1).max(initial=0) > room:
+            raise _TooLarge
+
+    try:
+        return placing.place(schedule, planner, "linear", watch=watch)
+    except _TooLarge:
+        return None
 
 
 class _Course:
@@ -173,8 +203,9 @@ class _Course:
             return MOVES_FOR_FEW_OPS
         placement = self._starts[0].placement
         kinds = {kind_of(node) for node in _working_ops(placement) if not placement.is_added(node)}
-        each = MOVES_FOR_EACH_KIND["memory" if phases is self._memory else "cycles"]
-        return min(LEAST_MOVES + round(each * len(kinds)), MOST_MOVES)
+        objective = "memory" if phases is self._memory else "cycles"
+        moves = LEAST_MOVES[objective] + round(MOVES_FOR_EACH_KIND[objective] * len(kinds))
+        return min(moves, MOST_MOVES)
 
 
 def _working_ops(placement: Placement) -> list[Node]:
