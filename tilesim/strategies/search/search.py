@@ -120,11 +120,17 @@ class _Course:
         phases = self._memory if self._search.objective == "memory" else self._cycles
         if self._search.moves == 0:
             return min(self._starts, key=phases.rank)
-        if phases is self._memory:
-            return self._leanest()
+        if phases is self._cycles:
+            return self._fastest()
+        if self._is_quick and self._is_near_miss(self._without_kept_copies):
+            # Speeding the leanest plan up can make it leaner still.
+            return min(self._leanest, self._fastest(), key=phases.rank)
+        return self._leanest
+
+    def _fastest(self) -> Outcome:
         fastest = self._without_kept_copies
         if self._is_quick and self._is_near_miss(fastest):
-            fastest = self._rescued(fastest, self._leanest())
+            fastest = self._rescued(fastest, self._leanest)
         if not fastest.profile.fits or not self._search.keeps_constants:
             return fastest
         return self._with_kept_copies(fastest)
@@ -151,6 +157,7 @@ class _Course:
     def _with_kept_copies(self, start: Outcome) -> Outcome:
         return self._descended(self._cycles, start, keeping=True)
 
+    @functools.cached_property
     def _leanest(self) -> Outcome:
         phases, best = self._memory, self._lean
         if self._is_quick:
