@@ -19,6 +19,7 @@ if _typing.TYPE_CHECKING:
         compile,
         fit,
         gradients,
+        training,
     )
     from tilesim.formats.onnx import load, save
 
@@ -40,6 +41,7 @@ __all__ = [
     "load",
     "ops",
     "save",
+    "training",
 ]
 
 

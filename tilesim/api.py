@@ -7,6 +7,7 @@ from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Tensor
 from tilesim.hardware.target import Target
 from tilesim.passes.gradients import gradients
+from tilesim.passes.training import training
 from tilesim.program.profile import Profile
 from tilesim.strategies.custom import Strategy
 from tilesim.strategies.search.search import Search
@@ -22,4 +23,5 @@ __all__ = [
     "compile",
     "fit",
     "gradients",
+    "training",
 ]

@@ -75,7 +75,8 @@ def items_per_second(result: Result) -> float | None:
     if not result.get("seconds"):
         return None
     batch = batch_dim(result)
-    return float((1 if batch is None else result["dims"][batch]) / result["seconds"])
+    items = 1 if batch is None else result["dims"][batch]
+    return float(items * (result.get("micro_batches") or 1) / result["seconds"])
 
 
 def _dims(result: Result) -> Mapping[str, int]:

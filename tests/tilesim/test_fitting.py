@@ -36,7 +36,8 @@ def test_fit_is_as_fast_as_any_strategy_that_fits():
     rivals = [ts.compile(layer(), chip(150_000), name).profile for name in ("unwind", "search")]
     assert plan.profile.fits
     assert plan.profile.cycles <= min(each.cycles for each in rivals if each.fits)
-    again = ts.compile(layer(), chip(150_000), plan.strategy, **vars(plan.options))
+    proportion = plan.options.memory_proportion
+    again = ts.compile(layer(), chip(150_000), plan.strategy, memory_proportion=proportion)
     assert again.profile == plan.profile
 
 

@@ -17,13 +17,18 @@ from tilesim.options import CHOICES, Options
 from tilesim.settings import DEFAULT_OPTIONS
 
 Command = Callable[..., None]
-Flags = Mapping[str, Sequence[str] | None]  # what was typed, by the name of the field
+Flags = Mapping[str, Sequence[str] | bool | None]  # what was typed, by the name of the field
 
+PANEL = "Compile options"
 HELP = {
     "precision": "With half, float32 tensors are float16 on the tiles.",
     "partials": "What half matmuls and convolutions are summed in.",
     "memory_proportion": "The share of a tile for one op's temporaries: above 0, at most 1.",
     "rearrange": "Who puts inputs into their layouts; the host does it for no cycles.",
+    "micro_batches": "One run does the model this many times, and training updates once.",
+    "train": "Plan one step of training, with this optimiser.",
+    "loss": "With --train: the loss of the model's first output.",
+    "recompute": "With --train: keep only checkpoints, and run the forward pass again.",
 }
 
 
@@ -47,12 +52,16 @@ def with_flags(lists: bool = False) -> Callable[[Command], Command]:
 
 
 def _parameter(name: str, lists: bool) -> inspect.Parameter:
+    if isinstance(DEFAULT_OPTIONS[name], bool):
+        switch = typer.Option(_flag(name), help=HELP[name], rich_help_panel=PANEL)
+        kind = inspect.Parameter.KEYWORD_ONLY
+        return inspect.Parameter(name, kind, default=False, annotation=Annotated[bool, switch])
     values = "|".join(CHOICES.get(name, ["NUMBER"]))
     option = typer.Option(
         metavar=f"{values},..." if lists else values,
         help=HELP.get(name),
         show_default=str(DEFAULT_OPTIONS[name]),
-        rich_help_panel="Compile options",
+        rich_help_panel=PANEL,
     )
     annotation = Annotated[list[str] | None, option]
     return inspect.Parameter(
@@ -74,11 +83,13 @@ def single(flags: Flags) -> Options:
 
 
 def _value_lists(flags: Flags) -> dict[str, list[Any]]:
-    return {
-        name: list(dict.fromkeys(map(_value, comma_list(texts, _flag(name)))))
-        for name, texts in flags.items()
-        if texts
-    }
+    lists: dict[str, list[Any]] = {}
+    for name, given in flags.items():
+        if isinstance(given, bool):
+            lists[name] = [given]
+        elif given:
+            lists[name] = list(dict.fromkeys(map(_value, comma_list(given, _flag(name)))))
+    return lists
 
 
 def _value(text: str) -> object:

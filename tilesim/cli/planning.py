@@ -28,12 +28,12 @@ class Request:
 
     def compiler(self) -> Callable[[ts.Graph], ts.Plan]:
         """Refuses a bad target or strategy now, ahead of a model that is slow to build."""
-        from tilesim.compiler.pipeline import resolve_strategy
+        from tilesim.compiler.pipeline import compile_with, resolve_strategy
 
         target, strategy = resolve_target(self.target, self.tiles), resolve_strategy(self.strategy)
         note_imagined_chip(self.target, target.tiles)
         progress.report(f"Building {self.model}")
-        return lambda graph: ts.compile(graph, target, strategy, **vars(self.options))
+        return lambda graph: compile_with(graph, target, strategy, self.options)
 
     def planned(self) -> tuple[ts.Plan, str]:
         """The plan and its title."""

@@ -13,6 +13,7 @@ from tilesim.lowering.builder import variable_bytes
 from tilesim.lowering.fragment import Fragment
 from tilesim.lowering.overwriting import overwrite_dead_inputs
 from tilesim.lowering.planner import Home, Placed
+from tilesim.lowering.updating import without_idle_copies, write_in_place
 from tilesim.program import tree
 from tilesim.program.actions import Copy, Preload, Stream
 from tilesim.program.allocator import allocate
@@ -30,6 +31,7 @@ class Assembly:
     program: Program
     purposes: dict[Node, Purpose]  # each node's steps have this very object
     in_place_notes: dict[Node, str]
+    state_streams: dict[str, Step]  # each reads a state back, between runs
 
     def steps_of(self, node: Node) -> list[int]:
         return self._positions.get(id(self.purposes.get(node)), [])
@@ -46,10 +48,21 @@ def assemble(placement: Placement) -> Assembly:
     writer = _Writer(placement)
     draft = writer.draft()
     if placement.planner.inplace:
-        draft, notes = overwrite_dead_inputs(draft, writer.may_overwrite)
+        draft, notes = _in_place(draft, writer)
     else:
         notes = dict.fromkeys(writer.may_overwrite, "It is out of place, because inplace=False.")
-    return Assembly(allocate(share_code(draft)), writer.purposes, notes)
+    return Assembly(allocate(share_code(draft)), writer.purposes, notes, writer.state_streams)
+
+
+def _in_place(draft: Draft, writer: _Writer) -> tuple[Draft, dict[Node, str]]:
+    if not writer.updates:
+        return overwrite_dead_inputs(draft, writer.may_overwrite)
+    draft, direct = write_in_place(draft, writer.updates, dict(writer.may_overwrite.values()))
+    others = {node: each for node, each in writer.may_overwrite.items() if each[0] not in direct}
+    draft, notes = overwrite_dead_inputs(draft, others)
+    for node in writer.may_overwrite.keys() - others.keys():
+        notes[node] = "It runs in place, over the state that it updates."
+    return without_idle_copies(draft), notes
 
 
 class _Writer:
@@ -66,33 +79,46 @@ class _Writer:
         self._steps = 0
         self.purposes: dict[Node, Purpose] = {}
         self.may_overwrite: dict[Node, tuple[int, Fragment]] = {}
+        self.updates: list[int] = []  # the positions of the steps that overwrite states
+        self.state_streams: dict[str, Step] = {}
 
     def draft(self) -> Draft:
         schedule = self._placement.schedule
         for tensor in schedule.tensors:
             if tensor.producer is None:
                 self._add_source(tensor)
-        arriving = self._placement.arrivals()
+        arriving, nodes = self._placement.arrivals(), schedule.nodes
+        outer = () if schedule.graph.micro_batch is None else (schedule.graph.micro_batch,)
+        # Outputs show the states' old values, so they leave before the first update.
+        first = next((i for i, node in enumerate(nodes) if outer and node.context.loops), 0)
+        end = next((i for i, node in enumerate(nodes) if node.op.writes_inputs), len(nodes))
+        self._add_nodes(nodes[:first], arriving)
+        self._enter_loops(outer)
         self._stream_in(arriving.get(None, []))
-        for node in schedule.nodes:
+        self._add_nodes(nodes[first:end], arriving)
+        self._enter_loops(outer)
+        for name, tensor in schedule.outputs.items():
+            self._add_copies(tensor)
+            self._add_step(self._stream("output", name, tensor, self._placement.placed[tensor]))
+        self._add_nodes(nodes[end:], arriving)
+        self._enter_loops(())
+        body = tree.Sequence(tuple(self._bodies[0]))
+        return Draft(self._target, self._variables, body, self._constants, self._preloads)
+
+    def _add_nodes(self, nodes: list[Node], arriving: dict[Node | None, list[Tensor]]) -> None:
+        for node in nodes:
             if node in arriving:
                 self._enter_loops(())
                 self._stream_in(arriving[node])
-            if node in schedule.executed:
+            if node in self._placement.schedule.executed:
                 self._enter_loops(node.context.loops)
                 for tensor in node.inputs:
                     self._add_copies(tensor)
                 self._add_node(node)
-        self._enter_loops(())
-        for name, tensor in schedule.outputs.items():
-            self._add_copies(tensor)
-            self._add_step(self._stream("output", name, tensor, self._placement.placed[tensor]))
-        body = tree.Sequence(tuple(self._bodies[0]))
-        return Draft(self._target, self._variables, body, self._constants, self._preloads)
 
     def _add_source(self, tensor: Tensor) -> None:
         schedule, placed = self._placement.schedule, self._placement.streamed[tensor]
-        values = schedule.graph.constants.held.get(tensor)
+        values = schedule.graph.constants.held.get(tensor, schedule.graph.states.get(tensor))
         if values is not None and tensor not in schedule.read:
             return
         site = self._placement.planner.site_for()
@@ -101,6 +127,8 @@ class _Writer:
         self._declare(source_home(tensor), Variable(tensor.name, sizes, kind))
         if values is not None:
             self._constants.append((self._stream("constant", tensor.name, tensor, placed), values))
+        if tensor in schedule.graph.states:
+            self.state_streams[tensor.name] = self._stream("output", tensor.name, tensor, placed)
 
     def _stream_in(self, inputs: list[Tensor]) -> None:
         placement = self._placement
@@ -125,6 +153,8 @@ class _Writer:
         self._bodies[-1] += tree.mapped(
             fragment.body, lambda each: Step(each, bound, purpose)
         ).parts
+        if node.op.writes_inputs:
+            self.updates += range(self._steps, self._steps + len(fragment.actions))
         self._steps += len(fragment.actions)
         for preload in fragment.preloads:
             self._preloads.append((preload, Step(Copy((), None, self._target), bound, purpose)))

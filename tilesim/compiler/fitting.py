@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tilesim import progress
-from tilesim.compiler.pipeline import compile
+from tilesim.compiler.pipeline import compile_with
 from tilesim.compiler.plan import Plan
 from tilesim.dtypes import FLOAT
 from tilesim.errors import OutOfMemoryError
@@ -27,10 +27,11 @@ def fit(
     partials: str = "float",
     memory_proportion: float = 0.6,
     rearrange: str = "host",
+    micro_batches: int | None = None,
 ) -> Plan:
     """If no plan fits, the `OutOfMemoryError` says which options would make one."""
     fitter = Fitter(graph, resolve_target(target))
-    options = Options(precision, partials, memory_proportion, rearrange)
+    options = Options(precision, partials, memory_proportion, rearrange, micro_batches)
     plan = fitter.fastest(options)
     if not plan.profile.fits:
         raise OutOfMemoryError(verdict(plan, list(fitter.remedies(options))))
@@ -72,19 +73,23 @@ class Fitter:
         return min(plans, key=rank)
 
     def remedies(self, options: Options) -> Iterator[Plan]:
-        """The best plan under each change of options that changes the results' precision."""
+        """The best plan under each change of options that `fastest` may not make itself."""
         changes = []
+        if options.train is not None and not options.recompute:
+            options = replace(options, recompute=True)
+            changes.append(options)
         has_floats = any(tensor.dtype == FLOAT for tensor in self._graph.tensors)
         if has_floats and options.precision != "half":
             options = replace(options, precision="half")
             changes.append(options)
         if options.partials != "half":
-            changes.append(replace(options, partials="half"))
+            options = replace(options, partials="half")
+            changes.append(options)
         return map(self.fastest, changes)
 
     def compiled(self, strategy: str, options: Options) -> Plan:
         progress.report(f"Trying {strategy}")
-        return compile(self._graph, self._target, strategy, **vars(options))
+        return compile_with(self._graph, self._target, strategy, options)
 
 
 def verdict(smallest: Plan, remedies: list[Plan]) -> str:

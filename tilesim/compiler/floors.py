@@ -29,7 +29,7 @@ class Read(NamedTuple):
 
 def least_live_bytes(placement: Placement) -> int:
     schedule = placement.schedule
-    constants = [each for each in schedule.read if each in schedule.graph.constants]
+    constants = [each for each in schedule.read if schedule.is_resident(each)]
     flow = _Flow(placement)
     moments = flow.fullest_moments()
     return sum(map(_bytes, constants)) + max(map(flow.needed_at, moments))

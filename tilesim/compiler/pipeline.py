@@ -19,6 +19,7 @@ from tilesim.lowering.planner import Planner, blaming_own_ops
 from tilesim.lowering.schedule import Schedule
 from tilesim.options import Options
 from tilesim.passes.preparing import prepare
+from tilesim.passes.training import training
 from tilesim.program.profile import Profile
 from tilesim.strategies import custom
 from tilesim.strategies.custom import Strategy
@@ -40,14 +41,27 @@ def compile(
     partials: str = "float",
     memory_proportion: float = 0.6,
     rearrange: str = "host",
+    micro_batches: int | None = None,
 ) -> Plan:
     """Choose layouts, write the program, and give it addresses. No data is needed."""
+    options = Options(precision, partials, memory_proportion, rearrange, micro_batches)
+    return compile_with(graph, target, strategy, options, inplace)
+
+
+def compile_with(
+    graph: Graph,
+    target: Target | str | os.PathLike[str],
+    strategy: Strategy | Search | Choices | str | os.PathLike[str],
+    options: Options,
+    inplace: bool = True,
+) -> Plan:
     if not isinstance(graph, Graph):
         raise Error(f"compile: expected a Graph, found {type(graph).__name__}")
     chosen = resolve_strategy(strategy)
-    options = Options(precision, partials, memory_proportion, rearrange)
+    if options.train is not None:
+        graph = training(graph, options.loss, options.train, recompute=options.recompute)
     planner = Planner(resolve_target(target), bool(inplace), options)
-    if not graph.outputs:
+    if not graph.outputs and not graph.updates:
         raise Error("the graph has no outputs; name one with g.output(name, tensor)")
     with blaming_own_ops(), _collector_paused():
         rewritten = prepare(graph, options)

@@ -21,7 +21,7 @@ from tilesim.engine.engine import Engine
 from tilesim.engine.host import host_bytes, require_host_memory
 from tilesim.errors import Error, OutOfMemoryError, unknown
 from tilesim.files import writing
-from tilesim.graph.tensor import Tensor
+from tilesim.graph.tensor import Spec, Tensor
 from tilesim.halves import to_half
 from tilesim.layouts import Layout
 from tilesim.program.profile import Profile
@@ -38,8 +38,8 @@ class Plan:
     def __init__(self, strategy: str, names: Names, placement: Placement, assembly: Assembly):
         self.target, self.strategy = placement.planner.target, strategy
         self.options = placement.planner.options
-        self.inputs: Mapping[str, Tensor] = names.inputs
-        self.outputs: Mapping[str, Tensor] = names.outputs
+        self.inputs = _for_each_micro_batch(names.inputs, self.options.micro_batches)
+        self.outputs = _for_each_micro_batch(names.outputs, self.options.micro_batches)
         self._names, self._placement, self._assembly = names, placement, assembly
         self._engine: Engine | None = None
         self._starting = threading.Lock()
@@ -102,14 +102,33 @@ class Plan:
         if not allow_overflow and not self.profile.fits:
             raise OutOfMemoryError(self.profile.memory.overflow())
         arrays = self._checked(inputs)
+        results = self._started().run(arrays)
+        return {
+            name: results[name].reshape(tensor.shape).astype(tensor.dtype, copy=False)
+            for name, tensor in self.outputs.items()
+        }
+
+    def state(self, name: Tensor | str) -> Array:
+        """A copy of a state's present value."""
+        states = {each.name: each for each in self._names.written.states}
+        name = name.name if isinstance(name, Tensor) else name
+        if name not in self._assembly.state_streams:
+            raise unknown("state", name, self._assembly.state_streams)
+        if self._engine is None:
+            require_host_memory(self.host_bytes)
+        array = self._started().read(self._assembly.state_streams[name])
+        return array.astype(states[name].dtype, copy=False)
+
+    def reset(self) -> None:
+        """Put all states back to their first values."""
+        with self._starting:
+            self._engine = None
+
+    def _started(self) -> Engine:
         with self._starting:
             if self._engine is None:
                 self._engine = Engine(self._assembly.program)
-        results = self._engine.run(arrays)
-        return {
-            name: array.astype(self.outputs[name].dtype, copy=False)
-            for name, array in results.items()
-        }
+            return self._engine
 
     def _checked(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         if not isinstance(inputs, Mapping):
@@ -139,3 +158,13 @@ class Plan:
         if array.dtype != self._placement.schedule.inputs[name].dtype:
             array = to_half(array, what, may_be_mask=True)
         return np.require(array, requirements=["C", "A"])
+
+
+def _for_each_micro_batch(tensors: Mapping[str, Tensor], count: int | None) -> Mapping[str, Tensor]:
+    """As a run takes or gives them."""
+    if count is None:
+        return tensors
+    return {
+        name: Tensor(each.graph, each.name, Spec((count, *each.shape), each.dtype))
+        for name, each in tensors.items()
+    }

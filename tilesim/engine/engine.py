@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -33,8 +34,17 @@ class Engine:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.memory = TileMemory(program)
-        streams = (step.action for step in program.steps if isinstance(step.action, Stream))
-        self._outputs = [stream for stream in streams if stream.kind == "stream_out"]
+        self._outputs = {
+            step.action: () if times == 1 else (times,)
+            for step, times in zip(program.steps, program.times)
+            if isinstance(step.action, Stream) and step.action.kind == "stream_out"
+        }
+        self._state_writers = {
+            step
+            for step in program.steps
+            if any(program.variables[each].kind == "always_live" for each in step.writes)
+        }
+        self._is_half_updated = False
         self._lock = threading.Lock()
         self._faults = np.zeros((program.target.tiles, 2), np.int64)
         for done, (step, values) in enumerate(program.constants):
@@ -44,7 +54,7 @@ class Engine:
             self.memory.forget_tables()
         for preload, step in program.preloads:
             for phase in phases(program, self.memory.deliver(step, preload)):
-                self._launch(phase, {}, {})
+                self._launch(phase, {}, {}, 0)
         self.memory.forget_tables()
         self._prepared = 0
         self._body = self._prepare(program.body)
@@ -53,11 +63,16 @@ class Engine:
         """No phase reaches across the edge of a loop."""
         prepared: list[Phase | _Loop] = []
         steps: list[Step] = []
+        is_updating = False
         for part in tree.inlined(body):
             if isinstance(part, tree.Repeat):
                 prepared += phases(self.program, self._tasks(steps))
                 prepared.append(_Loop(part.count, self._prepare(part.body)))
                 steps = []
+            elif part in self._state_writers and not is_updating:
+                # So that a refusal before the first update leaves every state as it was.
+                prepared += phases(self.program, self._tasks(steps))
+                steps, is_updating = [part], True
             else:
                 steps.append(part)
         return [*prepared, *phases(self.program, self._tasks(steps))]
@@ -75,39 +90,67 @@ class Engine:
 
         With `before_step` the steps run strictly one by one, and it is called with each index.
         """
-        outputs = {out.name: np.empty(out.value.shape, out.value.dtype) for out in self._outputs}
+        outputs = {
+            out.name: np.empty((*times, *out.value.shape), out.value.dtype)
+            for out, times in self._outputs.items()
+        }
         with self._lock:
+            self._require_whole_states()
             if before_step is None:
                 for done, part in enumerate(self._body):
                     progress.report("Running", done, len(self._body))
-                    self._run_part(part, inputs, outputs)
+                    self._run_part(part, inputs, outputs, None)
             else:
-                numbers = itertools.count()
+                numbers, runs = itertools.count(), Counter[int]()
                 for index in tree.executed(tree.mapped(self.program.body, lambda _: next(numbers))):
                     before_step(index)
-                    self._run_alone(self.program.steps[index], inputs, outputs)
+                    self._run_alone(self.program.steps[index], inputs, outputs, runs[index])
+                    runs[index] += 1
+            self._is_half_updated = False
         return outputs
 
+    def read(self, step: Step) -> Array:
+        """What a stream that is no part of the program gives, between runs."""
+        assert isinstance(step.action, Stream)
+        array = np.empty(step.action.value.shape, step.action.value.dtype)
+        with self._lock:
+            self._require_whole_states()
+            self._run_alone(step, {}, {step.action.name: array})
+        return array
+
+    def _require_whole_states(self) -> None:
+        if self._is_half_updated:
+            raise Error("the last run ended while it was updating the states; call plan.reset()")
+
     def _run_part(
-        self, part: Phase | _Loop, inputs: Mapping[str, Array], outputs: Mapping[str, Array]
+        self,
+        part: Phase | _Loop,
+        inputs: Mapping[str, Array],
+        outputs: Mapping[str, Array],
+        micro_batch: int | None,
     ) -> None:
+        """Only an outermost loop can hold streams, and then its iterations are micro-batches."""
         if isinstance(part, Phase):
-            self._launch(part, inputs, outputs)
+            self._launch(part, inputs, outputs, micro_batch or 0)
             return
-        for _ in range(part.times):
+        for iteration in range(part.times):
             for inner in part.body:
-                self._run_part(inner, inputs, outputs)
+                self._run_part(
+                    inner, inputs, outputs, iteration if micro_batch is None else micro_batch
+                )
 
     def _run_alone(
-        self, step: Step, inputs: Mapping[str, Array], outputs: Mapping[str, Array]
+        self, step: Step, inputs: Mapping[str, Array], outputs: Mapping[str, Array], entry: int = 0
     ) -> None:
         for phase in phases(self.program, self.memory.tasks(step)):
-            self._launch(phase, inputs, outputs)
+            self._launch(phase, inputs, outputs, entry)
 
     def _launch(
-        self, phase: Phase, inputs: Mapping[str, Array], outputs: Mapping[str, Array]
+        self, phase: Phase, inputs: Mapping[str, Array], outputs: Mapping[str, Array], entry: int
     ) -> None:
-        phase.connect(inputs, outputs)
+        phase.connect(inputs, outputs, entry)
+        if self._state_writers and any(step in self._state_writers for step, _ in phase.calls):
+            self._is_half_updated = True
         if launch(phase.table, phase.arrays, self._faults, phase.parallel):
             faults, self._faults = self._faults, np.zeros_like(self._faults)
             raise self._refusal(phase, faults)

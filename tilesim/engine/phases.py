@@ -37,11 +37,14 @@ class Phase:
                 arrays.append((base, offsets.ctypes.data, lengths.ctypes.data, dtype.itemsize))
         self.table, self.arrays = np.array(table, np.int64), np.array(arrays, np.int64)
 
-    def connect(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
-        """Point the streams at this run's host arrays."""
+    def connect(
+        self, inputs: Mapping[str, Array], outputs: Mapping[str, Array], micro_batch: int
+    ) -> None:
+        """Point the streams at this run's host arrays, which hold the micro-batches in turn."""
         for position, stream in self._streams:
             host = inputs if stream.kind == "stream_in" else outputs
-            self.arrays[position, BASE] = host[stream.name].ctypes.data
+            offset = micro_batch * stream.cost.host_bytes
+            self.arrays[position, BASE] = host[stream.name].ctypes.data + offset
 
 
 def _work(task: Task) -> float:

@@ -13,7 +13,7 @@ import numpy as np
 from tilesim import dtypes, limits
 from tilesim.constants import Constants, Values, distinct
 from tilesim.errors import Error, unknown
-from tilesim.graph.context import Context
+from tilesim.graph.context import Context, Loop
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.layouts import Layout
 from tilesim.layouts.mappers import checked_layout
@@ -32,7 +32,11 @@ class Graph:
         self.inputs: dict[str, Tensor] = {}
         self.outputs: dict[str, Tensor] = {}
         self.constants: Constants[Tensor] = Constants()
+        self.states: dict[Tensor, Values] = {}  # with their first values
+        self.updates: dict[Tensor, Tensor] = {}  # each state's value after a run
+        self.literals: set[str] = set()  # names of constants that are no weights of the model
         self.pinned: dict[Tensor, Layout] = {}
+        self.micro_batch: Loop | None = None  # set by a pass: the loop that the streams are in
         self.bounds: dict[str, tuple[float, float]] = {}
         self.context = Context()
         self._names: set[str] = set()
@@ -75,6 +79,33 @@ class Graph:
         copied = np.array(distinct(values), dtype, order="C")
         self.constants.held[tensor] = np.broadcast_to(copied, shape)
         return tensor
+
+    def state(self, name: str, array: Any, layout: Layout | None = None) -> Tensor:
+        """A tensor that stays on the tiles from run to run. It starts as `array`."""
+        tensor = self.constant(name, array, layout)
+        self.states[tensor] = self.constants.held.pop(tensor)
+        return tensor
+
+    def hold_state(self, name: str, spec: Spec, values: Values) -> Tensor:
+        """As `hold`, for a state."""
+        tensor = self.hold(name, spec, values)
+        self.states[tensor] = self.constants.held.pop(tensor)
+        return tensor
+
+    def update(self, state: Tensor, new: Tensor) -> None:
+        """`state` becomes `new` when a run ends. All reads in that run see the old value."""
+        self.require_own(state, "update")
+        self.require_own(new, f"update of {state.name!r}")
+        if state not in self.states:
+            raise Error(f"update: {state.name!r} is no state; make one with g.state")
+        if state in self.updates:
+            raise Error(f"update: state {state.name!r} already has an update")
+        if new.spec != state.spec:
+            raise Error(
+                f"update: state {state.name!r} is {state.dtype} of shape {state.shape}, but"
+                f" {new.name!r} is {new.dtype} of shape {new.shape}; they must be alike"
+            )
+        self.updates[state] = new
 
     def hold(self, name: str, spec: Spec, values: Values) -> Tensor:
         """A constant whose values are neither copied nor looked at, and may be deferred."""

@@ -157,6 +157,11 @@ class Node:
         return self.context.function
 
     @property
+    def has_side_effects(self) -> bool:
+        """A loop writes to what it carries, and an update to the states."""
+        return bool(self.context.loops) or self.op.writes_inputs
+
+    @property
     def times(self) -> int:
         """How often a run executes it."""
         return math.prod(loop.count for loop in self.context.loops)

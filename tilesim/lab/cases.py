@@ -11,7 +11,7 @@ from pathlib import Path
 
 import tilesim as ts
 from tilesim import progress, usercode
-from tilesim.compiler.pipeline import resolve_strategy
+from tilesim.compiler.pipeline import compile_with, resolve_strategy
 from tilesim.errors import Error, unknown
 from tilesim.hardware.target import BUILT_IN, resolve_target
 from tilesim.lab.figures import Result, figures
@@ -116,9 +116,7 @@ class Evaluator:
         """The case's figures, or its `error`."""
         try:
             target = resolve_target(case.target, case.tiles)
-            return figures(
-                ts.compile(self._graph(case), target, case.strategy, **vars(case.options))
-            )
+            return figures(compile_with(self._graph(case), target, case.strategy, case.options))
         except (Exception, SystemExit) as cause:  # one case must not end a sweep
             return failure(cause)
 

@@ -91,7 +91,7 @@ class Builder:
     def overwrite(self, destination: Value, value: Value) -> None:
         """Copy `value` over a variable that the op takes, as a loop does with what it carries."""
         if any(destination.slots[0] in each.source.slots for each in self._deliveries):
-            self._end_exchange()
+            self.end_exchange()
         self._deliver(value, destination)
 
     def everywhere(self, value: Value, like: Value) -> Value:
@@ -205,7 +205,7 @@ class Builder:
         return self.site.once(find_groups, layout)
 
     def finish(self, outputs: Sequence[Value]) -> Fragment:
-        self._end_exchange()
+        self.end_exchange()
         self._fragment.body = tree.Sequence(tuple(self._parts))
         self._fragment.outputs = tuple(outputs)
         return self._fragment
@@ -223,7 +223,7 @@ class Builder:
 
     def _deliver(self, value: Value, destination: Value) -> None:
         if any(each.destination.slots[0] in value.slots for each in self._deliveries):
-            self._end_exchange()
+            self.end_exchange()
         if destination.layout.elements:
             route = self._route(value, destination.layout)
             self._deliveries.append(Delivery(value, destination, route.cost, route.table_bytes))
@@ -245,7 +245,7 @@ class Builder:
         self._parts[-1] = replace(last, **fields)
 
     def _launch(self, launches: Sequence[_Launch]) -> None:
-        self._end_exchange()
+        self.end_exchange()
         running = [launch for launch in launches if launch.call.active.any()]
         if not running:
             return
@@ -254,7 +254,8 @@ class Builder:
         slot = self._new_slot(Variable("scratch", aligned(scratch))) if scratch.any() else None
         self._parts.append(Compute(calls, cycles, self.target, state, slot))
 
-    def _end_exchange(self) -> None:
+    def end_exchange(self) -> None:
+        """Later fetches are a step of their own."""
         if not self._deliveries:
             return
         deliveries, self._deliveries = tuple(self._deliveries), []

@@ -37,6 +37,10 @@ class Op:
     """Subclass this as a frozen dataclass: ops with equal attributes are planned once."""
 
     free_outputs: ClassVar[bool] = False
+    writes_inputs: ClassVar[bool] = (
+        False  # so it must get its inputs themselves, and keep its place
+    )
+    mixes_precisions: ClassVar[bool] = False  # whether it takes half and float as they come
     shares_code: ClassVar[bool] = False  # whether equal uses always become Calls of one function
 
     @property

@@ -19,6 +19,10 @@ class Schedule:
         self.graph = graph
         self.inputs, self.outputs = dict(graph.inputs), dict(graph.outputs)
         self.read = set(self.outputs.values())  # tensors whose values count, not only their layouts
+        self.read.update(graph.states)
+        for node in graph.nodes:
+            if node.op.writes_inputs:
+                self.read.update(node.outputs)
         self.executed: set[Node] = set()
         needed = self.read | set(self.inputs.values())
         self.nodes: list[Node] = []
@@ -39,6 +43,10 @@ class Schedule:
             for index, tensor in enumerate(node.inputs):
                 self.consumers[tensor].append((node, index))
         self.free = [t for t in self.tensors if t.producer is None or t.producer.op.free_outputs]
+
+    def is_resident(self, tensor: Tensor) -> bool:
+        """Whether it stays on the tiles between runs."""
+        return tensor in self.graph.constants or tensor in self.graph.states
 
     def first_uses(self, inplace: bool) -> dict[Tensor, Node]:
         """For each input, the first node of the first loop, Call or op that needs its values."""

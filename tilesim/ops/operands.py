@@ -29,7 +29,9 @@ def as_tensor(graph: Graph, op: str, operand: Any, dtype: DType | None = None) -
     values = dtypes.as_numbers(operand, what)
     if values.dtype == np.float64 or not isinstance(operand, np.ndarray | np.generic):
         values = dtypes.converted(values, dtype or on_tile(values.dtype), what)
-    return graph.constant(graph.fresh_name("constant"), values)
+    literal = graph.constant(graph.fresh_name("constant"), values)
+    graph.literals.add(literal.name)
+    return literal
 
 
 def on_tile(dtype: DType) -> DType:

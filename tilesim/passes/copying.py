@@ -30,6 +30,7 @@ def copied(wanted: Sequence[Tensor], given: Mapping[Tensor, Tensor], into: Graph
         else:
             values = source.constants.held[entry]
             made[entry] = into.hold(into.fresh_name(entry.name), entry.spec, values)
+            into.literals.add(made[entry].name)
             if entry in source.pinned:
                 into.pinned[made[entry]] = source.pinned[entry]
     return [made[x] for x in wanted]

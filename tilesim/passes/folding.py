@@ -135,6 +135,7 @@ def fold_constants(graph: Graph) -> Rewritten:
     for entry in graph.in_order():
         if isinstance(entry, Node) and entry in folded:
             (output,) = entry.outputs
+            rewriter.graph.literals.add(output.name)
             rewriter.replace(entry, [rewriter.graph.hold(output.name, output.spec, folded[entry])])
         else:
             rewriter.keep(entry)

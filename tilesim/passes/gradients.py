@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,8 +28,14 @@ class _Link(NamedTuple):
 
 def gradients(y: Tensor, xs: Sequence[Tensor], seed: Any = 1.0) -> list[Tensor]:
     """For each of `xs`, the gradient of `sum(y * seed)`: zero if `y` does not depend on it."""
-    graph = tensor("gradients", y).graph
     xs = list(xs) if isinstance(xs, Iterable) and not isinstance(xs, Tensor) else [xs]
+    found = dict(backward(y, xs, seed))
+    return [found[x] for x in xs]
+
+
+def backward(y: Tensor, xs: Sequence[Tensor], seed: Any = 1.0) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each of `xs` with its gradient, as soon as the ops that make that are in the graph."""
+    graph = tensor("gradients", y).graph
     for each in [y, *xs, seed] if isinstance(seed, Tensor) else [y, *xs]:
         graph.require_own(each, "gradients")
         require_float("gradients", tensor=each)
@@ -46,14 +52,18 @@ def gradients(y: Tensor, xs: Sequence[Tensor], seed: Any = 1.0) -> list[Tensor]:
             f" it must be like {y.name!r}: {y.dtype} of shape {y.shape}"
         )
     grads = {y: broadcast_to(start, y.shape)}
+    last_link = {link.node.inputs[index]: link for link in path for index in link.indices}
+    waiting = dict.fromkeys(xs)
     for link in path:
         with graph.scope(f"grad({link.node.outputs[0].name})"):
             _flow(link, grads)
-
-    def zeros(x: Tensor) -> Tensor:
-        return as_tensor(graph, "gradients", np.broadcast_to(np.zeros((), x.dtype), x.shape))
-
-    return [grads[x] if x in grads else zeros(x) for x in xs]
+        for x in link.node.inputs:
+            if x in waiting and x in grads and last_link.get(x) is link:
+                del waiting[x]
+                yield x, grads[x]
+    for x in waiting:
+        zeros = np.broadcast_to(np.zeros((), x.dtype), x.shape)
+        yield x, grads[x] if x in grads else as_tensor(graph, "gradients", zeros)
 
 
 def _path(nodes: Sequence[Node], xs: Collection[Tensor], ys: Collection[Tensor]) -> list[_Link]:

@@ -71,8 +71,16 @@ class _Halver:
                 rewriter.keep(entry)
             elif entry in self._old.constants:
                 self._constant(entry)
+            elif entry in self._old.states:
+                convert = functools.partial(to_half, what=f"state {entry.name!r}")
+                values = derived(convert, self._old.states[entry])
+                spec = Spec(entry.shape, HALF)
+                rewriter.tensors[entry] = rewriter.graph.hold_state(entry.name, spec, values)
             else:
                 rewriter.tensors[entry] = rewriter.graph.input(entry.name, entry.shape, HALF)
+        for old, new in self._old.updates.items():
+            state = rewriter.tensors[old]
+            rewriter.graph.update(state, self._cast(rewriter.tensors[new], state.dtype))
         return rewriter.finish()
 
     def _constant(self, tensor: Tensor) -> None:
@@ -155,7 +163,8 @@ class _Halver:
                 return list(node.op.apply(*inputs))
         for index, old in enumerate(node.inputs):
             if old.dtype == FLOAT:
-                wanted = FLOAT if op is None or op.keeps_float(index) else HALF
+                narrow = inputs[index].dtype if node.op.mixes_precisions else HALF
+                wanted = FLOAT if op is None or op.keeps_float(index) else narrow
                 inputs[index] = self._cast(inputs[index], wanted)
         if op is not None:
             return list(op.apply(*inputs))

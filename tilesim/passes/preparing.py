@@ -5,6 +5,7 @@ from __future__ import annotations
 from tilesim.graph.graph import Graph
 from tilesim.lowering.op import Op
 from tilesim.options import Options
+from tilesim.passes.closing import close
 from tilesim.passes.expanding import expand_composites
 from tilesim.passes.folding import fold_constants
 from tilesim.passes.halving import halve
@@ -16,7 +17,7 @@ def prepare(graph: Graph, options: Options) -> Rewritten:
     if options.precision == "half":
         result = expand_composites(graph, options.partials, _has_no_half_form).then(halve)
     result = result.then(lambda each: expand_composites(each, options.partials))
-    return result.then(fold_constants)
+    return result.then(fold_constants).then(lambda each: close(each, options.micro_batches))
 
 
 def _has_no_half_form(op: Op) -> bool:

@@ -9,6 +9,7 @@ from tilesim.passes.rewriting import Rewriter, Rewritten
 
 def prune(graph: Graph) -> Rewritten:
     needed: set[Tensor | Node] = {*graph.inputs.values(), *graph.outputs.values()}
+    needed.update(graph.states, graph.updates.values())
     for node in reversed(graph.nodes):
         if not needed.isdisjoint(node.outputs):
             needed.add(node)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from tilesim.graph.context import Context
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Tensor
 
@@ -43,16 +44,19 @@ class Rewriter:
     def inputs_of(self, node: Node) -> list[Tensor]:
         return [self.tensors[tensor] for tensor in node.inputs]
 
-    def keep(self, entry: Tensor | Node) -> None:
+    def keep(self, entry: Tensor | Node, context: Context | None = None) -> None:
         if isinstance(entry, Node):
             specs = [output.spec for output in entry.outputs]
             names = [output.name for output in entry.outputs]
-            with self.graph.within(entry.context):
+            with self.graph.within(context or entry.context):
                 node = self.graph.add_node(entry.op, self.inputs_of(entry), specs, names)
             self.tensors.update(zip(entry.outputs, node.outputs))
         elif entry in self.old.constants:
             values = self.old.constants.held[entry]
             self.tensors[entry] = self.graph.hold(entry.name, entry.spec, values)
+        elif entry in self.old.states:
+            values = self.old.states[entry]
+            self.tensors[entry] = self.graph.hold_state(entry.name, entry.spec, values)
         else:
             self.tensors[entry] = self.graph.input(entry.name, *entry.spec)
 
@@ -66,6 +70,9 @@ class Rewriter:
     def finish(self) -> Rewritten:
         old, new = self.old, self.graph
         new.bounds.update(old.bounds)
+        new.literals |= old.literals
+        for state, value in old.updates.items():
+            new.updates.setdefault(self.tensors[state], self.tensors[value])
         for tensor, layout in old.pinned.items():
             if tensor in self.tensors:
                 new.pinned[self.tensors[tensor]] = layout

@@ -101,7 +101,12 @@ class _Sharer:
             for each in number
             if self._lifetimes[each].first < first or self._variables[each].kind == "always_live"
         ]
-        results = [each for each in number if each in written and self._lifetimes[each].last > last]
+        results = [
+            each
+            for each in number
+            if each in written
+            and (self._lifetimes[each].last > last or self._variables[each].kind == "always_live")
+        ]
         # A kept copy of a constant is there to be used where it lies.
         if not self._kept.isdisjoint(arguments) or not self._reads_enough(steps, arguments):
             return None

@@ -78,7 +78,8 @@ class Placement:
     def arrivals(self) -> dict[Node | None, list[Tensor]]:
         """The inputs that are streamed in just before each node, or at the start."""
         inputs = self.schedule.inputs.values()
-        first_use = self.schedule.first_uses(self.planner.inplace) if self.late_inputs else {}
+        is_late = self.late_inputs and self.planner.options.micro_batches is None
+        first_use = self.schedule.first_uses(self.planner.inplace) if is_late else {}
         arriving: dict[Node | None, list[Tensor]] = {}
         for tensor in inputs:
             is_copied = any(map(self.runs, self.added_nodes(tensor)))

@@ -7,7 +7,7 @@ import math
 import tilesim as ts
 from tilesim import ops
 from tilesim.limits import integer
-from tilesim.workloads.common import late_weights
+from tilesim.workloads.common import choice, late_weights
 
 HEAD_SIZE = 64
 VOCABULARY = 30_522
@@ -24,11 +24,17 @@ def _dense(x: ts.Tensor, name: str, width: int) -> ts.Tensor:
         return x @ weight + late_weights(g, "bias", (width,), 0.1)
 
 
-def _conv(x: ts.Tensor, name: str, channels: int, kernel: int, stride: int, pad: int) -> ts.Tensor:
+def _conv(
+    x: ts.Tensor, name: str, channels: int, kernel: int, stride: int, pad: int, normed: bool = False
+) -> ts.Tensor:
     g, shape = x.graph, (channels, x.shape[1], kernel, kernel)
     with g.scope(name):
         weight = late_weights(g, "weight", shape, 1 / math.sqrt(math.prod(shape[1:])))
-        return ops.conv(x, weight, late_weights(g, "bias", (channels,), 0.1), stride, pad)
+        bias = late_weights(g, "bias", (channels,), 0.1)
+        if not normed:
+            return ops.conv(x, weight, bias, stride, pad)
+        scale = late_weights(g, "scale", (channels,), 0.1, 1)
+        return ops.batch_norm_training(ops.conv(x, weight, None, stride, pad), scale, bias)[0]
 
 
 def _norm(x: ts.Tensor, name: str) -> ts.Tensor:
@@ -38,24 +44,25 @@ def _norm(x: ts.Tensor, name: str) -> ts.Tensor:
         return ops.layer_norm(x, scale, bias, epsilon=1e-12)
 
 
-def _bottleneck(x: ts.Tensor, channels: int, stride: int) -> ts.Tensor:
-    y = ops.relu(_conv(x, "conv1", channels, 1, 1, 0))
-    y = ops.relu(_conv(y, "conv2", channels, 3, stride, 1))
-    y = _conv(y, "conv3", 4 * channels, 1, 1, 0)
+def _bottleneck(x: ts.Tensor, channels: int, stride: int, normed: bool) -> ts.Tensor:
+    y = ops.relu(_conv(x, "conv1", channels, 1, 1, 0, normed))
+    y = ops.relu(_conv(y, "conv2", channels, 3, stride, 1, normed))
+    y = _conv(y, "conv3", 4 * channels, 1, 1, 0, normed)
     if y.shape != x.shape:
-        x = _conv(x, "downsample", 4 * channels, 1, stride, 0)
+        x = _conv(x, "downsample", 4 * channels, 1, stride, 0, normed)
     return ops.relu(y + x)
 
 
-def resnet50(batch: int = 1, size: int = 224) -> ts.Graph:
-    """ResNet-50 as torchvision has it, with batch norm folded into the convolutions."""
-    g = ts.Graph()
-    x = ops.relu(_conv(g.input("image", (batch, 3, size, size), "float32"), "stem", 64, 7, 2, 3))
+def resnet50(batch: int = 1, size: int = 224, batch_norm: int = 0) -> ts.Graph:
+    """torchvision's ResNet-50. Batch norm is folded away; batch_norm=1 keeps it, to train."""
+    g, normed = ts.Graph(), bool(choice("batch_norm", batch_norm, range(2)))
+    image = g.input("image", (batch, 3, size, size), "float32")
+    x = ops.relu(_conv(image, "stem", 64, 7, 2, 3, normed))
     x = ops.max_pool(x, 3, strides=2, padding=1)
     for stage, (blocks, channels) in enumerate(STAGES, 1):
         for block in range(blocks):
             with g.scope(f"layer{stage}/{block}"):
-                x = _bottleneck(x, channels, stride=2 if stage > 1 and block == 0 else 1)
+                x = _bottleneck(x, channels, 2 if stage > 1 and block == 0 else 1, normed)
     g.output("logits", _dense(ops.mean(x, (2, 3)), "fc", CLASSES))
     return g
 

@@ -76,4 +76,5 @@ def spline_conv(
     total = ops.scatter_add(messages, g.constant("target", mesh.target), mesh.nodes)
     arriving = np.maximum(np.bincount(mesh.target, minlength=mesh.nodes), 1)
     g.output("features", total * g.constant("share", (1 / arriving[:, None]).astype(np.float32)))
+    g.literals |= {"pseudo", "share"}  # the mesh is not learnt
     return g

@@ -28,6 +28,7 @@ class Stored:
     name: str  # empty until the node's output lends it one
     spec: Spec
     values: Values
+    is_initializer: bool = False
 
     @classmethod
     def of(cls, name: str, array: Array) -> Stored:
@@ -64,6 +65,8 @@ class Building:
             if spec != operand.spec:
                 values = derived(functools.partial(_narrowed, name, spec.dtype), values)
             self._joined[operand] = self.graph.hold(name, spec, values)
+            if not operand.is_initializer:
+                self.graph.literals.add(name)
         return self._joined[operand]
 
     def is_known(self, operand: Operand) -> bool:

@@ -108,7 +108,7 @@ class Walk:
             if name in wanted and name not in given:
                 with blaming(f"initializer {name!r}"):
                     self.names[name] = Stored(
-                        self._named(name), *self.building.weights.read(stored)
+                        self._named(name), *self.building.weights.read(stored), is_initializer=True
                     )
         if refusals := [each for proto in nodes for each in self._attempt(proto, wanted)]:
             raise Refused(refusals)

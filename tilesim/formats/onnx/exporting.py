@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 import onnx
 
-from tilesim.constants import distinct
+from tilesim.constants import distinct, resolved
 from tilesim.formats.onnx.composites import composite_entry
 from tilesim.formats.onnx.entries import EXPORTERS, Entry
 from tilesim.formats.onnx.record import Record, encode_context
@@ -24,13 +24,16 @@ def write_graph(w: Writer, graph: Graph, names: Mapping[Tensor, str]) -> Record:
     for entry in graph.in_order():
         if isinstance(entry, Node):
             steps.append(_op(w, entry, names))
-        elif entry in graph.constants:
+        elif entry in graph.constants or entry in graph.states:
             steps.append(_constant(w, entry, names[entry]))
         else:
             steps.append(_input(entry))
     layouts = {x.name: encode_layout(layout) for x, layout in graph.pinned.items()}
     outputs = {name: x.name for name, x in graph.outputs.items()}
-    return {"steps": steps, "layouts": layouts, "outputs": outputs}
+    record: Record = {"steps": steps, "layouts": layouts, "outputs": outputs}
+    if graph.updates:
+        record["updates"] = {state.name: new.name for state, new in graph.updates.items()}
+    return record
 
 
 def _input(x: Tensor) -> Record:
@@ -43,13 +46,19 @@ def _input(x: Tensor) -> Record:
 def _constant(w: Writer, x: Tensor, name: str) -> Record:
     """Values that only repeat are stored once."""
     w.stem = name
-    array = distinct(x.graph.constants[x]) if x.size else x.graph.constants[x]
+    is_state = x in x.graph.states
+    whole = resolved(x.graph.states[x]) if is_state else x.graph.constants[x]
+    array = distinct(whole) if x.size else whole
     stored = name if array.shape == x.shape else w.fresh("values")
     w.initializers.append(onnx.numpy_helper.from_array(array, stored))
     if stored != name:
         w.node("Expand", stored, w.constant(x.shape))
         w.name_results([name])
-    return {"op": "constant", "makes": [x.name], "values": stored, "shape": x.shape}
+    kind = "state" if is_state else "constant"
+    step: Record = {"op": kind, "makes": [x.name], "values": stored, "shape": x.shape}
+    if x.ndim and x.name in x.graph.literals:
+        step["literal"] = True
+    return step
 
 
 def _op(w: Writer, node: Node, names: Mapping[Tensor, str]) -> Record:

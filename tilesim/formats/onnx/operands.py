@@ -12,6 +12,7 @@ from tilesim.dtypes import FLOAT, DType
 from tilesim.errors import Error
 from tilesim.graph.tensor import Spec, Tensor
 from tilesim.ops.elementwise.op import Elementwise, formula_named
+from tilesim.ops.operands import as_tensor
 
 
 class Kinds(NamedTuple):
@@ -60,7 +61,7 @@ def fitting(x: Tensor, role: str, shape: Sequence[int]) -> Tensor:
 
 def filled(like: Tensor, number: Any, shape: Sequence[int] = ()) -> Tensor:
     values = np.broadcast_to(np.array(number).astype(like.dtype), shape)
-    return like.graph.constant(like.graph.fresh_name("constant"), values)
+    return as_tensor(like.graph, "constant", values)
 
 
 def apply(

@@ -39,11 +39,14 @@ def restore(
                 sample = tuple(step["sample"]) if "sample" in step else None
                 shape, dtype = inputs.get(names[0]) or (step["shape"], step["dtype"])
                 made = [graph.input(names[0], shape, dtype, sample=sample)]
-            elif step["op"] == "constant":
+            elif step["op"] in ("constant", "state"):
                 spec, values = weights.read(stored[step["values"]])
                 shape = np.broadcast_shapes(spec.shape, limits.checked_shape(step["shape"]))
                 values = derived(functools.partial(np.broadcast_to, shape=shape), values)
-                made = [graph.hold(names[0], Spec(shape, spec.dtype), values)]
+                hold = graph.hold if step["op"] == "constant" else graph.hold_state
+                made = [hold(names[0], Spec(shape, spec.dtype), values)]
+                if step.get("literal"):
+                    graph.literals.add(names[0])
             else:
                 keywords = dict(step["with"])
                 if "body" in keywords:
@@ -59,6 +62,8 @@ def restore(
         graph.pinned[tensors[name]] = decode_layout(entry, tensors[name].shape, "a pinned layout")
     for name, tensor in record["outputs"].items():
         graph.output(name, tensors[tensor])
+    for state, new in record.get("updates", {}).items():
+        graph.update(tensors[state], tensors[new])
     return graph
 
 

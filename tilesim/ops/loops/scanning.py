@@ -122,6 +122,8 @@ def scan(
         body.output(f"result{number}", tensor("scan", result))
     if len(body.inputs) > len(arguments):
         raise Error("scan: the step made an input of its own; pass it in as shared")
+    if body.states:
+        raise Error("scan: the step made a state; make it outside, and carry or share it")
     return list(Scan(body, length, len(carried), len(sequences)).apply(*inputs))
 
 

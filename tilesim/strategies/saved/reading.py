@@ -72,7 +72,7 @@ class _Reader:
         tensors = {tensor.name: tensor for tensor in schedule.tensors}
         for name, layout in file["remaps"].items():
             tensor = _named(tensors, name)
-            if any(node.context.loops for node, _ in schedule.consumers[tensor]):
+            if any(node.has_side_effects for node, _ in schedule.consumers[tensor]):
                 raise Error(f"{name!r} is taken by a loop, and cannot be remapped")
             placement.remaps[tensor] = self._layout(layout, tensor)
         for tensor in schedule.free:
@@ -129,7 +129,7 @@ def _ordered(schedule: Schedule, places: Mapping[str, Any]) -> Schedule:
     for position, node in enumerate(nodes):
         if any(tensor.producer not in done for tensor in node.inputs):
             raise Error(f"its order runs {node.label} before an op that it needs")
-        if node.context.loops and node is not schedule.nodes[position]:
+        if node.has_side_effects and node is not schedule.nodes[position]:
             raise Error(f"its order moves {node.label}, which is in a loop")
         done.add(node)
     return schedule.reordered(nodes)

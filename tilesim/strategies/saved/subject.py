@@ -49,7 +49,8 @@ def _unequal(
 def _entry(tensor: Tensor, graph: Graph) -> Record:
     entry: Record = {"name": tensor.name, "dtype": tensor.dtype.name, "shape": list(tensor.shape)}
     if (node := tensor.producer) is None:
-        return {**entry, "op": "constant" if tensor in graph.constants else "input"}
+        resident = "constant" if tensor in graph.constants else "state"
+        return {**entry, "op": "input" if tensor.name in graph.inputs else resident}
     entry |= {"op": node.op.name, "inputs": [each.name for each in node.inputs]}
     for key, value in fields_of(node.op).items():
         entry[f"{key} attribute"] = value

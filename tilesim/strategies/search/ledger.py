@@ -140,7 +140,7 @@ class Ledger:
         rows: slice | None = slice(lifetime.first + 1, max(lifetime.last, 0))
         if isinstance(maker, Tensor):
             size = variable_bytes(placement.streamed[maker].layout, maker.dtype.itemsize)
-            if maker in placement.schedule.graph.constants:
+            if placement.schedule.is_resident(maker):
                 rows = None
         elif maker in self._entered:
             fragment = self._entered[maker].fragment

@@ -71,8 +71,8 @@ def moves_at(
     if point in editor.consumers:
         yield from _other_layouts(editor, point, tile_loads)
     consumers = editor.placement.schedule.consumers[point]
-    # A loop writes to what it carries, so it must get the tensor itself and no copy.
-    if len(consumers) > 1 and not any(node.context.loops for node, _ in consumers):
+    # What writes to a tensor must get the tensor itself, and no copy.
+    if len(consumers) > 1 and not any(node.has_side_effects for node, _ in consumers):
         yield from _shared_remaps(editor, point)
 
 

@@ -100,7 +100,7 @@ class _Flow:
                     heapq.heappush(ready, entry(taker))
 
     def _is_loop(self, unit: int) -> bool:
-        return bool(self.units[unit][0].context.loops)
+        return self.units[unit][0].has_side_effects
 
     def _change(self, unit: int, left: Counter[Tensor]) -> tuple[int, int]:
         """The bytes that a unit touches first, and those that it touches last."""

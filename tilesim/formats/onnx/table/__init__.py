@@ -40,6 +40,7 @@ from tilesim.formats.onnx.table import (  # noqa: F401
     reductions,
     resizing,
     slicing,
+    training,
     views,
     windows,
 )

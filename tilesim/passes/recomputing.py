@@ -1,0 +1,109 @@
+"""Keep only checkpoints from the forward pass, and run each segment again for its backward ops."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilesim.dtypes import Ints
+from tilesim.graph.graph import Graph
+from tilesim.graph.tensor import Node, Tensor
+from tilesim.lowering.schedule import is_alias
+from tilesim.passes.rewriting import Rewriter, Rewritten
+
+SCOPE = "recompute"
+
+
+def recompute(graph: Graph, forward_nodes: int) -> Rewritten:
+    """The graph's first `forward_nodes` are its forward pass."""
+    forward, backward = graph.nodes[:forward_nodes], graph.nodes[forward_nodes:]
+    wanted = {tensor for node in backward for tensor in node.inputs}
+    cuts = _best_cuts(*_sizes(forward, wanted))
+    segment = {node: bisect.bisect_right(cuts, place) for place, node in enumerate(forward)}
+    kept = {
+        tensor
+        for node in forward
+        for tensor in node.inputs
+        if tensor.producer is not None and segment[tensor.producer] != segment[node]
+    }
+    # The last segment's backward ops follow it at once.
+    again: dict[int, list[Node]] = {}
+    needed = wanted - kept
+    for node in reversed(forward):
+        if segment[node] < len(cuts) and not needed.isdisjoint(node.outputs):
+            again.setdefault(segment[node], []).insert(0, node)
+            needed.update(set(node.inputs) - kept)
+
+    rewriter, first_results = Rewriter(graph), dict[Tensor, Tensor]()
+    for entry in graph.in_order():
+        if isinstance(entry, Node) and entry not in segment:
+            for tensor in entry.inputs:
+                if tensor in needed and tensor.producer in segment:
+                    for node in again.pop(segment[tensor.producer], ()):
+                        first_results |= {each: rewriter.tensors[each] for each in node.outputs}
+                        _run_again(node, kept, rewriter)
+        rewriter.keep(entry)
+    rewriter.tensors.update(first_results)
+    return rewriter.finish()
+
+
+def _run_again(node: Node, kept: set[Tensor], rewriter: Rewriter) -> None:
+    graph, specs = rewriter.graph, [output.spec for output in node.outputs]
+    names = [graph.fresh_name(f"{output.name} again") for output in node.outputs]
+    with graph.scope(SCOPE), graph.within(node.context.inside(graph.context)):
+        made = graph.add_node(node.op, rewriter.inputs_of(node), specs, names).outputs
+    rewriter.tensors.update({old: new for old, new in zip(node.outputs, made) if old not in kept})
+
+
+def _sizes(forward: Sequence[Node], wanted: set[Tensor]) -> tuple[Ints, Ints]:
+    """The bytes that cross a cut before each node, and those of each that backward ops need."""
+    owners: dict[Tensor, set[Tensor]] = {}
+    made: dict[Tensor, int] = {}
+    last_read: dict[Tensor, int] = {}
+    for place, node in enumerate(forward):
+        read = {owner for tensor in node.inputs for owner in owners.get(tensor, ())}
+        last_read.update(dict.fromkeys(read, place))
+        for output in node.outputs:
+            owners[output] = read if is_alias(node) else {output}
+            made[output] = place
+    changes, saved = np.zeros((2, len(forward) + 1), np.int64)
+    for tensor, last in last_read.items():
+        changes[made[tensor] + 1] += tensor.size * tensor.dtype.itemsize
+        changes[last + 1] -= tensor.size * tensor.dtype.itemsize
+    for tensor in {owner for each in wanted for owner in owners.get(each, ())}:
+        saved[made[tensor]] += tensor.size * tensor.dtype.itemsize
+    return np.cumsum(changes), saved[:-1]
+
+
+def _best_cuts(crossing: Ints, saved: Ints) -> list[int]:
+    """While a segment's backward ops run, the earlier checkpoints and its own tensors are live."""
+    before = np.concatenate([[0], np.cumsum(saved)])
+    best: list[int] = []
+    too_low, enough = 0, int(before[-1])
+    while enough - too_low > enough // 100 + 1:
+        peak = (too_low + enough) // 2
+        if (cuts := _cuts_within(crossing, before, peak)) is None:
+            too_low = peak
+        else:
+            best, enough = cuts, peak
+    return best
+
+
+def _cuts_within(crossing: Ints, before: Ints, peak: int) -> list[int] | None:
+    """For each place in turn, the fewest bytes of checkpoints that allow a cut there."""
+    held, previous = np.full(len(before), np.inf), np.zeros(len(before), np.int64)
+    held[0] = 0
+    for place in range(1, len(before)):
+        fits = held[:place] + before[place] - before[:place] <= peak
+        candidates = np.where(fits, held[:place], np.inf)
+        previous[place] = candidates.argmin()
+        held[place] = candidates.min() + crossing[place]
+    if held[-1] == np.inf:
+        return None
+    cuts, place = [], int(previous[-1])
+    while place:
+        cuts.append(place)
+        place = int(previous[place])
+    return cuts[::-1]

@@ -1,0 +1,178 @@
+"""From a model to one step of its training: loss, gradients and the optimiser's update."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from tilesim import limits
+from tilesim.dtypes import FLOAT, INT32, DType
+from tilesim.errors import Error, unknown
+from tilesim.graph.graph import Graph
+from tilesim.graph.tensor import Node, Spec, Tensor
+from tilesim.ops import optimizers
+from tilesim.ops.loops.updating import Averaged
+from tilesim.ops.losses import cross_entropy, mse_loss
+from tilesim.ops.normalization.batch import BatchNorm
+from tilesim.ops.views.remapping import remap
+from tilesim.options import CHOICES
+from tilesim.passes import recomputing
+from tilesim.passes.gradients import backward
+from tilesim.passes.pruning import prune
+from tilesim.passes.rewriting import Rewriter
+
+TARGET, LOSS = "target", "loss"
+FIRST_STATISTIC = 3  # of an inference batch norm's inputs
+
+
+def training(
+    graph: Graph,
+    loss: Tensor | str,
+    optimizer: str = "sgd",
+    learning_rate: float = 0.01,
+    weights: Sequence[Tensor | str] | None = None,
+    recompute: bool = False,
+) -> Graph:
+    """A new graph for one step, with the output `loss`. Its weights are states."""
+    if not isinstance(graph, Graph):
+        raise Error(f"training: expected a Graph, found {type(graph).__name__}")
+    if optimizer not in CHOICES["train"]:
+        raise unknown("optimizer", optimizer, CHOICES["train"])
+    rate = limits.real(learning_rate, "training: the learning rate")
+    if not 0 <= rate < math.inf:
+        raise Error(f"training: the learning rate must be finite and not negative, found {rate}")
+    result = _result(graph, loss)
+    trained = _default_weights(graph, result) if weights is None else _named(graph, weights)
+    if not trained:
+        raise Error(f"training: {result.name!r} depends on no float constant of rank 1 or more")
+
+    step = _forward(graph, result, trained, loss if isinstance(loss, str) else None)
+    forward_nodes, by_name = len(step.nodes), {each.name: each for each in step.states}
+    states = [by_name[each.name] for each in trained]
+    means = {}
+    with step.scope("backward"):
+        # Each gradient is moved to its weight as soon as it is whole, so that it waits there.
+        for weight, grad in backward(step.outputs[LOSS], states):
+            means[weight] = Averaged()(remap(grad, weight))
+    with step.scope("update"):
+        _optimize(step, means, optimizer, rate)
+    if recompute:
+        step = recomputing.recompute(step, forward_nodes).graph
+    return prune(step).graph
+
+
+def _result(graph: Graph, loss: Tensor | str) -> Tensor:
+    """The loss, or the output that a named loss applies to."""
+    if isinstance(loss, str):
+        if loss not in CHOICES["loss"]:
+            raise unknown("loss", loss, CHOICES["loss"])
+        if not graph.outputs:
+            raise Error(
+                f"training: the loss {loss!r} applies to the first output, but there is none"
+            )
+        if TARGET in graph.inputs or any(each.name == TARGET for each in graph.states):
+            raise Error(
+                f"training: the loss {loss!r} adds an input {TARGET!r}, a name that is taken"
+            )
+        return next(iter(graph.outputs.values()))
+    graph.require_own(loss, "training: the loss")
+    if loss.size != 1 or loss.dtype.kind != "f":
+        raise Error(
+            f"training: the loss {loss.name!r} is {loss.dtype} of shape {loss.shape};"
+            " it must be one float, such as a mean"
+        )
+    return loss
+
+
+def _default_weights(graph: Graph, result: Tensor) -> list[Tensor]:
+    """Running statistics are no weights, and neither are the arrays that ops were given."""
+    varying = {result}
+    for node in reversed(graph.nodes):
+        if not varying.isdisjoint(node.outputs):
+            inputs = (
+                node.inputs[:FIRST_STATISTIC] if isinstance(node.op, BatchNorm) else node.inputs
+            )
+            varying.update(
+                each
+                for index, each in enumerate(inputs)
+                if each.dtype.kind == "f" and node.op.varies_with(index)
+            )
+    return [
+        each
+        for each in graph.constants
+        if each in varying and each.ndim and each.name not in graph.literals
+    ]
+
+
+def _named(graph: Graph, weights: Iterable[Tensor | str]) -> list[Tensor]:
+    if isinstance(weights, str | Tensor):
+        weights = [weights]
+    known = {each.name: each for each in (*graph.constants, *graph.states)}
+    found = []
+    for each in weights:
+        if not isinstance(each, str):
+            graph.require_own(each, "training: a weight")
+        name = each if isinstance(each, str) else each.name
+        if name not in known:
+            raise unknown("weight", name, known)
+        if known[name].dtype.kind != "f" or known[name] in graph.updates:
+            raise Error(f"training: weight {name!r} must be a float that nothing else updates")
+        found.append(known[name])
+    return list(dict.fromkeys(found))
+
+
+def _forward(graph: Graph, result: Tensor, trained: list[Tensor], loss: str | None) -> Graph:
+    rewriter, changing = Rewriter(graph), set(trained).intersection(graph.constants)
+    step = rewriter.graph
+
+    def free_name(name: str) -> str:
+        return step.fresh_name(name) if loss is not None and name == TARGET else name
+
+    for entry in graph.in_order():
+        if isinstance(entry, Tensor) and entry in graph.constants:
+            hold = step.hold_state if entry in changing else step.hold
+            name = entry.name if entry in changing else free_name(entry.name)
+            rewriter.tensors[entry] = hold(name, entry.spec, graph.constants.held[entry])
+        elif isinstance(entry, Node):
+            with step.scope("forward"):
+                rewriter.keep(entry, entry.context.inside(step.context))
+            for output in entry.outputs:
+                step.rename(rewriter.tensors[output], free_name(output.name))
+        else:
+            rewriter.keep(entry)
+    rewriter.finish()
+    step.outputs.clear()
+    y = rewriter.tensors[result]
+    with step.scope("forward"):
+        if loss == "mse":
+            y = mse_loss(y, step.input(TARGET, *y.spec))
+        elif loss is not None:
+            classes = max(y.shape[-1:], default=1) or 1
+            y = cross_entropy(y, step.input(TARGET, y.shape[:-1], INT32, sample=(0, classes)))
+    step.output(LOSS, y)
+    return prune(step).graph
+
+
+def _optimize(step: Graph, grads: dict[Tensor, Tensor], optimizer: str, rate: float) -> None:
+    def state(name: str, shape: tuple[int, ...], dtype: DType, value: float) -> Tensor:
+        first = np.broadcast_to(np.array(value, dtype), shape)
+        return step.hold_state(name, Spec(shape, dtype), first)
+
+    decays = []
+    for number, beta in enumerate(optimizers.BETAS if optimizer == "adam" else (), 1):
+        power = state(f"adam/beta{number} power", (), FLOAT, 1)
+        decays.append(optimizers.Decay(beta)(power))
+        step.update(power, decays[-1])
+    for weight, grad in grads.items():
+        if optimizer == "sgd":
+            own, results = [], optimizers.Sgd(rate).apply(weight, grad)
+        elif optimizer == "momentum":
+            own = [state(f"{weight.name}/velocity", weight.shape, weight.dtype, 0)]
+            results = optimizers.Momentum(rate).apply(weight, grad, *own)
+        else:
+            own = [state(f"{weight.name}/{m}", weight.shape, FLOAT, 0) for m in ("mean", "square")]
+            results = optimizers.Adam(rate).apply(weight, grad, *own, *decays)
+        for old, new in zip([weight, *own], results):
+            step.update(old, new)
