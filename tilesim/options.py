@@ -61,7 +61,6 @@ def checked_proportion(value: Any) -> float:
 def _checked_count(value: Any) -> int:
     is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
     if not is_whole or not 1 <= value <= MOST_MICRO_BATCHES:
-        raise Error(
-            f"micro_batches must be a whole number from 1 to {MOST_MICRO_BATCHES:,}, found {value!r}"
-        )
+        allowed = f"a whole number from 1 to {MOST_MICRO_BATCHES:,}"
+        raise Error(f"micro_batches must be {allowed}, found {value!r}")
     return int(value)

@@ -1,5 +1,8 @@
 """States, micro-batches and training, against NumPy."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -178,3 +181,8 @@ def test_a_run_that_ends_between_updates_must_be_reset():
 def test_refusals(apply, words):
     with pytest.raises(ts.Error, match=words):
         apply(perceptron())
+
+
+def test_the_spline_cnn_example_learns(capsys):
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/train_spline_cnn.py"), {}, "__main__")
+    assert "after 60 steps" in capsys.readouterr().out

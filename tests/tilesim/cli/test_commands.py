@@ -130,3 +130,15 @@ def test_a_closed_pipe_is_no_error():
     done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_training_is_an_option_of_every_command(tilesim):
+    case = (
+        "spline-conv --dim edges=96 --dim in_channels=2 --dim out_channels=2 --tiles 4 --loss mse"
+    )
+    line = f"compare {case} --strategy unwind --train sgd,adam --micro-batches 2 --recompute --json"
+    sgd, adam = tilesim(line).results
+    assert (adam["train"], adam["micro_batches"], adam["recompute"]) == ("adam", 2, True)
+    assert adam["total_bytes"] > sgd["total_bytes"]
+    assert "loss" in tilesim(f"run {case} --train sgd --micro-batches 2").out
+    assert tilesim(f"profile {case}").status == 2
