@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import onnx
 
-from tilesim.constants import distinct
+from tilesim.constants import distinct, resolved
 from tilesim.errors import Error
 from tilesim.files import writing
 from tilesim.formats.onnx.composites import is_built_in
@@ -44,7 +44,8 @@ def _require_savable(graph: Graph) -> None:
     if own:
         listed = ", ".join(f"{kind.__name__} (at {label})" for kind, label in own.items())
         raise Error(f"only built-in ops have an ONNX form, and it uses {listed}")
-    stored = sum(distinct(array).nbytes for array in graph.constants.values())
+    arrays = map(resolved, (*graph.constants.held.values(), *graph.states.values()))
+    stored = sum(distinct(array).nbytes for array in arrays)
     if stored > onnx.checker.MAXIMUM_PROTOBUF:
         raise Error(f"its constants take {stored:,} bytes, and an ONNX file holds at most 2 GiB")
 
