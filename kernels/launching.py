@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +17,7 @@ from tilesim.errors import Error
 from tilesim.kernels.codegen import I8, I64, prefetch
 from tilesim.kernels.half import half
 from tilesim.kernels.intrinsics import INDEX, intrinsic, make_array
+from tilesim.kernels.threads import on_threads, pool
 
 MAX_ARRAYS = 8
 RAISED = -1
@@ -26,9 +26,6 @@ BASE, OFFSETS, LENGTHS, ITEMSIZE = range(4)  # the columns of an array
 POSITION_BITS = 48
 WARMED_BYTES = 1024
 SHARED_ARRAY_BYTES = 1 << 20
-
-# Numba's workqueue threading layer aborts the process if two threads enter it at once.
-_launching = threading.Lock()
 
 
 class Vertex:
@@ -101,9 +98,9 @@ def launch(tasks: Ints, arrays: Ints, faults: Ints, parallel: bool = True) -> bo
     are the addresses of rows with a word for each tile, so tasks can share them. A tile stops at
     its first fault, and `faults[tile]` gets the task and the code.
     """
-    threads = numba.get_num_threads() if parallel else 1
-    with _launching:
-        return bool(_launch(tasks, arrays, faults, np.zeros(16, np.int64), threads))
+    with pool() as available:
+        threads = available if parallel else 1
+        return bool(_run_tiles(tasks, arrays, faults, np.zeros(16, np.int64), threads))
 
 
 def _load_entry(builder: Any, row: Any, tile: Any) -> Any:
@@ -180,7 +177,7 @@ def _warm(arrays: Ints, count: int, tile: int) -> None:
 
 
 @jit.helper
-def _work(tasks: Ints, arrays: Ints, faults: Ints, shared: Ints, batch: int) -> None:
+def _work(thread: int, tasks: Ints, arrays: Ints, faults: Ints, shared: Ints, batch: int) -> None:
     tiles, first = len(faults), _claim(shared, batch)
     while first < tiles:
         for tile in range(first, min(first + batch, tiles)):
@@ -197,15 +194,9 @@ def _work(tasks: Ints, arrays: Ints, faults: Ints, shared: Ints, batch: int) -> 
         first = _claim(shared, batch)
 
 
+@jit.jit
 def _run_tiles(tasks: Ints, arrays: Ints, faults: Ints, shared: Ints, threads: int) -> int:
     # Threads claim tiles as they go, because the busy tiles are often all at one end.
     batch = max(1, len(faults) // (64 * threads))
-    if threads == 1:
-        _work(tasks, arrays, faults, shared, batch)
-    else:
-        for _ in numba.prange(threads):
-            _work(tasks, arrays, faults, shared, batch)
+    on_threads(threads, _work, (tasks, arrays, faults, shared, batch))
     return int(shared[-1])
-
-
-_launch = jit.cached(_run_tiles, parallel=True)
