@@ -16,7 +16,7 @@ from tilesim.dtypes import Array
 from tilesim.errors import Error
 from tilesim.formats.arrays import write_arrays
 from tilesim.lab.models import resolve_model
-from tilesim.lab.running import fit, made_up_inputs
+from tilesim.lab.running import Fitted, made_up_inputs
 
 
 def run(
@@ -27,21 +27,22 @@ def run(
         raise Error(f"outputs are saved by name in a .npz file; try {output.with_suffix('.npz')}")
     with working():
         compile = request.compiler()
-        fitted = fit(resolve_model(request.model), request.dims, inputs)
+        fitted = Fitted(resolve_model(request.model), request.dims, inputs, request.options)
         plan = compile(fitted.graph)
+        given = fitted.arrays(plan)
         if not plan.profile.fits:
             terminal.note(plan.profile.memory.overflow())
             if not allow_overflow:
                 terminal.note("Use more tiles or another strategy, or pass --allow-overflow.")
                 return Status.NOT_MET
-        made_up = made_up_inputs(plan, fitted.arrays, seed)
+        made_up = made_up_inputs(plan, given, seed)
         if made_up:
             names = ", ".join(map(repr, made_up))
             terminal.note(f"No --input for {names}: filled with random data from seed {seed}.")
         for name in fitted.pictures:
             if plan.inputs[name].dtype.kind == "f":
                 terminal.note(f"Input {name!r} gets its pixels unscaled, from 0 to 255.")
-        outputs = plan.run({**fitted.arrays, **made_up}, allow_overflow)
+        outputs = plan.run({**given, **made_up}, allow_overflow)
     if output:
         write_arrays(output, outputs)
     terminal.heading(request.title(plan, fitted.dims))

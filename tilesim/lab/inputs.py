@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ from tilesim.dtypes import Array
 from tilesim.errors import Error, unknown
 from tilesim.formats.arrays import SUFFIXES, read_arrays
 from tilesim.lab.sizing import Template
+from tilesim.text import counted
 
 # The orders of axes that can hold pictures, the likeliest first.
 FORMS = ("NCHW", "NHWC", "HWC", "CHW", "NHW", "HW")
@@ -20,10 +21,19 @@ CHANNELS = (3, 1, 4, None)
 
 
 class InputFiles:
-    """The arrays and the pictures that were given for each input."""
+    """The arrays and the pictures that were given for each input.
 
-    def __init__(self, options: Sequence[str], templates: Mapping[str, Template]) -> None:
-        self._templates = templates
+    `added` are the inputs that compiling adds to the model's `own`. Their files must name them.
+    """
+
+    def __init__(
+        self,
+        options: Sequence[str],
+        own: Sequence[str],
+        added: Sequence[str] = (),
+        micro_batches: int | None = None,
+    ) -> None:
+        self._own, self._names, self._micro_batches = own, [*own, *added], micro_batches
         self._arrays: dict[str, Array] = {}
         self.pictures: dict[str, list[Path]] = {}
         for option in options:
@@ -37,28 +47,37 @@ class InputFiles:
             if name in self._arrays:
                 raise _given_twice(name)
 
-    def arrays(self, sixteen_bits: Sequence[str] = ()) -> dict[str, Array]:
-        """Pictures keep 16 bits for the inputs named in `sixteen_bits`."""
-        batches = {
-            name: _batch(name, paths, self._templates[name], name in sixteen_bits)
-            for name, paths in self.pictures.items()
-        }
-        return {**self._arrays, **batches}
+    def __contains__(self, name: str) -> bool:
+        return name in self._arrays or name in self.pictures
+
+    def array(self, name: str, template: Template, sixteen_bits: bool = False) -> Array:
+        """As a run takes it. `template` is the shape of one micro-batch."""
+        count = self._micro_batches
+        if name in self._arrays:
+            array = self._arrays[name]
+            if count is not None and array.shape[:1] != (count,):
+                raise Error(
+                    f"input {name!r} has shape {array.shape}; with --micro-batches {count}"
+                    f" it needs a leading axis of {count}"
+                )
+            return array
+        batches = _batches(name, self.pictures[name], template, sixteen_bits, count or 1)
+        return batches[0] if count is None else batches
 
     def _split(self, option: str) -> tuple[str | None, Path]:
         """Both a name and a path may hold an equals sign."""
-        for name in sorted(self._templates, key=len, reverse=True):
+        for name in sorted(self._names, key=len, reverse=True):
             if option.startswith(f"{name}="):
                 return name, Path(os.path.expanduser(option[len(name) + 1 :]))
         if "=" in option and not os.path.exists(option):
-            raise unknown("input", option.partition("=")[0], self._templates)
+            raise unknown("input", option.partition("=")[0], self._names)
         return None, Path(option)
 
     def _only_input(self, path: Path) -> str:
-        if len(self._templates) != 1:
-            names = ", ".join(self._templates) or "none"
+        if len(self._own) != 1:
+            names = ", ".join(self._names) or "none"
             raise Error(f"say which input {path} is for, as in NAME={path}. Inputs: {names}")
-        return next(iter(self._templates))
+        return self._own[0]
 
     def _add_arrays(self, name: str | None, path: Path) -> None:
         found = read_arrays(path)
@@ -73,8 +92,8 @@ class InputFiles:
                 raise unknown(f"array in {path}:", name, found)
             found = {name: found.popitem()[1]}
         for each, array in found.items():
-            if each not in self._templates:
-                raise Error(f"{path}: {unknown('input', each, self._templates)}")
+            if each not in self._names:
+                raise Error(f"{path}: {unknown('input', each, self._names)}")
             if each in self._arrays:
                 raise _given_twice(each)
             self._arrays[each] = array
@@ -99,12 +118,21 @@ def _form(name: str, template: Template) -> tuple[str, int]:
     )
 
 
-def _batch(name: str, paths: Sequence[Path], template: Template, sixteen_bits: bool) -> Array:
+def _batches(
+    name: str, paths: Sequence[Path], template: Template, sixteen_bits: bool, count: int
+) -> Array:
+    """The pictures in order, dealt into `count` batches along a leading axis."""
     from tilesim.formats.pictures import read_picture
 
     form, channels = _form(name, template)
-    if len(paths) > 1 and "N" not in form:
-        raise Error(f"input {name!r} is {form}, so it takes one picture; found {len(paths)}")
+    if len(paths) % count:
+        raise Error(
+            f"input {name!r}: {counted(len(paths), 'picture')} cannot be divided evenly among"
+            f" {count} micro-batches"
+        )
+    if len(paths) > count and "N" not in form:
+        each = " a micro-batch" if count > 1 else ""
+        raise Error(f"input {name!r} is {form}, so it takes one picture{each}; found {len(paths)}")
     pictures = [read_picture(path, channels, sixteen_bits) for path in paths]
     sizes = [f"{picture.shape[1]}x{picture.shape[0]}" for picture in pictures]
     for path, size in zip(paths, sizes):
@@ -115,5 +143,5 @@ def _batch(name: str, paths: Sequence[Path], template: Template, sixteen_bits: b
             )
     kept = [axis for axis in "NHWC" if axis in form]
     without_the_others = tuple(slice(None) if axis in kept else 0 for axis in "NHWC")
-    batch = np.stack(pictures)[without_the_others]
-    return np.ascontiguousarray(batch.transpose([kept.index(axis) for axis in form]))
+    batches = np.stack(pictures).reshape(count, -1, *pictures[0].shape)[:, *without_the_others]
+    return np.ascontiguousarray(batches.transpose([0, *(1 + kept.index(axis) for axis in form)]))

@@ -88,3 +88,39 @@ def test_too_little_host_memory_is_bad_input(tilesim, monkeypatch):
     refused = tilesim("run m.py:double --tiles 8")
     assert refused.status == 2
     assert "host memory" in refused.err
+
+
+LINEAR = """
+import numpy as np
+import tilesim as ts
+
+def linear(rows=2):
+    g = ts.Graph()
+    g.output("y", g.input("x", (rows, 3), "float32") @ g.constant("w", np.eye(3, dtype="float32")))
+    return g
+"""
+
+
+@pytest.mark.parametrize(("flag", "shape"), [("", (5, 3)), ("--micro-batches 2", (2, 5, 3))])
+def test_training_takes_files_for_every_input(tilesim, flag, shape):
+    Path("linear.py").write_text(LINEAR, encoding="utf-8")
+    x, target = np.random.default_rng(0).standard_normal((2, *shape))
+    np.save("x.npy", x)
+    np.save("target.npy", target)
+    line = f"run linear.py:linear --tiles 8 --train sgd --loss mse {flag} --input x.npy"
+    done = tilesim(f"{line} --input target=target.npy --output o.npz")
+    assert "random data" not in done.err
+    np.testing.assert_allclose(np.load("o.npz")["loss"], np.mean((x - target) ** 2, (-2, -1)), 1e-5)
+    np.save("target.npy", target[..., :2])
+    assert f"takes shape {shape}" in tilesim(f"{line} --input target=target.npy").err
+
+
+def test_pictures_are_dealt_among_micro_batches(tilesim):
+    Image.fromarray(RGB).save("a.png")
+    Image.fromarray(255 - RGB).save("b.png")
+    np.save("one.npy", RGB)
+    line = "run m.py:pixels --tiles 8 --micro-batches 2"
+    assert tilesim(f"{line} --input a.png --input b.png --output o.npz").status == 0
+    np.testing.assert_array_equal(np.load("o.npz")["same"], [RGB, 255 - RGB])
+    assert "1 picture cannot be divided" in tilesim(f"{line} --input a.png").err
+    assert "leading axis of 2" in tilesim(f"{line} --input one.npy").err
