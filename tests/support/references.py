@@ -1,5 +1,6 @@
 """Plain NumPy for the ops that NumPy has no function for."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -65,3 +66,22 @@ def conv(x, weight, strides, padding, dilations, groups):
     view = view.reshape(batch, groups, weight.shape[1], np.prod(outputs), -1)
     kernels = weight.astype(np.float64).reshape(groups, -1, *view.shape[2::2])
     return np.einsum("ngcpt,gmct->ngmp", view, kernels).reshape(batch, -1, *outputs).astype(x.dtype)
+
+
+def splitmix(state, number):
+    """Output `number`, counted from 0, of the SplitMix64 generator."""
+    z = (state + (number + 1) * 0x9E3779B97F4A7C15) % 2**64
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
+    return z ^ z >> 31
+
+
+@functools.lru_cache(64)
+def _draws(seed, step, size):
+    key = splitmix(splitmix(seed, 0), step)
+    return np.array([splitmix(key, element) / 2**64 for element in range(size)])
+
+
+def dropout(x, rate, seed, step):
+    is_kept = _draws(seed, int(step), x.size).reshape(x.shape) >= rate
+    return np.where(is_kept, x * np.float32(1 / (1 - rate)), 0).astype(x.dtype)

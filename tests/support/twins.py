@@ -81,6 +81,15 @@ def gather_nd(x, index, batch_dims):
     return x[tuple(np.moveaxis(index, -1, 0))]
 
 
+def dynamic_slice(x, offset, size, axis):
+    return x.take(range(offset, offset + size), axis)
+
+
+def dynamic_update_slice(x, update, offset, axis):
+    before, _, after = np.split(x, [offset, offset + update.shape[axis]], axis)
+    return np.concatenate([before, update, after], axis)
+
+
 def conv(x, weight, bias, *settings):
     y = references.conv(x, weight, *settings)
     return y if bias is None else y + bias.reshape(-1, *[1] * (x.ndim - 2))
@@ -143,7 +152,8 @@ OWN = [
     *(sigmoid, gelu, softmax, layer_norm, group_norm_with_statistics, local_response_norm),
     *(batch_norm, batch_norm_training, cross_entropy, attention, scatter_elements, gather_nd),
     *(conv, conv_transpose, spline_basis, normalize_image, scan, lstm),
-    *(references.spline_weighting, references.scatter_add),
+    *(dynamic_slice, dynamic_update_slice),
+    *(references.spline_weighting, references.scatter_add, references.dropout),
 ]
 NUMPY = SimpleNamespace(
     **vars(np),

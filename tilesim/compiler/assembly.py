@@ -55,9 +55,9 @@ def assemble(placement: Placement) -> Assembly:
 
 
 def _in_place(draft: Draft, writer: _Writer) -> tuple[Draft, dict[Node, str]]:
-    if not writer.updates:
-        return overwrite_dead_inputs(draft, writer.may_overwrite)
-    draft, direct = write_in_place(draft, writer.updates, dict(writer.may_overwrite.values()))
+    direct: set[int] = set()
+    if writer.updates:
+        draft, direct = write_in_place(draft, writer.updates, dict(writer.may_overwrite.values()))
     others = {node: each for node, each in writer.may_overwrite.items() if each[0] not in direct}
     draft, notes = overwrite_dead_inputs(draft, others)
     for node in writer.may_overwrite.keys() - others.keys():
@@ -155,11 +155,11 @@ class _Writer:
         ).parts
         if node.op.writes_inputs:
             self.updates += range(self._steps, self._steps + len(fragment.actions))
+        if fragment.overwritable:
+            self.may_overwrite[node] = self._steps + fragment.overwriting_step, fragment
         self._steps += len(fragment.actions)
         for preload in fragment.preloads:
             self._preloads.append((preload, Step(Copy((), None, self._target), bound, purpose)))
-        if fragment.overwritable:
-            self.may_overwrite[node] = self._steps - 1, fragment
 
     def _add_step(self, step: Step) -> None:
         self._bodies[-1].append(step)

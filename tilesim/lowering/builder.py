@@ -194,8 +194,11 @@ class Builder:
             self._fragment.demands.setdefault(value.origin, layout)
 
     def may_overwrite(self, operands: Sequence[Value]) -> None:
-        """The last step reads each element of these before it writes that of the op's output."""
+        """The latest step reads each element of these before it writes that of the op's output."""
         self._fragment.overwritable = tuple(operands)
+        self._fragment.overwriting_step = (
+            len(tree.Outline(tree.Sequence(tuple(self._parts))).leaves) - 1
+        )
 
     def note(self, sentence: str) -> None:
         """Tell `explain` how the op does its work."""

@@ -32,7 +32,8 @@ class Fragment:
     demands: dict[int, Layout] = field(default_factory=dict)  # how the op needed each input
     copies: dict[int, int | None] = field(default_factory=dict)  # the input that a slot copies
     notes: list[str] = field(default_factory=list)  # for `explain`
-    overwritable: tuple[Value, ...] = ()  # the last step's operands, if its output may replace one
+    overwritable: tuple[Value, ...] = ()  # one step's operands, if the output may replace one
+    overwriting_step: int = -1  # its place among the actions
 
     def variable(self, slot: int) -> Variable:
         return self.variables[slot - self.borrowed]

@@ -69,7 +69,7 @@ def overwrite_dead_inputs(
 ) -> tuple[Draft, dict[Node, str]]:
     """Bind such outputs to their inputs' variables, and give a sentence on each op.
 
-    Each candidate has the position of its last step.
+    Each candidate has the position of the step that could do so.
     """
     analysis = _Analysis(draft)
     merged: dict[int, int] = {}

@@ -34,9 +34,9 @@ def write_in_place(
         if (pair := _plain_copy(steps[position], draft)) is None:
             continue
         new, state = pair
-        if new in merged or len(writers[new]) != 1:
+        if new in merged:
             continue
-        (made,) = writers[new]
+        made = writers[new][0]
         in_same_loops = all(each.holds(made) == each.holds(position) for each in outline.repeats)
         is_read_later = any(made < use < position for use in uses[state])
         if not in_same_loops or is_read_later or steps[made].action.kind == "stream_in":

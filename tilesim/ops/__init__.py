@@ -5,6 +5,7 @@ import typing as _typing
 
 from tilesim.graph import tensor as _tensor
 from tilesim.ops.contractions import einsum as einsum
+from tilesim.ops.dropping import dropout as dropout
 from tilesim.ops.elementwise.activations import *
 from tilesim.ops.elementwise.arithmetic import *
 from tilesim.ops.elementwise.comparisons import *
@@ -18,6 +19,7 @@ from tilesim.ops.image import normalize_image as normalize_image
 from tilesim.ops.indexing.coordinates import *
 from tilesim.ops.indexing.elements import *
 from tilesim.ops.indexing.masks import *
+from tilesim.ops.indexing.offsets import *
 from tilesim.ops.indexing.tables import *
 from tilesim.ops.loops.scanning import scan as scan
 from tilesim.ops.losses import *

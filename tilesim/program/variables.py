@@ -85,5 +85,10 @@ class Params:
     ends: Ints
 
     @classmethod
-    def ragged(cls, data: Array, starts: Ints) -> Params:
+    def ragged(cls, data: Array, starts: Ints, header: Sequence[int] = ()) -> Params:
+        """`header` comes before each tile's own numbers."""
+        if header:
+            places = np.repeat(starts[:-1], len(header))
+            data = np.insert(data, places, np.tile(header, len(starts) - 1))
+            starts = starts + len(header) * np.arange(len(starts))
         return cls(data, starts[:-1], starts[1:])

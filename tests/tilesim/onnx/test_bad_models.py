@@ -47,7 +47,7 @@ def test_unsupported_ops_are_listed_at_once():
         (node("Gelu", "x", approximate="tan"), "did you mean 'tanh'"),
         (node("Relu", "x", "z y"), "output 1, 'y', is not supported"),
         (node("MaxPool", "x", kernel_shape=[2]), "2 spatial axes"),
-        (node("Dropout", "x _ yes"), "training_mode"),
+        (node("Dropout", "x one yes"), "rate must be at least 0 and below 1"),
         (node("BatchNormalization", "x odd odd odd odd", "y mean"), "need training_mode"),
         (node("Constant", "", value_string="a"), "'value_string' is not supported"),
     ],

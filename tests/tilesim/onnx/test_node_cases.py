@@ -39,6 +39,8 @@ def cases():
     for case in everything:
         if len(case.model.graph.node) > 1 or "expanded" in case.name:
             continue
+        if "training_dropout" in case.name and "zero_ratio" not in case.name:
+            continue  # its mask is that of NumPy's generator, which ONNX does not prescribe
         inputs, outputs = map(as_arrays, case.data_sets[0])
         if all(str(getattr(x, "dtype", None)) in dtypes.NAMES for x in inputs + outputs):
             chosen.append((case, inputs, outputs))

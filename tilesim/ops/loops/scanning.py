@@ -123,7 +123,10 @@ def scan(
     if len(body.inputs) > len(arguments):
         raise Error("scan: the step made an input of its own; pass it in as shared")
     if body.states:
-        raise Error("scan: the step made a state; make it outside, and carry or share it")
+        raise Error(
+            f"scan: the step made the state {next(iter(body.states)).name!r}; make it outside, and"
+            " carry or share it. A dropout takes such a count as its `step`"
+        )
     return list(Scan(body, length, len(carried), len(sequences)).apply(*inputs))
 
 

@@ -171,7 +171,8 @@ class Ledger:
         if self._placement.planner.inplace:
             for operand in fragment.overwritable:
                 if operand.slots[0] in dying and mismatch(operand, fragment) is None:
-                    live[-1] -= fragment.variable(fragment.outputs[0].slots[0]).bytes
+                    out = fragment.variable(fragment.outputs[0].slots[0])
+                    live[fragment.overwriting_step] -= out.bytes
                     break
         peak: Ints = live.max(axis=0)
         return peak

@@ -72,6 +72,8 @@ class _Body:
         for number, result in enumerate(results):
             self.building.graph.output(f"result{number}", self.building.tensor(result))
         graph, outer = self.building.finished(), self._node.graph.context.scope
+        if graph.states:
+            raise Error("a Dropout with training_mode is not supported in the body of a loop")
         for each in graph.nodes:  # the loop's own scope is put in front of these
             scope = each.context.scope.removeprefix(outer).lstrip("/")
             each.context = replace(each.context, scope=scope)

@@ -1,14 +1,12 @@
-"""Softmax, the normalisations and dropout."""
+"""Softmax and the normalisations."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
 import onnx
 
 from tilesim import ops
-from tilesim.dtypes import Array
 from tilesim.errors import Error
 from tilesim.formats.onnx.entries import converts
 from tilesim.formats.onnx.node import OnnxNode
@@ -65,16 +63,3 @@ def _batch_normalization(node: OnnxNode) -> list[Tensor]:
             raise Error(f"{old.name!r} has shape {old.shape}; it needs axis 1 of {x.shape}")
         outputs.append(ops.cast(old * momentum + new * (1 - momentum), old.dtype))
     return outputs
-
-
-@converts("Dropout")
-def _dropout(node: OnnxNode) -> list[Tensor | Array]:
-    x, ratio = node[0], node.optional(1)
-    # These bear only on training.
-    node.number("ratio", 0)
-    node.integer("seed", 0)
-    training = node.optional(2) is not None and node.known(2, "training_mode").any()
-    if training and (ratio is None or node.known(1, "ratio").any()):
-        raise Error("training_mode is not supported; export the model for inference")
-    kept = np.ones((), bool if node.opset >= 10 else x.dtype)
-    return [x, np.broadcast_to(kept, x.shape)]

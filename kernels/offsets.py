@@ -1,0 +1,59 @@
+"""Vertices for a slice whose offset is known only in a run."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tilesim.dtypes import Array, Ints
+from tilesim.kernels.copying import copy_run
+from tilesim.kernels.launching import built_in, fault
+from tilesim.kernels.records import line_count, line_offset, record_length
+from tilesim.layouts.records import FIRST_STRIDE, LOOP_COUNT, loop_at
+
+OPERANDS = 3
+OUT, UPDATE, PLACE = range(OPERANDS)
+HEADER = 2
+
+
+@built_in
+def count_from(offset: Array, out: Array, sizes: Ints) -> int:
+    """out[i] = offset + first + i. `sizes` is the largest offset, and `first`."""
+    if not 0 <= offset[0] <= sizes[0]:
+        return fault(0, 0)
+    for i in range(len(out)):
+        out[i] = np.int64(offset[0]) + sizes[1] + i
+    return 0
+
+
+@built_in
+def overwrite_slice(update: Array, offset: Array, out: Array, params: Ints) -> int:
+    """Write over the elements of `out` whose place along the axis is in the slice.
+
+    `params` is the largest offset and the slice's size, and then loop records over `out`, the
+    update's first entry, and the places. The update's entries follow each other.
+    """
+    largest, size = params[:HEADER]
+    if not 0 <= offset[0] <= largest:
+        return fault(1, 0)
+    entry, position = len(update) // size, HEADER
+    while position < len(params):
+        record = params[position:]
+        inner = record[loop_at(OPERANDS, 0) :]
+        count, strides = inner[LOOP_COUNT], inner[FIRST_STRIDE:]
+        for line in range(line_count(record, OPERANDS)):
+            place = line_offset(record, OPERANDS, line, PLACE) - np.int64(offset[0])
+            if strides[PLACE] == 0 and not 0 <= place < size:
+                continue
+            to = line_offset(record, OPERANDS, line, OUT)
+            source = line_offset(record, OPERANDS, line, UPDATE)
+            if strides[PLACE] == 0 and strides[OUT] == strides[UPDATE] == 1:
+                copy_run(out, to, update, source + place * entry, count)
+                continue
+            for _ in range(count):
+                if 0 <= place < size:
+                    out[to] = update[source + place * entry]
+                to += strides[OUT]
+                source += strides[UPDATE]
+                place += strides[PLACE]
+        position += record_length(record, OPERANDS)
+    return 0
