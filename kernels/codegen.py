@@ -12,12 +12,12 @@ from numba.core import cgutils
 from tilesim.kernels import half
 from tilesim.kernels.half import F32, I32
 
-I8, I64 = ir.IntType(8), ir.IntType(64)
+I8, I64, F64 = ir.IntType(8), ir.IntType(64), ir.DoubleType()
 
 
 def spelling(vector: Any) -> str:
     """How an LLVM intrinsic's name spells a vector type."""
-    return f"v{vector.count}{'f32' if vector.element == F32 else vector.element}"
+    return f"v{vector.count}{vector.element.intrinsic_name}"
 
 
 def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
@@ -40,6 +40,10 @@ def splat(builder: Any, scalar: Any, lanes: int) -> Any:
     return shuffle(builder, one, one, [0] * lanes)
 
 
+def multiply_add(builder: Any, left: Any, right: Any, total: Any) -> Any:
+    return call(builder, f"llvm.fmuladd.{spelling(total.type)}", total.type, left, right, total)
+
+
 def either(builder: Any, test: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
     """Branch, and give the value of the side that ran."""
     results = []
@@ -53,6 +57,15 @@ def either(builder: Any, test: Any, then: Callable[[], Any], otherwise: Callable
     for value, block in results:
         merged.add_incoming(value, block)
     return merged
+
+
+def in_vectors(builder: Any, count: Any, width: int, emit: Callable[[Any, Any], Any]) -> None:
+    """`emit(done, length)` for each whole vector of `count` elements, and then for any rest."""
+    whole = builder.and_(count, I64(-width))
+    with cgutils.for_range_slice(builder, I64(0), whole, I64(width)) as (done, _):
+        emit(done, I64(width))
+    with builder.if_then(builder.icmp_signed("<", whole, count)):
+        emit(whole, builder.and_(count, I64(width - 1)))
 
 
 class VectorAccess:
@@ -75,6 +88,9 @@ class VectorAccess:
     def load(self, at: Any, lanes: int) -> Any:
         vector = ir.VectorType(self.element, lanes)
         return self.builder.load(self.pointer(at, I64(lanes), vector), align=1, typ=vector)
+
+    def load_one(self, at: Any) -> Any:
+        return self.builder.load(self.pointer(at, I64(1), self.element), typ=self.element)
 
     def store(self, at: Any, value: Any) -> None:
         self.builder.store(value, self.pointer(at, I64(value.type.count), value.type), align=1)
@@ -103,12 +119,20 @@ class VectorAccess:
 
         either(self.builder, self._fills(count, lanes), lambda: self.store(at, value), masked)
 
+    def load_or_repeat(self, at: Any, stride: Any, lanes: int) -> Any:
+        """For a stride of 1 or 0."""
+        return either(
+            self.builder,
+            self.builder.trunc(stride, cgutils.bool_t),
+            lambda: self.load(at, lanes),
+            lambda: splat(self.builder, self.load_one(at), lanes),
+        )
+
     def gather(self, at: Any, stride: Any, count: Any, lanes: int) -> Any:
         builder = self.builder
 
         def repeated() -> Any:
-            one = self.load(at, 1)
-            return shuffle(builder, one, one, [0] * lanes)
+            return splat(builder, self.load_one(at), lanes)
 
         def one_by_one() -> Any:
             staged = cgutils.alloca_once_value(builder, ir.VectorType(self.element, lanes)(None))

@@ -7,54 +7,79 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numba import types
 from numba.core import cgutils
 
 from tilesim.dtypes import Array, Ints
 from tilesim.jit_cache import source_stamp
-from tilesim.kernels.codegen import I64, VectorAccess, either
-from tilesim.kernels.intrinsics import intrinsic
+from tilesim.kernels import codegen
+from tilesim.kernels.codegen import I64, VectorAccess
+from tilesim.kernels.host import WIDTH
+from tilesim.kernels.intrinsics import INDEX, intrinsic, read, viewed
 from tilesim.kernels.lanes import Lanes
 from tilesim.kernels.launching import Vertex, built_in
 from tilesim.kernels.records import line_count, line_offset, record_length
+from tilesim.layouts.records import DEPTH, FIRST_STRIDE, LOOP_COUNT, loop_at
 
-WIDTH = 8
 # Jitted code can be given a name, but no Python function.
 _formulas: dict[str, Callable[..., Lanes]] = {}
 
 
 @intrinsic
-def _apply(typing: Any, name: Any, arrays: Any, offsets: Any, strides: Any, count: Any) -> Any:
-    """One line of `count` elements. Explicit vectors stay fast when the output is an input too."""
+def _apply(typing: Any, name: Any, arrays: Any, offsets: Any, record: Any, lines: Any) -> Any:
+    """So many lines of a record. Explicit vectors stay fast when the output is an input too."""
     if not hasattr(name, "literal_value"):
         return None
     formula = _formulas[name.literal_value]
     used = range(1 + formula.__code__.co_argcount)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        values, starts, steps = (cgutils.unpack_tuple(builder, part) for part in args[1:4])
-        memories = [VectorAccess(context, builder, arrays[k], values[k]) for k in used]
-
-        def vector(done: Any, length: Any) -> None:
-            at = [builder.add(starts[k], builder.mul(done, steps[k])) for k in used]
-            inputs = [
-                Lanes.loaded(memories[k], memories[k].gather(at[k], steps[k], length, WIDTH))
-                for k in used[1:]
-            ]
-            memories[0].scatter(at[0], steps[0], length, formula(*inputs).stored(memories[0]))
-
-        whole = builder.and_(args[4], I64(-WIDTH))
-        with cgutils.for_range_slice(builder, I64(0), whole, I64(WIDTH)) as (done, _):
-            vector(done, I64(WIDTH))
-        rest = builder.sub(args[4], whole)
-        either(
-            builder,
-            builder.icmp_signed("==", rest, I64(0)),
-            lambda: None,
-            lambda: vector(whole, rest),
+        values, firsts = (cgutils.unpack_tuple(builder, part) for part in args[1:3])
+        out, *inputs = (VectorAccess(context, builder, arrays[k], values[k]) for k in used)
+        words = VectorAccess(context, builder, record, args[3])
+        inner = I64(loop_at(len(used), 0))
+        outer = builder.select(
+            builder.icmp_signed(">", args[4], I64(1)), I64(loop_at(len(used), 1)), inner
         )
+        count = words.load_one(builder.add(inner, I64(LOOP_COUNT)))
+        steps, pitches = (
+            [words.load_one(builder.add(loop, I64(FIRST_STRIDE + k))) for k in used]
+            for loop in (inner, outer)
+        )
+        # The quick loop needs an adjacent output, and inputs that are adjacent or one value.
+        is_plain = builder.icmp_signed("==", steps[0], I64(1))
+        for step in steps[1:]:
+            is_plain = builder.and_(is_plain, builder.icmp_unsigned("<=", step, I64(1)))
+        plain = builder.select(is_plain, builder.and_(count, I64(-WIDTH)), I64(0))
 
-    return types.none(name, arrays, offsets, strides, count), emit
+        def moved(places: Any, strides: Any, times: Any) -> list[Any]:
+            return [builder.add(at, builder.mul(by, times)) for at, by in zip(places, strides)]
+
+        def result(raws: Any) -> Any:
+            return formula(*map(Lanes.loaded, inputs, raws)).stored(out)
+
+        with cgutils.for_range(builder, args[4]) as line:
+            starts = moved(firsts, pitches, line.index)
+            with cgutils.for_range_slice(builder, I64(0), plain, I64(WIDTH)) as (done, _):
+                to, *at = moved(starts, steps, done)
+                raws = [
+                    x.load_or_repeat(place, step, WIDTH)
+                    for x, place, step in zip(inputs, at, steps[1:])
+                ]
+                out.store(to, result(raws))
+            with cgutils.for_range_slice(builder, plain, count, I64(WIDTH)) as (done, _):
+                to, *at = moved(starts, steps, done)
+                length = codegen.call(
+                    builder, "llvm.smin.i64", I64, builder.sub(count, done), I64(WIDTH)
+                )
+                raws = [
+                    x.gather(place, step, length, WIDTH)
+                    for x, place, step in zip(inputs, at, steps[1:])
+                ]
+                out.scatter(to, steps[0], length, result(raws))
+
+    return types.none(name, arrays, offsets, record, INDEX), emit
 
 
 @functools.cache
@@ -63,21 +88,23 @@ def elementwise(name: str, formula: Callable[..., Lanes]) -> Vertex:
     _formulas[name] = formula
     operands = 1 + formula.__code__.co_argcount
     second, third = min(2, operands - 1), operands - 1
+    outer_count = loop_at(operands, 1) + LOOP_COUNT
 
     def apply_formula(a: Array, b: Array, c: Array, out: Array, records: Ints) -> None:
         position = 0
         while position < len(records):
-            record = records[position:]
-            loop = record[1 + 3 * operands :]
-            strides = loop[1], loop[2], loop[1 + second], loop[1 + third]
-            for line in range(line_count(record, operands)):
+            record = viewed(records, position, np.int64)
+            lines = read(record, outer_count) if read(record, DEPTH) > 1 else 1
+            line, end = 0, line_count(record, operands)
+            while line < end:
                 offsets = (
                     line_offset(record, operands, line, 0),
                     line_offset(record, operands, line, 1),
                     line_offset(record, operands, line, second),
                     line_offset(record, operands, line, third),
                 )
-                _apply(name, (out, a, b, c), offsets, strides, loop[0])
+                _apply(name, (out, a, b, c), offsets, record, lines)
+                line += lines
             position += record_length(record, operands)
 
     return built_in(apply_formula, f"{name}_{source_stamp(Path(formula.__code__.co_filename))}")

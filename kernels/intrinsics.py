@@ -17,8 +17,9 @@ from numba.extending import intrinsic as numba_intrinsic
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from tilesim.kernels import codegen
-from tilesim.kernels.codegen import I64, VectorAccess
+from tilesim.kernels.codegen import I8, I64, VectorAccess
 from tilesim.kernels.half import F32, I32, half
+from tilesim.kernels.host import WIDTH
 
 INDEX = types.int64
 
@@ -113,10 +114,8 @@ def fma(typing: Any, vector: Any, factor: Any, total: Any) -> Any:
     scalar = not isinstance(factor, Vector)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = args[0].type
         wide = codegen.splat(builder, args[1], vector.width) if scalar else args[1]
-        name = f"llvm.fmuladd.{codegen.spelling(kind)}"
-        return codegen.call(builder, name, kind, args[0], wide, args[2])
+        return codegen.multiply_add(builder, args[0], wide, args[2])
 
     return vector(vector, types.float32 if scalar else factor, total), emit
 
@@ -186,6 +185,70 @@ def registers(typing: Any, count: Any, dtype: Any) -> Any:
         return make_array(context, builder, array, data, I64(count.literal_value), size)
 
     return (array(count, dtype), emit) if hasattr(count, "literal_value") else None
+
+
+@intrinsic
+def allocate(typing: Any, count: Any) -> Any:
+    """More floats than `registers` can give. The array is empty if the heap is full."""
+    array = types.Array(types.float32, 1, "C")
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        memory = codegen.call(builder, "malloc", I8.as_pointer(), builder.mul(args[0], I64(4)))
+        length = builder.select(cgutils.is_null(builder, memory), I64(0), args[0])
+        data = builder.bitcast(memory, F32.as_pointer())
+        return make_array(context, builder, array, data, length, I64(4))
+
+    return array(INDEX), emit
+
+
+@intrinsic
+def free(typing: Any, array: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(array)(context, builder, args[0]).data
+        codegen.call(builder, "free", ir.VoidType(), builder.bitcast(data, I8.as_pointer()))
+
+    return types.none(array), emit
+
+
+@intrinsic
+def viewed(typing: Any, array: Any, start: Any, dtype: Any) -> Any:
+    """`array[start:].view(dtype)`, which compiles far sooner."""
+    view = types.Array(dtype.instance_type, 1, "C")
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        whole = context.make_array(array)(context, builder, args[0])
+        element = context.get_data_type(view.dtype)
+        old, new = (
+            I64(context.get_abi_sizeof(each)) for each in (whole.data.type.pointee, element)
+        )
+        data = builder.bitcast(builder.gep(whole.data, [args[1]]), element.as_pointer())
+        length = builder.udiv(builder.mul(builder.sub(whole.nitems, args[1]), old), new)
+        return make_array(context, builder, view, data, length, new)
+
+    return view(array, INDEX, dtype), emit
+
+
+@intrinsic
+def holds_halves(typing: Any, array: Any) -> Any:
+    """Unlike `array.itemsize`, this is known when the vertex is compiled."""
+    return types.boolean(array), lambda context, *_: cgutils.bool_t(array.dtype == half)
+
+
+@intrinsic
+def copy_floats(typing: Any, to: Any, at: Any, source: Any, start: Any, count: Any) -> Any:
+    """`count` elements as floats, and after them zeros up to a whole number of vectors."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        target = VectorAccess(context, builder, to, args[0])
+        origin = VectorAccess(context, builder, source, args[2])
+
+        def move(done: Any, length: Any) -> None:
+            raw = origin.load_some(builder.add(args[3], done), length, WIDTH)
+            target.store(builder.add(args[1], done), origin.as_floats(raw))
+
+        codegen.in_vectors(builder, args[4], WIDTH, move)
+
+    return types.none(to, INDEX, source, INDEX, INDEX), emit
 
 
 def make_array(context: Any, builder: Any, kind: Any, data: Any, length: Any, size: Any) -> Any:

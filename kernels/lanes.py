@@ -128,10 +128,10 @@ class Lanes:
         """The larger or the smaller, where a NaN wins."""
         return self.compare("!=", self).pick(self, self.compare(relation, other).pick(self, other))
 
-    def llvm(self, name: str) -> Lanes:
-        kind = self.value.type
+    def llvm(self, name: str, *others: Lanes) -> Lanes:
+        kind, values = self.value.type, [each.value for each in (self, *others)]
         return self._new(
-            codegen.call(self.builder, f"llvm.{name}.{codegen.spelling(kind)}", kind, self.value)
+            codegen.call(self.builder, f"llvm.{name}.{codegen.spelling(kind)}", kind, *values)
         )
 
     def libm(self, name: str, *others: Lanes) -> Lanes:

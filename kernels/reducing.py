@@ -7,6 +7,7 @@ import functools
 import numpy as np
 
 from tilesim.dtypes import Array, DType, Ints
+from tilesim.kernels.host import WIDTH
 from tilesim.kernels.intrinsics import load, read, store, write, zeros
 from tilesim.kernels.launching import Vertex, built_in
 from tilesim.kernels.records import line_count, line_offset, record_length
@@ -72,10 +73,12 @@ def span(dtype: DType) -> tuple[float, float]:
 def add_float_partials(partials: Array, out: Array) -> None:
     """Sum the partials, which lie one after another, each as long as `out`."""
     length = len(out)
-    for at in range(0, length, 8):
-        total = zeros(8)
-        for part in range(at, len(partials), length):
-            total = total + load(total, partials, part, length - at)
+    for at in range(0, length, WIDTH):
+        total, part = zeros(WIDTH), at
+        while part < len(partials):
+            # Lanes past this partial are not stored, so only the end of them all needs a mask.
+            total = total + load(total, partials, part, len(partials) - part)
+            part += length
         store(out, at, length - at, total)
 
 

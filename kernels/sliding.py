@@ -16,8 +16,13 @@ import numpy as np
 
 from tilesim.dtypes import Array, Ints
 from tilesim.jit import helper
+from tilesim.kernels.host import MOST_ROWS, REGISTERS, WIDTH
 from tilesim.kernels.intrinsics import (
+    allocate,
+    copy_floats,
     fma,
+    free,
+    holds_halves,
     load,
     maximum,
     read,
@@ -25,147 +30,204 @@ from tilesim.kernels.intrinsics import (
     rounded,
     splat,
     store,
+    viewed,
+    write,
     zeros,
 )
 from tilesim.kernels.launching import Vertex, built_in
+from tilesim.kernels.products import (
+    add_products,
+    load_block,
+    rounded_block,
+    row_starts,
+    store_block,
+    zero_block,
+)
 
-ACCUMULATES, EDGES = 16, 17
-ROWS = 6
+GROUPS, BATCH, CHANNELS, OUTPUT_CHANNELS, DOWN, ACROSS, ACCUMULATES, EDGES = (
+    0,
+    1,
+    2,
+    3,
+    4,
+    10,
+    16,
+    17,
+)
+EXTENT, OUTPUTS, KERNEL, STRIDE, DILATION, FIRST = range(6)  # after DOWN, and after ACROSS
+# A run is terms of a sum that are adjacent in x. For pixel p it starts at OFFSET + p * PITCH.
+OFFSET, PITCH, TERMS, RUN_WORDS = range(4)
 # The matrix unit rounds half partials each time that it has added so many products to them.
 HALF_TERMS = 16
-DEPTH = 1024
-PITCH = DEPTH + 16
-PANEL = ROWS * PITCH
+COLUMNS = 16  # the matrix unit's too, so a tile seldom has another number
+ROWS = REGISTERS.rows_of(COLUMNS)
+BLOCK = MOST_ROWS * COLUMNS
+STACK_FLOATS = 16384
+NO_HOST_MEMORY = 1
 
 
 @helper
-def _block(like: Any, left: Any, right: Any, result: Any, rows: int, depth: int, n: int) -> None:
-    """Up to six rows by one vector of columns, summed in registers."""
-    (a, a0, pitch), (b, b0, columns), (out, at, add) = left, right, result
-    # Missing rows repeat the last one, and are not stored.
-    a1, a2, a3 = (
-        a0 + min(1, rows - 1) * pitch,
-        a0 + min(2, rows - 1) * pitch,
-        a0 + min(3, rows - 1) * pitch,
+def _is_padded(sizes: Ints, axis: int) -> bool:
+    last = (sizes[axis + OUTPUTS] - 1) * sizes[axis + STRIDE] + sizes[axis + FIRST]
+    last += (sizes[axis + KERNEL] - 1) * sizes[axis + DILATION]
+    return bool(sizes[axis + FIRST] != 0 or last >= sizes[axis + EXTENT])
+
+
+@helper
+def _with_padding(sizes: Ints, axis: int) -> tuple[int, int, int, int]:
+    """An axis with its padding written out: extent, stride, dilation, and pixels copied at a time.
+
+    Where the windows skip more pixels than they share, it holds just the taps of each.
+    """
+    outputs, kernel = sizes[axis + OUTPUTS], sizes[axis + KERNEL]
+    stride, dilation = sizes[axis + STRIDE], sizes[axis + DILATION]
+    span = (outputs - 1) * stride + (kernel - 1) * dilation + 1
+    if span <= outputs * kernel:
+        return span, stride, dilation, span
+    return outputs * kernel, kernel, 1, 1
+
+
+@helper
+def _unpadded(sizes: Ints, axis: int, together: int, at: int) -> int:
+    """Where a pixel of an axis `_with_padding` is in the block."""
+    if together == 1:
+        window = at // sizes[axis + KERNEL]
+        tap = at - window * sizes[axis + KERNEL]
+        at = window * sizes[axis + STRIDE] + tap * sizes[axis + DILATION]
+    return int(sizes[axis + FIRST] + at)
+
+
+@helper
+def _pad(x: Array, sizes: Ints, down: Any, across: Any, padded: Array) -> None:
+    images, height, width = sizes[GROUPS] * sizes[BATCH], sizes[DOWN], sizes[ACROSS]
+    at, edge, together = 0, EDGES, across[3]
+    while sizes[edge] < sizes[CHANNELS]:
+        length = sizes[edge + 1] - sizes[edge]
+        segment = images * height * width * sizes[edge]
+        for image in range(images):
+            for row in range(down[0]):
+                y, column = _unpadded(sizes, DOWN, down[3], row), 0
+                while column < across[0]:
+                    left, zeroed = _unpadded(sizes, ACROSS, together, column), 0
+                    while zeroed < together * length:
+                        store(padded, at + zeroed, COLUMNS, zeros(COLUMNS))
+                        zeroed += COLUMNS
+                    first, end = max(left, 0), min(left + together, width)
+                    if 0 <= y < height and first < end:
+                        start = segment + ((image * height + y) * width + first) * length
+                        to = at + (first - left) * length
+                        copy_floats(padded, to, x, start, (end - first) * length)
+                    at, column = at + together * length, column + together
+        edge += 1
+
+
+@helper
+def _list_terms(sizes: Ints, down: Any, across: Any, pixels: Ints, runs: Ints) -> int:
+    """Write the first pixel of each window, and one window's runs. Give the words of those."""
+    at = 0
+    for image in range(sizes[BATCH]):
+        for y in range(sizes[DOWN + OUTPUTS]):
+            first, x = (image * down[0] + y * down[1]) * across[0], 0
+            while x < sizes[ACROSS + OUTPUTS]:
+                write(pixels, at, first + x * across[1])
+                at, x = at + 1, x + 1
+    for spare in range(MOST_ROWS):  # for the rows of the last block that are not stored
+        write(pixels, at + spare, 0)
+    all_pixels, kernel_x = (
+        sizes[GROUPS] * sizes[BATCH] * down[0] * across[0],
+        sizes[ACROSS + KERNEL],
     )
-    a4, a5 = a0 + min(4, rows - 1) * pitch, a0 + min(5, rows - 1) * pitch
-    s0 = s1 = s2 = s3 = s4 = s5 = like
-    if add:
-        s0 = load(like, out, at, n)
-        s1 = load(like, out, at + min(1, rows - 1) * columns, n)
-        s2 = load(like, out, at + min(2, rows - 1) * columns, n)
-        s3 = load(like, out, at + min(3, rows - 1) * columns, n)
-        s4 = load(like, out, at + min(4, rows - 1) * columns, n)
-        s5 = load(like, out, at + min(5, rows - 1) * columns, n)
-    terms = HALF_TERMS if out.itemsize == 2 else depth
-    for first in range(0, depth, terms):
-        for k in range(first, min(first + terms, depth)):
-            line = load(like, b, b0 + k * columns, n)
-            s0 = fma(line, read(a, a0 + k), s0)
-            s1 = fma(line, read(a, a1 + k), s1)
-            s2 = fma(line, read(a, a2 + k), s2)
-            s3 = fma(line, read(a, a3 + k), s3)
-            s4 = fma(line, read(a, a4 + k), s4)
-            s5 = fma(line, read(a, a5 + k), s5)
-        s0, s1, s2 = rounded(s0, out), rounded(s1, out), rounded(s2, out)
-        s3, s4, s5 = rounded(s3, out), rounded(s4, out), rounded(s5, out)
-    store(out, at, n, s0)
-    if rows > 1:
-        store(out, at + columns, n, s1)
-    if rows > 2:
-        store(out, at + 2 * columns, n, s2)
-    if rows > 3:
-        store(out, at + 3 * columns, n, s3)
-    if rows > 4:
-        store(out, at + 4 * columns, n, s4)
-    if rows > 5:
-        store(out, at + 5 * columns, n, s5)
-
-
-@helper
-def _strip(left: Any, right: Any, result: Any, rows: int, depth: int) -> None:
-    (b, b0, columns), (out, at, add) = right, result
-    column = 0
-    while column < columns:
-        right, result = (b, b0 + column, columns), (out, at + column, add)
-        if columns - column >= 16:
-            _block(zeros(16), left, right, result, rows, depth, 16)
-            column += 16
-        else:
-            _block(zeros(8), left, right, result, rows, depth, columns - column)
-            column += 8
-
-
-@helper
-def _unroll(
-    x: Array, sizes: Ints, pixel: Any, first: int, depth: int, panel: Array, at: int
-) -> None:
-    """Write elements `first` onward of one pixel's window to the panel, with zeros for padding."""
-    channels = sizes[2]
-    height, _, _, stride_y, dilation_y, top = sizes[4:10]
-    width, _, kernel_x, stride_x, dilation_x, left = sizes[10:16]
-    image, out_y, out_x = pixel
-    tap_y, tap_x, channel = 0, 0, 0
-    if first:
-        tap, channel = divmod(first, channels)
-        tap_y, tap_x = divmod(tap, kernel_x)
-    edges, pixels, segment = sizes[EDGES:], sizes[0] * sizes[1] * height * width, 0
-    while edges[segment + 1] <= channel:
-        segment += 1
-    joins_taps = dilation_x == 1 and edges[1] == channels
-    done = 0
-    while done < depth:
-        y, column = (
-            top + out_y * stride_y + tap_y * dilation_y,
-            left + out_x * stride_x + tap_x * dilation_x,
-        )
-        inside = 0 <= y < height and 0 <= column < width
-        taps = min(kernel_x - tap_x, width - column) if inside and joins_taps else 1
-        begin, length = edges[segment], edges[segment + 1] - edges[segment]
-        count = min(begin + taps * length - channel, depth - done)
-        start = pixels * begin + ((image * height + y) * width + column) * length + channel - begin
-        for i in range(0, count, 8):  # what a store writes past `count` is overwritten or unused
-            value = load(zeros(8), x, start + i, len(x) - start - i) if inside else zeros(8)
-            store(panel, at + done + i, 8, value)
-        done, channel, segment = done + count, begin + length, segment + 1
-        if channel == channels:
-            channel, segment, tap_x = 0, 0, tap_x + taps
-        if tap_x == kernel_x:
-            tap_y, tap_x = tap_y + 1, 0
+    taps = kernel_x if across[2] == 1 and sizes[EDGES + 1] == sizes[CHANNELS] else 1
+    words = 0
+    for tap_y in range(sizes[DOWN + KERNEL]):
+        tap_x = 0
+        while tap_x < kernel_x:
+            pixel, edge = tap_y * down[2] * across[0] + tap_x * across[2], EDGES
+            while read(sizes, edge) < sizes[CHANNELS]:
+                length = read(sizes, edge + 1) - read(sizes, edge)
+                write(runs, words + OFFSET, all_pixels * read(sizes, edge) + pixel * length)
+                write(runs, words + PITCH, length)
+                write(runs, words + TERMS, taps * length)
+                words, edge = words + RUN_WORDS, edge + 1
+            tap_x += taps
+    return words
 
 
 @built_in
-def convolve(x: Array, weight: Array, out: Array, sizes: Ints) -> None:
-    """x [g, b, y, x, in] with weight [g, ky, kx, in, out], into partials [g, b, y, x, out]."""
-    groups, batch, channels, columns = sizes[:4]
-    out_height, out_width = sizes[5], sizes[11]
-    total, pixels = sizes[6] * sizes[12] * channels, batch * out_height * out_width
-    # A float32 block that is its own unrolled window needs no panel.
-    direct = x.itemsize == 4 and total == channels and sizes[9] == 0 and sizes[15] == 0
-    direct = (
-        direct and sizes[4] == out_height and sizes[10] == out_width and sizes[7] * sizes[13] == 1
-    )
-    direct = direct and sizes[EDGES + 1] == channels
-    panel = registers(PANEL, np.float32)
+def convolve(x: Array, weight: Array, out: Array, sizes: Ints) -> int:
+    """x [g, b, y, x, in] with weight [g, ky, kx, in, out], into partials [g, b, y, x, out].
+
+    The products are made from floats, with no padding to skip, in whole vectors of columns.
+    An operand that is not like that is first copied.
+    """
+    groups, batch, columns = sizes[GROUPS], sizes[BATCH], sizes[OUTPUT_CHANNELS]
+    taps = sizes[DOWN + KERNEL] * sizes[ACROSS + KERNEL]
+    rows, depth = batch * sizes[DOWN + OUTPUTS] * sizes[ACROSS + OUTPUTS], taps * sizes[CHANNELS]
+    is_padded = _is_padded(sizes, DOWN) or _is_padded(sizes, ACROSS)
+    down = sizes[DOWN + EXTENT], sizes[DOWN + STRIDE], sizes[DOWN + DILATION], 0
+    across = sizes[ACROSS + EXTENT], sizes[ACROSS + STRIDE], sizes[ACROSS + DILATION], 0
+    if is_padded:
+        down, across = _with_padding(sizes, DOWN), _with_padding(sizes, ACROSS)
+    group_pixels = batch * down[0] * across[0]
+    pitch = (columns + COLUMNS - 1) & -COLUMNS
+    copies_x = is_padded or holds_halves(x)
+    copies_weight = pitch != columns or holds_halves(weight)
+
+    x_at = depth * pitch if copies_weight else 0
+    pixels_at = x_at + (groups * group_pixels * sizes[CHANNELS] + 2 * COLUMNS & -2) * copies_x
+    runs_at = pixels_at + 2 * (rows + MOST_ROWS)
+    needed = runs_at + 2 * RUN_WORDS * taps * (len(sizes) - EDGES)
+    room = registers(STACK_FLOATS, np.float32) if needed <= STACK_FLOATS else allocate(needed)
+    if len(room) < needed:
+        return NO_HOST_MEMORY
+    pixels, runs = viewed(room, pixels_at, np.int64), viewed(room, runs_at, np.int64)
+    words = _list_terms(sizes, down, across, pixels, runs)
+    left = viewed(room, x_at, np.float32) if copies_x else viewed(x, 0, np.float32)
+    if is_padded:
+        _pad(x, sizes, down, across, left)
+    elif copies_x:
+        copy_floats(left, 0, x, 0, len(x))
+
+    like, ragged = zeros(COLUMNS), registers(BLOCK, np.float32)
+    nothing = zero_block(like, ROWS)
     for group in range(groups):
-        for first in range(0, total, DEPTH):
-            depth = min(DEPTH, total - first)
-            right = weight, (group * total + first) * columns, columns
-            image, out_y, out_x = group * batch, 0, 0
-            for pixel in range(0, pixels, ROWS):
-                rows, row = min(ROWS, pixels - pixel), group * pixels + pixel
-                result = out, row * columns, first > 0 or sizes[ACCUMULATES] != 0
-                if direct:
-                    _strip((x, row * total + first, total), right, result, rows, depth)
-                    continue
-                for i in range(rows):
-                    _unroll(x, sizes, (image, out_y, out_x), first, depth, panel, i * PITCH)
-                    out_x += 1
-                    if out_x == out_width:
-                        out_x, out_y = 0, out_y + 1
-                        if out_y == out_height:
-                            out_y, image = 0, image + 1
-                _strip((panel, 0, PITCH), right, result, rows, depth)
+        right = viewed(weight, group * depth * columns, np.float32)
+        if copies_weight:
+            right = room
+            for k in range(depth):
+                store(right, (k + 1) * pitch - COLUMNS, COLUMNS, like)
+                copy_floats(right, k * pitch, weight, (group * depth + k) * columns, columns)
+        row = column = 0
+        while row < rows:
+            height, width = min(ROWS, rows - row), columns - column
+            at, sums = (group * rows + row) * columns + column, nothing
+            if sizes[ACCUMULATES]:
+                for i in range(height):
+                    store(ragged, i * COLUMNS, COLUMNS, load(like, out, at + i * columns, width))
+                sums = load_block(sums, ragged, 0, COLUMNS)
+            run = done = 0
+            while run < words:
+                step = read(runs, run + PITCH)
+                offset = read(runs, run + OFFSET) + group * group_pixels * step
+                starts = row_starts(sums, pixels, row, step, offset)
+                for k in range(read(runs, run + TERMS)):
+                    line = load(like, right, done * pitch + column, COLUMNS)
+                    sums, done = add_products(sums, line, left, starts, k), done + 1
+                    if holds_halves(out) and done % HALF_TERMS == 0:
+                        sums = rounded_block(sums, out)
+                run += RUN_WORDS
+            if height == ROWS and width >= COLUMNS:
+                store_block(out, at, columns, sums)
+            else:
+                store_block(ragged, 0, COLUMNS, sums)
+                for i in range(height):
+                    store(out, at + i * columns, width, load(like, ragged, i * COLUMNS, COLUMNS))
+            column += COLUMNS
+            if column == pitch:
+                row, column = row + height, 0
+    if needed > STACK_FLOATS:
+        free(room)
+    return 0
 
 
 @helper
@@ -185,7 +247,7 @@ def per_channel(kind: str, half_partials: bool = False) -> Vertex:
         channels, batch = sizes[0], sizes[1]
         height, out_height, kernel_y, stride_y, dilation_y, top = sizes[4:10]
         width, out_width, kernel_x, stride_x, dilation_x, left = sizes[10:16]
-        like, at = zeros(8), 0
+        like, at = zeros(WIDTH), 0
         for image in range(batch):
             for out_y in range(out_height):
                 start_y = top + out_y * stride_y
@@ -193,7 +255,7 @@ def per_channel(kind: str, half_partials: bool = False) -> Vertex:
                 for out_x in range(out_width):
                     start_x = left + out_x * stride_x
                     first_x, end_x = _taps_inside(start_x, dilation_x, kernel_x, width)
-                    for channel in range(0, channels, 8):
+                    for channel in range(0, channels, WIDTH):
                         count = channels - channel
                         total = splat(like, -np.inf if is_max else 0.0)
                         for tap_y in range(first_y, end_y):

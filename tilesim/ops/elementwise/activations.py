@@ -10,6 +10,7 @@ import numpy as np
 
 from tilesim.graph.tensor import Tensor
 from tilesim.hardware.vertex_costs import InnerLoop
+from tilesim.kernels import transcendental as vector
 from tilesim.kernels.lanes import Lanes
 from tilesim.ops.elementwise import arithmetic
 from tilesim.ops.elementwise.defining import Takes, binary, unary
@@ -40,7 +41,7 @@ def _gelu_tanh_slope(x: Any, gate: Any) -> Any:
 
 def _softplus(x: Lanes) -> Lanes:
     """In a form whose exponential cannot overflow."""
-    return x.extreme(">", x.constant(0)) + (-x.llvm("fabs")).libm("expf").libm("log1pf")
+    return x.extreme(">", x.constant(0)) + vector.exp(-x.llvm("fabs")).libm("log1pf")
 
 
 def _mish_gradient(grad: Tensor, y: Tensor, x: Tensor) -> Tensor:
@@ -65,7 +66,7 @@ relu = unary(
 )
 sigmoid = unary(
     "sigmoid",
-    lambda x: x.constant(1) / ((-x).libm("expf") + 1),
+    lambda x: x.constant(1) / (vector.exp(-x) + 1),
     lambda x: 1 / (1 + np.exp(-x)),
     InnerLoop((12, 2), (6, 4)),
     lambda g, y, x: g * y * (1 - y),
@@ -73,7 +74,7 @@ sigmoid = unary(
 )
 swish = silu = unary(
     "swish",
-    lambda x: x / ((-x).libm("expf") + 1),
+    lambda x: x / (vector.exp(-x) + 1),
     lambda x: x / (1 + np.exp(-x)),
     in_turn(InnerLoop((11, 2), (5, 4)), SIGN),  # PopLibs' figure, then a load and a store
     lambda g, y, x: g * (y + sigmoid(x) * (1 - y)),
@@ -90,7 +91,7 @@ softplus = unary(
 )
 mish = unary(
     "mish",
-    lambda x: x * _softplus(x).libm("tanhf"),
+    lambda x: x * vector.tanh(_softplus(x)),
     lambda x: x * np.tanh(np.logaddexp(x, 0)),
     in_turn(_SOFTPLUS, LOGARITHM, PLAIN),
     _mish_gradient,
@@ -109,19 +110,19 @@ _GELU_TANH = in_turn(InnerLoop((10, 2), (5, 4)), SIGN)
 # One vertex each, as in PopLibs. They are priced as the function and the steps that they add to it.
 _gelu_gradient = binary(
     "gelu_gradient",
-    lambda g, x: g * _gelu_slope(x, (x * math.sqrt(0.5)).libm("erff"), (x * x * -0.5).libm("expf")),
+    lambda g, x: g * _gelu_slope(x, vector.erf(x * math.sqrt(0.5)), vector.exp(x * x * -0.5)),
     lambda g, x: g * _gelu_slope(x, host_erf(x * math.sqrt(0.5)), np.exp(x * x * -0.5)),
     in_turn(_GELU, EXPONENTIAL, PLAIN, PLAIN, PLAIN),
 )
 _gelu_tanh_gradient = binary(
     "gelu_tanh_gradient",
-    lambda g, x: g * _gelu_tanh_slope(x, _tanh_argument(x).libm("tanhf")),
+    lambda g, x: g * _gelu_tanh_slope(x, vector.tanh(_tanh_argument(x))),
     lambda g, x: g * _gelu_tanh_slope(x, np.tanh(_tanh_argument(x))),
     in_turn(_GELU_TANH, PLAIN, PLAIN, PLAIN, PLAIN),
 )
 _gelu = unary(
     "gelu",
-    lambda x: x * 0.5 * ((x * math.sqrt(0.5)).libm("erff") + 1),
+    lambda x: x * 0.5 * (vector.erf(x * math.sqrt(0.5)) + 1),
     lambda x: x * 0.5 * (host_erf(x * math.sqrt(0.5)) + 1),
     _GELU,
     lambda g, y, x: _gelu_gradient(g, x),
@@ -129,7 +130,7 @@ _gelu = unary(
 )
 _gelu_tanh = unary(
     "gelu_tanh",
-    lambda x: x * 0.5 * (_tanh_argument(x).libm("tanhf") + 1),
+    lambda x: x * 0.5 * (vector.tanh(_tanh_argument(x)) + 1),
     lambda x: x * 0.5 * (np.tanh(_tanh_argument(x)) + 1),
     _GELU_TANH,
     lambda g, y, x: _gelu_tanh_gradient(g, x),

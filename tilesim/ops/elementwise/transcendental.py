@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from tilesim.hardware.vertex_costs import InnerLoop
+from tilesim.kernels import transcendental
 from tilesim.ops.elementwise.defining import Takes, unary
 from tilesim.ops.elementwise.loops import LOGARITHM, POLYNOMIAL
 from tilesim.ops.elementwise.steps import EXPONENTIAL
@@ -25,14 +26,14 @@ sqrt = unary(
     takes=Takes.FLOATS,
 )
 exp = unary(
-    "exp", lambda x: x.libm("expf"), np.exp, EXPONENTIAL, lambda g, y, x: g * y, takes=Takes.FLOATS
+    "exp", transcendental.exp, np.exp, EXPONENTIAL, lambda g, y, x: g * y, takes=Takes.FLOATS
 )
 log = unary(
     "log", lambda x: x.libm("logf"), np.log, LOGARITHM, lambda g, y, x: g / x, takes=Takes.FLOATS
 )
 erf = unary(
     "erf",
-    lambda x: x.libm("erff"),
+    transcendental.erf,
     host_erf,
     POLYNOMIAL,
     lambda g, y, x: g * (exp(-x * x) * (2 / math.sqrt(math.pi))),
@@ -40,7 +41,7 @@ erf = unary(
 )
 tanh = unary(
     "tanh",
-    lambda x: x.libm("tanhf"),
+    transcendental.tanh,
     np.tanh,
     LOGARITHM,
     lambda g, y, x: g * (1 - y * y),
