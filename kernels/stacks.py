@@ -1,28 +1,23 @@
-"""Vertices that read or write one entry of a stack, at a position that is known only in a run."""
+"""Vertices that read or write one entry of a stack, at a position that is known only in a run.
+
+Positions wrap round, so a stack can be a ring buffer.
+"""
 
 from __future__ import annotations
 
 from tilesim.dtypes import Array
 from tilesim.kernels.copying import copy_run
-from tilesim.kernels.launching import built_in, fault
+from tilesim.kernels.launching import built_in
 
 
 @built_in
-def take_entry(stack: Array, position: Array, entry: Array) -> int:
-    start = position[0] * len(entry)
-    if not 0 <= start < len(stack):
-        return fault(1, 0)
-    copy_run(entry, 0, stack, start, len(entry))
-    return 0
+def take_entry(stack: Array, position: Array, entry: Array) -> None:
+    copy_run(entry, 0, stack, position[0] * len(entry) % len(stack), len(entry))
 
 
 @built_in
-def put_entry(entry: Array, position: Array, stack: Array) -> int:
-    start = position[0] * len(entry)
-    if not 0 <= start < len(stack):
-        return fault(1, 0)
-    copy_run(stack, start, entry, 0, len(entry))
-    return 0
+def put_entry(entry: Array, position: Array, stack: Array) -> None:
+    copy_run(stack, position[0] * len(entry) % len(stack), entry, 0, len(entry))
 
 
 @built_in

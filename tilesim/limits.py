@@ -11,6 +11,7 @@ from typing import Any
 from tilesim.errors import Error
 
 MAX_TILES = 65_536
+MAX_CHIPS = 64
 MAX_RANK = 16
 MAX_ELEMENTS = 2**40
 MAX_BOXES = 2**24

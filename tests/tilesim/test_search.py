@@ -144,7 +144,7 @@ def test_a_search_is_never_worse_than_a_rule(seed):
 def test_local_prices_add_up_to_the_whole_programs(seed, memory):
     case = RandomGraph(100 + seed)
     planner = Planner(chip(case.tiles), inplace=True)
-    schedule = Schedule(prepare(case.graph, planner.options).graph, planner)
+    schedule = Schedule(prepare(case.graph, planner).graph, planner)
     placement = placing.place(schedule, planner, "linear")
     descent = Descent(placement, memory, budget=60, real_bytes=0)
     list(descent.rounds())

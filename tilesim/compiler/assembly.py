@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -14,8 +16,9 @@ from tilesim.lowering.fragment import Fragment
 from tilesim.lowering.overwriting import overwrite_dead_inputs
 from tilesim.lowering.planner import Home, Placed
 from tilesim.lowering.updating import without_idle_copies, write_in_place
+from tilesim.ops.links import Receive
 from tilesim.program import tree
-from tilesim.program.actions import Copy, Preload, Stream
+from tilesim.program.actions import Copy, Link, Preload, Stream
 from tilesim.program.allocator import allocate
 from tilesim.program.calling import share_code
 from tilesim.program.program import Draft, Program, Purpose, Step
@@ -23,7 +26,7 @@ from tilesim.program.variables import Kind, Value, Variable
 from tilesim.strategies.placement import Placement, source_home
 
 UNREAD = -1  # in the place of the variable of an input whose values are not read
-Part = Step | tree.Repeat[Step] | tree.Call[Step]
+Part = Step | tree.Block[Step]
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,7 @@ class _Writer:
 
     def __init__(self, placement: Placement) -> None:
         self._placement, self._target = placement, placement.planner.target
+        self._arriving = placement.arrivals()
         self._variables: list[Variable] = []
         self._number: dict[Home, int] = {}
         self._constants: list[tuple[Step, Values]] = []
@@ -87,29 +91,72 @@ class _Writer:
         for tensor in schedule.tensors:
             if tensor.producer is None:
                 self._add_source(tensor)
-        arriving, nodes = self._placement.arrivals(), schedule.nodes
-        outer = () if schedule.graph.micro_batch is None else (schedule.graph.micro_batch,)
-        # Outputs show the states' old values, so they leave before the first update.
-        first = next((i for i, node in enumerate(nodes) if outer and node.context.loops), 0)
-        end = next((i for i, node in enumerate(nodes) if node.op.writes_inputs), len(nodes))
-        self._add_nodes(nodes[:first], arriving)
-        self._enter_loops(outer)
-        self._stream_in(arriving.get(None, []))
-        self._add_nodes(nodes[first:end], arriving)
-        self._enter_loops(outer)
-        for name, tensor in schedule.outputs.items():
-            self._add_copies(tensor)
-            self._add_step(self._stream("output", name, tensor, self._placement.placed[tensor]))
-        self._add_nodes(nodes[end:], arriving)
+        nodes, loop = schedule.nodes, schedule.graph.micro_batch
+        if loop is None:
+            self._add_pass(nodes, self._arriving.get(None, []), schedule.outputs, ())
+        else:
+            looped = [i for i, node in enumerate(nodes) if loop in node.context.loops]
+            first, end = (looped[0], looped[-1] + 1) if looped else (0, 0)
+            self._add_nodes(nodes[:first])
+            if len(schedule.graph.stage_chips) > 1:
+                self._add_pipeline(nodes[first:end], loop)
+            else:
+                self._add_pass(
+                    nodes[first:end], schedule.inputs.values(), schedule.outputs, (loop,)
+                )
+            self._add_nodes(nodes[end:])
         self._enter_loops(())
         body = tree.Sequence(tuple(self._bodies[0]))
         return Draft(self._target, self._variables, body, self._constants, self._preloads)
 
-    def _add_nodes(self, nodes: list[Node], arriving: dict[Node | None, list[Tensor]]) -> None:
+    def _add_pass(
+        self,
+        nodes: Sequence[Node],
+        inputs: Iterable[Tensor],
+        outputs: Iterable[str],
+        loops: tuple[Loop, ...],
+    ) -> None:
+        """Outputs show the states' old values, so they leave before the first update."""
+        end = next((i for i, node in enumerate(nodes) if node.op.writes_inputs), len(nodes))
+        self._enter_loops(loops)
+        self._stream_in(list(inputs))
+        self._add_nodes(nodes[:end])
+        self._enter_loops(loops)
+        for name in outputs:
+            tensor = self._placement.schedule.outputs[name]
+            self._add_copies(tensor)
+            self._add_step(self._stream("output", name, tensor, self._placement.placed[tensor]))
+        self._add_nodes(nodes[end:])
+
+    def _add_pipeline(self, nodes: Sequence[Node], loop: Loop) -> None:
+        graph, bodies = self._placement.schedule.graph, []
+        work: dict[int | None, list[Node]] = defaultdict(list)
+        links: dict[int | None, list[Node]] = defaultdict(list)
         for node in nodes:
-            if node in arriving:
+            section = links if isinstance(node.op, Receive) else work
+            section[graph.place_of(node.outputs[0]).stage].append(node)
+        self._enter_loops((loop,))
+        for stage in range(len(graph.stage_chips)):
+            if stage:
+                self._add_nodes(links[stage])
+                bodies.append(self._taken_body())
+            inputs = [each for each in graph.inputs.values() if graph.places[each].stage == stage]
+            outputs = [name for name, place in graph.output_places.items() if place.stage == stage]
+            self._add_pass(work[stage], inputs, outputs, (loop,))
+            self._enter_loops((loop,))
+            bodies.append(self._taken_body())
+        del self._loops[-1], self._bodies[-1]
+        self._bodies[-1].append(tree.Pipeline(loop.count, graph.stage_chips, tuple(bodies)))
+
+    def _taken_body(self) -> tree.Sequence[Step]:
+        parts, self._bodies[-1] = self._bodies[-1], []
+        return tree.Sequence(tuple(parts))
+
+    def _add_nodes(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            if node in self._arriving:
                 self._enter_loops(())
-                self._stream_in(arriving[node])
+                self._stream_in(self._arriving[node])
             if node in self._placement.schedule.executed:
                 self._enter_loops(node.context.loops)
                 for tensor in node.inputs:
@@ -124,7 +171,8 @@ class _Writer:
         site = self._placement.planner.site_for()
         sizes = site.once(variable_bytes, placed.layout, tensor.dtype.itemsize)
         kind: Kind = "temporary" if values is None else "always_live"
-        self._declare(source_home(tensor), Variable(tensor.name, sizes, kind))
+        chip = self._placement.chip_of(tensor)
+        self._declare(source_home(tensor), Variable(tensor.name, sizes, kind, chip))
         if values is not None:
             self._constants.append((self._stream("constant", tensor.name, tensor, placed), values))
         if tensor in schedule.graph.states:
@@ -145,11 +193,15 @@ class _Writer:
 
     def _add_node(self, node: Node) -> None:
         fragment, homes = self._placement.lowered[node]
+        chip = self._placement.chip_of(node)
         for slot in range(fragment.borrowed, len(homes)):
-            own = fragment.variable(slot)
-            self._declare(homes[slot], Variable(_name(node, fragment, slot), own.bytes, own.kind))
+            own, name = fragment.variable(slot), _name(node, fragment, slot)
+            self._declare(homes[slot], Variable(name, own.bytes, own.kind, chip))
         bound = [self._number.get(home, UNREAD) for home in homes]
-        self.purposes[node] = purpose = _purpose(node, self._placement.function_of(node))
+        self.purposes[node] = purpose = _purpose(node, self._placement.function_of(node), chip)
+        if isinstance(node.op, Receive) and fragment.actions:
+            self._add_link(Step(fragment.actions[0], bound, purpose))
+            return
         self._bodies[-1] += tree.mapped(
             fragment.body, lambda each: Step(each, bound, purpose)
         ).parts
@@ -160,6 +212,19 @@ class _Writer:
         self._steps += len(fragment.actions)
         for preload in fragment.preloads:
             self._preloads.append((preload, Step(Copy((), None, self._target), bound, purpose)))
+
+    def _add_link(self, step: Step) -> None:
+        """Tensors that cross one after another share a transfer, and so its sync."""
+        last = self._bodies[-1][-1] if self._bodies[-1] else None
+        if not isinstance(last, Step) or last.chips != step.chips:
+            self._add_step(step)
+            return
+        assert isinstance(last.action, Link) and isinstance(step.action, Link)
+        self._bodies[-1][-1] = Step(
+            last.action.joined(step.action, len(last.variables)),
+            [*last.variables, *step.variables],
+            replace(last.purpose, inputs=(*last.purpose.inputs, *step.purpose.inputs)),
+        )
 
     def _add_step(self, step: Step) -> None:
         self._bodies[-1].append(step)
@@ -184,10 +249,11 @@ class _Writer:
         value = Value(placed.layout, tensor.dtype, tuple(range(len(placed.homes))), 0)
         action = Stream("stream_out" if op == "output" else "stream_in", name, value, self._target)
         bound = [self._number[home] for home in placed.homes]
-        return Step(action, bound, Purpose(op, name, inputs=(tensor.name,)))
+        chip = self._placement.chip_of(tensor)
+        return Step(action, bound, Purpose(op, name, inputs=(tensor.name,), chip=chip))
 
 
-def _purpose(node: Node, function: Written | None) -> Purpose:
+def _purpose(node: Node, function: Written | None, chip: int) -> Purpose:
     return Purpose(
         *node.written,
         part="" if node.context.part_of is None else node.op.name,
@@ -195,6 +261,7 @@ def _purpose(node: Node, function: Written | None) -> Purpose:
         inputs=tuple(tensor.name for tensor in node.inputs),
         input_shapes=tuple(tensor.shape for tensor in node.inputs),
         function=function,
+        chip=chip,
     )
 
 

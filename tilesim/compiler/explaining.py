@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from tilesim.compiler.assembly import Assembly
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.op import ViewOp
+from tilesim.ops.links import Receive
 from tilesim.program.actions import Copy, Delivery
+from tilesim.program.profile import Profile
 from tilesim.program.program import Step
 from tilesim.strategies.placement import Placement
 
@@ -22,10 +24,27 @@ def explain(placement: Placement, assembly: Assembly, tensor: Tensor) -> str:
         f"{tensor.name!r}: {tensor.dtype} {tensor.shape} on {np.count_nonzero(held):,} of"
         f" {len(held):,} tiles, at most {held.max() * tensor.dtype.itemsize:,} B on one"
     )
+    if placement.planner.target.chips > 1:
+        head += f", on chip {placement.chip_of(tensor)}"
     lines = [*_origin(placement, assembly, tensor)]
     lines += [gain.sentence for gain in placement.gains if tensor in gain.subjects]
     lines += _copies(placement, assembly, tensor)
     return "\n".join([head, *(f"  {line}" for line in lines)])
+
+
+def explain_chips(placement: Placement, profile: Profile, reasons: Iterable[str]) -> str:
+    stages = len(placement.schedule.graph.stage_chips)
+    way = f"form a pipeline of {stages} stages" if stages > 1 else "take turns"
+    lines = list(reasons)
+    for chip in profile.chips:
+        if chip.used:
+            lines.append(
+                f"Chip {chip.chip} is busy for {chip.busy_cycles:,} of {profile.cycles:,} cycles,"
+                f" sends {chip.sent_bytes:,} B, and needs {chip.max_tile_bytes:,} B on a tile."
+            )
+    if note := profile.unused_chips_note():
+        lines.append(note)
+    return "\n".join([f"The {len(profile.chips)} chips {way}.", *(f"  {line}" for line in lines)])
 
 
 def _followed(placement: Placement, tensor: Tensor) -> tuple[Tensor, ...]:
@@ -88,6 +107,10 @@ def _copies(placement: Placement, assembly: Assembly, tensor: Tensor) -> list[st
     family, takers = _family(placement, tensor)
     found = []
     for node in takers:
+        if isinstance(node.op, Receive):
+            size = node.inputs[0].size * tensor.dtype.itemsize
+            text = f"  {size:,} B cross from chip {node.op.sender} to chip {node.op.receiver}"
+            found.append((-size, -1, f"{text}, for {node.outputs[0].name!r}"))
         for index in assembly.steps_of(node):
             step = assembly.program.steps[index]
             for each in step.action.deliveries if isinstance(step.action, Copy) else ():

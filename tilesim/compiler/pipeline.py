@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import gc
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from tilesim import catalog, usercode
@@ -14,10 +15,12 @@ from tilesim.compiler.names import Names
 from tilesim.compiler.plan import Plan
 from tilesim.errors import Error, unknown
 from tilesim.graph.graph import Graph
+from tilesim.graph.tensor import Node
 from tilesim.hardware.target import Target, resolve_target
 from tilesim.lowering.planner import Planner, blaming_own_ops
 from tilesim.lowering.schedule import Schedule
 from tilesim.options import Options
+from tilesim.passes.locating import is_placed, require_chips
 from tilesim.passes.preparing import prepare
 from tilesim.passes.training import training
 from tilesim.program.profile import Profile
@@ -29,6 +32,7 @@ from tilesim.strategies.saved.reading import Choices, is_choices_file
 from tilesim.strategies.saved.subject import subject_of
 from tilesim.strategies.search import search
 from tilesim.strategies.search.search import SEARCHES, Search
+from tilesim.strategies.splitting.splitting import choose_split
 
 
 def compile(
@@ -63,25 +67,39 @@ def compile_with(
     planner = Planner(resolve_target(target), bool(inplace), options)
     if not graph.outputs and not graph.updates:
         raise Error("the graph has no outputs; name one with g.output(name, tensor)")
+    require_chips(graph, planner.target.chips)
     with blaming_own_ops(), _collector_paused():
-        rewritten = prepare(graph, options)
-        schedule = Schedule(rewritten.graph, planner)
-        names = Names(graph, rewritten, schedule)
-        if isinstance(chosen, str):
-            name, placement = chosen, placing.place(schedule, planner, chosen)
-        elif isinstance(chosen, Search):
-            name, placement = chosen.name, search.place(schedule, planner, chosen, _measure)
-        elif isinstance(chosen, Choices):
-            name, placement = (
-                chosen.name,
-                chosen.place(schedule, planner, subject_of(graph, planner)),
-            )
+        if planner.target.chips == 1 or is_placed(graph):
+            plan = _planned(graph, planner, chosen)
         else:
-            name = custom.name_of(chosen)
-            placement = custom.place(schedule, planner, chosen, names.as_written)
-        assembly = assemble(placement)
+            # The split is found under a rule. Any other strategy then works within it.
+            rule = chosen if isinstance(chosen, str) else "unwind"
+            split = choose_split(graph, planner, rule, partial(_planned, graph, planner, rule))
+            plan = split.trial if rule is chosen else _planned(graph, planner, chosen, split.chips)
+            plan.split_reasons = split.reasons
     planner.forget()
-    return Plan(name, names, placement, assembly)
+    return plan
+
+
+def _planned(
+    graph: Graph,
+    planner: Planner,
+    chosen: Strategy | Search | Choices | str,
+    chips: Mapping[Node, int] = {},
+) -> Plan:
+    rewritten = prepare(graph, planner, chips)
+    schedule = Schedule(rewritten.graph, planner)
+    names = Names(graph, rewritten, schedule)
+    if isinstance(chosen, str):
+        name, placement = chosen, placing.place(schedule, planner, chosen)
+    elif isinstance(chosen, Search):
+        name, placement = chosen.name, search.place(schedule, planner, chosen, _measure)
+    elif isinstance(chosen, Choices):
+        name, placement = chosen.name, chosen.place(schedule, planner, subject_of(graph, planner))
+    else:
+        name = custom.name_of(chosen)
+        placement = custom.place(schedule, planner, chosen, names.as_written)
+    return Plan(name, names, placement, assemble(placement))
 
 
 @contextmanager

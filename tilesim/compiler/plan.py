@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from tilesim import dtypes
 from tilesim.compiler.assembly import Assembly
-from tilesim.compiler.explaining import explain
+from tilesim.compiler.explaining import explain, explain_chips
 from tilesim.compiler.floors import least_live_bytes
 from tilesim.compiler.names import Names
 from tilesim.compiler.notebook import plan_html
@@ -41,6 +41,7 @@ class Plan:
         self.inputs = _for_each_micro_batch(names.inputs, self.options.micro_batches)
         self.outputs = _for_each_micro_batch(names.outputs, self.options.micro_batches)
         self._names, self._placement, self._assembly = names, placement, assembly
+        self.split_reasons: Callable[[], Iterable[str]] = lambda: ["The model places its own ops."]
         self._engine: Engine | None = None
         self._starting = threading.Lock()
 
@@ -72,12 +73,18 @@ class Plan:
     def layout(self, tensor: Tensor | str) -> Layout:
         return self._placement.made[self._names.find(tensor)].layout
 
+    def chip(self, tensor: Tensor | str) -> int:
+        """The chip that makes a tensor, or that first holds it."""
+        return self._placement.chip_of(self._names.find(tensor))
+
     def explain(self, tensor: Tensor | str | None = None) -> str:
         """Who chose a tensor's layout, why, and at what cost. By default, for all free ones."""
         placement = self._placement
         if tensor is not None:
             return explain(placement, self._assembly, self._names.find(tensor))
         sections = [explain(placement, self._assembly, each) for each in placement.schedule.free]
+        if self.target.chips > 1:
+            sections.insert(0, explain_chips(placement, self.profile, self.split_reasons()))
         free = set(placement.schedule.free)
         others = [gain.sentence for gain in placement.gains if free.isdisjoint(gain.subjects)]
         if others:

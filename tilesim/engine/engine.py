@@ -25,7 +25,15 @@ from tilesim.program.variables import Value
 
 class _Loop(NamedTuple):
     times: int
-    body: list[Phase | _Loop]
+    body: list[_Part]
+
+
+class _Stages(NamedTuple):
+    pipeline: tree.Pipeline[Step]
+    bodies: list[list[_Part]]
+
+
+_Part = Phase | _Loop | _Stages
 
 
 class Engine:
@@ -59,15 +67,19 @@ class Engine:
         self._prepared = 0
         self._body = self._prepare(program.body)
 
-    def _prepare(self, body: tree.Sequence[Step]) -> list[Phase | _Loop]:
+    def _prepare(self, body: tree.Sequence[Step]) -> list[_Part]:
         """No phase reaches across the edge of a loop."""
-        prepared: list[Phase | _Loop] = []
+        prepared: list[_Part] = []
         steps: list[Step] = []
         is_updating = False
         for part in tree.inlined(body):
             if isinstance(part, tree.Repeat):
                 prepared += phases(self.program, self._tasks(steps))
                 prepared.append(_Loop(part.count, self._prepare(part.body)))
+                steps = []
+            elif isinstance(part, tree.Pipeline):
+                prepared += phases(self.program, self._tasks(steps))
+                prepared.append(_Stages(part, [self._prepare(each) for each in part.bodies]))
                 steps = []
             elif part in self._state_writers and not is_updating:
                 # So that a refusal before the first update leaves every state as it was.
@@ -124,7 +136,7 @@ class Engine:
 
     def _run_part(
         self,
-        part: Phase | _Loop,
+        part: _Part,
         inputs: Mapping[str, Array],
         outputs: Mapping[str, Array],
         micro_batch: int | None,
@@ -132,6 +144,11 @@ class Engine:
         """Only an outermost loop can hold streams, and then its iterations are micro-batches."""
         if isinstance(part, Phase):
             self._launch(part, inputs, outputs, micro_batch or 0)
+            return
+        if isinstance(part, _Stages):
+            for body, entry in part.pipeline.order():
+                for inner in part.bodies[body]:
+                    self._run_part(inner, inputs, outputs, entry)
             return
         for iteration in range(part.times):
             for inner in part.body:

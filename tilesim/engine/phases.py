@@ -52,7 +52,8 @@ def _work(task: Task) -> float:
     action = task.step.action
     if isinstance(action, Compute):
         return float(action.tile_cycles.sum())
-    return (action.cost.exchange_bytes + action.cost.copy_bytes + action.cost.host_bytes) / 4
+    cost = action.cost
+    return (cost.exchange_bytes + cost.copy_bytes + cost.host_bytes + cost.link_bytes) / 4
 
 
 def phases(program: Program, tasks: Iterable[Task]) -> Iterator[Phase]:

@@ -15,7 +15,7 @@ from tilesim.layouts import Layout
 from tilesim.layouts.sharing import Groups
 from tilesim.layouts.table import TILE
 from tilesim.layouts.transfers import FROM, TO, host_moves, transfer
-from tilesim.program.actions import Compute, Delivery, Preload, Stream, VertexCall
+from tilesim.program.actions import Compute, Delivery, Link, Preload, Stream, VertexCall
 from tilesim.program.program import Program, Step
 from tilesim.program.rows import SharedRows
 from tilesim.program.variables import Params, Value, Whole
@@ -60,7 +60,8 @@ class TileMemory:
         sizes = (program.tile_bytes + CACHE_LINE - 1) & -CACHE_LINE
         spare = np.empty(int(sizes.sum()) + CACHE_LINE, np.uint8)
         self.bytes = spare[-spare.ctypes.data % CACHE_LINE :][: sizes.sum()]
-        self.slabs = np.cumsum(sizes) - sizes
+        self.tiles = program.target.tiles
+        self.slabs = (np.cumsum(sizes) - sizes).reshape(-1, self.tiles)  # [chip, tile]
         self.forget_tables()
 
     def forget_tables(self) -> None:
@@ -72,8 +73,9 @@ class TileMemory:
         self._streams: dict[Hashable, Argument] = {}
 
     def start(self, variable: int) -> Ints:
-        """Where a variable starts in `bytes`, for each tile."""
-        starts: Ints = self.slabs + self.program.addresses[variable]
+        """Where a variable starts in `bytes`, for each tile of its chip."""
+        chip = self.program.variables[variable].chip
+        starts: Ints = self.slabs[chip] + self.program.addresses[variable]
         return starts
 
     def tasks(self, step: Step) -> list[Task]:
@@ -82,6 +84,8 @@ class TileMemory:
             return [self._stream(step, action)]
         if isinstance(action, Compute):
             return [self._call(step, call) for call in action.calls]
+        if isinstance(action, Link):
+            return [self._link(step, *pair) for pair in zip(action.sources, action.destinations)]
         # All leaders first, so that the multicasts can run on into the next step.
         delivered = [self.deliver(step, delivery) for delivery in action.deliveries]
         return [tasks[0] for tasks in delivered] + [task for each in delivered for task in each[1:]]
@@ -108,7 +112,7 @@ class TileMemory:
         if key not in self._transfers:
             made = transfer(source, destination)
             loops = made.moves
-            records = self._table(Params.ragged(loops.records, loops.tile_starts(len(self.slabs))))
+            records = self._table(Params.ragged(loops.records, loops.tile_starts(self.tiles)))
             crosses = bool((loops.home(TO, TILE) != loops.home(FROM, TILE)).any())
             self._transfers[key] = _Blocks(records, made.groups, crosses)
         return self._transfers[key]
@@ -123,12 +127,18 @@ class TileMemory:
         task.writes, task.call = step.writes, call
         return task
 
+    def _link(self, step: Step, source: Value, destination: Value) -> Task:
+        arguments = [self._operand(step, each.bits()) for each in (source, destination)]
+        task = self._task(step, copying.mirror, arguments, source.layout.tile_elements > 0)
+        task.writes = [step.variables[destination.slots[0]]]
+        return task
+
     def _stream(self, step: Step, stream: Stream) -> Task:
         value, to_host = stream.value.bits(), stream.kind == "stream_out"
         key = value.layout.key, to_host
         if key not in self._streams:
             loops = host_moves(value.layout, to_host)
-            starts = loops.tile_starts(len(self.slabs), FROM if to_host else TO)
+            starts = loops.tile_starts(self.tiles, FROM if to_host else TO)
             self._streams[key] = self._table(Params.ragged(loops.records, starts))
         records = self._streams[key]
         host = self._argument(value.dtype, 0, 0, value.layout.elements)
@@ -181,4 +191,4 @@ class TileMemory:
         return Argument(dtype, base, self._row(offsets), self._row(lengths))
 
     def _row(self, words: Any) -> Ints:
-        return self._shared(np.full(len(self.slabs), words) if isinstance(words, int) else words)
+        return self._shared(np.full(self.tiles, words) if isinstance(words, int) else words)

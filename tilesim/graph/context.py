@@ -24,6 +24,13 @@ class Loop:
     count: int
 
 
+class Place(NamedTuple):
+    """Where a tensor is made, once a graph is spread over chips."""
+
+    chip: int = 0
+    stage: int | None = None  # of the pipeline, if it is made for each micro-batch
+
+
 @dataclass(frozen=True)
 class Context:
     prefix: str = ""  # of the names that are made up for results
@@ -32,6 +39,9 @@ class Context:
     part_of: Written | None = None  # the op that a pass made the node for
     function: Written | None = None  # the op whose steps, this node's too, may be one Call
     loops: tuple[Loop, ...] = ()  # outermost first
+    # In a backward pass: the name of the forward tensor whose chip the node goes to, or "".
+    serves: str | None = None
+    chip: int | None = None
     # These win over the options of `compile`.
     partials: str | None = None
     memory_proportion: float | None = None
@@ -45,6 +55,8 @@ class Context:
             part_of=outer.part_of,
             function=outer.function,
             loops=(*outer.loops, *self.loops),
+            serves=outer.serves,
+            chip=self.chip if outer.chip is None else outer.chip,
             partials=self.partials or outer.partials,
             memory_proportion=self.memory_proportion or outer.memory_proportion,
         )

@@ -13,7 +13,7 @@ import numpy as np
 from tilesim import dtypes, limits
 from tilesim.constants import Constants, Values, distinct
 from tilesim.errors import Error, unknown
-from tilesim.graph.context import Context, Loop
+from tilesim.graph.context import Context, Loop, Place
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.layouts import Layout
 from tilesim.layouts.mappers import checked_layout
@@ -36,7 +36,12 @@ class Graph:
         self.updates: dict[Tensor, Tensor] = {}  # each state's value after a run
         self.literals: set[str] = set()  # names of constants that are no weights of the model
         self.pinned: dict[Tensor, Layout] = {}
-        self.micro_batch: Loop | None = None  # set by a pass: the loop that the streams are in
+        self.recomputes = False  # whether its backward pass runs the forward one again
+        # Set by passes: the loop that the streams are in, its stages, and where each tensor is.
+        self.micro_batch: Loop | None = None
+        self.stage_chips: tuple[int, ...] = ()
+        self.places: dict[Tensor, Place] = {}
+        self.output_places: dict[str, Place] = {}
         self.bounds: dict[str, tuple[float, float]] = {}
         self.context = Context()
         self._names: set[str] = set()
@@ -129,7 +134,11 @@ class Graph:
         return self.within(replace(outer, prefix=f"{outer.prefix}{name}/", scope=path))
 
     def options(
-        self, *, partials: str | None = None, memory_proportion: float | None = None
+        self,
+        *,
+        partials: str | None = None,
+        memory_proportion: float | None = None,
+        chip: int | None = None,
     ) -> AbstractContextManager[None]:
         """For the ops made inside. They win over the options of `compile`."""
         context = self.context
@@ -137,7 +146,16 @@ class Graph:
             context = replace(context, partials=checked_choice("partials", partials))
         if memory_proportion is not None:
             context = replace(context, memory_proportion=checked_proportion(memory_proportion))
+        if chip is not None:
+            context = replace(context, chip=limits.integer(chip, "chip", 0, limits.MAX_CHIPS - 1))
         return self.within(context)
+
+    def serving(self, tensor: Tensor) -> AbstractContextManager[None]:
+        """Ops made inside belong to the backward pass, on the chip of this forward tensor."""
+        return self.within(replace(self.context, serves=tensor.name, chip=None))
+
+    def place_of(self, tensor: Tensor) -> Place:
+        return self.places.get(tensor, Place())
 
     def folding(self) -> AbstractContextManager[None]:
         """Ops made inside are worked out on the host, if all that they take is constant."""
@@ -190,6 +208,11 @@ class Graph:
             name = stem if bare else f"{stem}:{self._counts[stem]}"
             if name not in self._names and name not in self._reserved:
                 return name
+
+    def unused_name(self, name: str) -> str:
+        """The name itself, or else with a number."""
+        is_taken = name in self._names or name in self._reserved
+        return self.fresh_name(name) if is_taken else name
 
     def add_node(
         self, op: Op, inputs: Sequence[Tensor], specs: Sequence[Spec], names: Sequence[str] = ()

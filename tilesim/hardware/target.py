@@ -13,12 +13,19 @@ from tilesim import limits
 from tilesim.errors import Error, unknown
 from tilesim.files import read_text
 
-MAY_BE_ZERO = ("sync_cycles", "exchange_setup_cycles", "launch_cycles", "reserved_bytes")
+MAY_BE_ZERO = (
+    "sync_cycles",
+    "exchange_setup_cycles",
+    "launch_cycles",
+    "reserved_bytes",
+    "link_sync_cycles",
+)
+MOST = {"tiles": limits.MAX_TILES, "workers": limits.MAX_TILES, "chips": limits.MAX_CHIPS}
 
 
 @dataclass(frozen=True)
 class Target:
-    """A chip. The defaults are the Mk2's; docs/targets.md gives each figure's source."""
+    """A chip, or a chain of equal ones. The defaults are the Mk2's; see docs/targets.md."""
 
     name: str = "mk2"
     tiles: int = 1472
@@ -36,6 +43,9 @@ class Target:
     launch_cycles: int = 82
     reserved_bytes: int = 4400
     half_partial_macs: int = 64
+    chips: int = 1
+    link_gb_per_second: float = 26.5
+    link_sync_cycles: int = 600
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -46,7 +56,7 @@ class Target:
             elif field.type == "int":
                 if isinstance(value, float) and value.is_integer():
                     value = int(value)
-                most = limits.MAX_TILES if field.name in ("tiles", "workers") else 2**44
+                most = MOST.get(field.name, 2**44)
                 value = limits.integer(value, what, int(field.name not in MAY_BE_ZERO), most)
             elif isinstance(value, bool) or not 1e-3 <= (value := limits.real(value, what)) <= 1e6:
                 raise Error(f"{what} must be between 0.001 and 1,000,000, found {value!r}")
@@ -54,6 +64,10 @@ class Target:
 
     def __hash__(self) -> int:
         return hash((self.name, self.tiles))  # quick, as a target is part of many keys
+
+    @property
+    def all_tiles(self) -> int:
+        return self.chips * self.tiles
 
     @classmethod
     def named(cls, name: str, /, **overrides: Any) -> Target:
@@ -82,7 +96,9 @@ BUILT_IN: dict[str, dict[str, Any]] = {
 TARGET_FORMAT = 1
 
 
-def resolve_target(target: Target | str | os.PathLike[str], tiles: int | None = None) -> Target:
+def resolve_target(
+    target: Target | str | os.PathLike[str], tiles: int | None = None, chips: int | None = None
+) -> Target:
     """A target given as itself, by name, or as the path of a TOML file."""
     if isinstance(target, str) and (
         target in BUILT_IN or not (Path(target).suffix or os.path.exists(target))
@@ -92,7 +108,9 @@ def resolve_target(target: Target | str | os.PathLike[str], tiles: int | None = 
         target = _read(Path(target))
     elif not isinstance(target, Target):
         raise Error(f"a target is a Target, a name or a TOML file's path, found {target!r}")
-    return target if tiles is None else dataclasses.replace(target, tiles=tiles)
+    if tiles is not None:
+        target = dataclasses.replace(target, tiles=tiles)
+    return target if chips is None else dataclasses.replace(target, chips=chips)
 
 
 def _read(path: Path) -> Target:

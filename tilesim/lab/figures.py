@@ -37,14 +37,16 @@ def _shares(plan: ts.Plan) -> dict[str, dict[str, int]]:
     shares: dict[str, Counter[str]] = defaultdict(Counter)
     for step in steps:
         shares[step.label].update(cycles=step.cycles, exchange_bytes=step.exchange_bytes)
-    held = [(label, memory.by_kind[kind]) for kind, label in OVERHEADS.items()]
+    held = [(label, memory.by_kind[kind], 0) for kind, label in OVERHEADS.items()]
     for variable, first, last in memory.lifetimes():
         if variable.kind == "always_live":
-            held.append((f"constant {variable.name!r}", variable.bytes))
-        elif (live := (first <= memory.peak_steps) & (memory.peak_steps <= last)).any():
-            held.append((steps[first].label, variable.bytes * live))
-    for label, sizes in held:
-        shares[label].update(
-            total_bytes=int(sizes.sum()), max_tile_bytes=int(sizes[memory.fullest_tile])
-        )
+            held.append((f"constant {variable.name!r}", variable.bytes, variable.tiles.start))
+            continue
+        peaks = memory.peak_steps[variable.tiles]
+        if (live := (first <= peaks) & (peaks <= last)).any():
+            held.append((steps[first].label, variable.bytes * live, variable.tiles.start))
+    for label, sizes, first_tile in held:
+        tile = memory.fullest_tile - first_tile
+        on_fullest = int(sizes[tile]) if 0 <= tile < len(sizes) else 0
+        shares[label].update(total_bytes=int(sizes.sum()), max_tile_bytes=on_fullest)
     return {label: dict(+share) for label, share in shares.items() if +share}

@@ -22,11 +22,11 @@ from tilesim.layouts import Layout, blocked
 from tilesim.layouts.mappers import from_boxes
 from tilesim.layouts.sharing import Groups, find_groups
 from tilesim.layouts.transfers import transfer
-from tilesim.lowering.fragment import Fragment
+from tilesim.lowering.fragment import Fragment, Work
 from tilesim.lowering.memo import Memo
 from tilesim.lowering.site import Site
 from tilesim.program import tree
-from tilesim.program.actions import Compute, Copy, Delivery, Preload, VertexCall
+from tilesim.program.actions import Compute, Copy, Delivery, Link, Preload, VertexCall
 from tilesim.program.variables import Params, Value, Variable, Whole, aligned
 
 COPYING = Footprint(footprints.COPY_VERTEX_BYTES)
@@ -50,7 +50,7 @@ class Builder:
         self.output_layouts = output_layouts  # the strategy's, where the op leaves them free
         self._inputs = inputs
         self._fragment = Fragment(len({slot for value in inputs for slot in value.slots}))
-        self._parts: list[Copy | Compute | tree.Repeat[Copy | Compute]] = []
+        self._parts: list[Work | tree.Repeat[Work]] = []
         self._deliveries: list[Delivery] = []
         self._joint: list[_Launch] | None = None
 
@@ -93,6 +93,12 @@ class Builder:
         if any(destination.slots[0] in each.source.slots for each in self._deliveries):
             self.end_exchange()
         self._deliver(value, destination)
+
+    def receive(self, value: Value, sender: int, receiver: int) -> Value:
+        """A copy of another chip's value, which is one run on each tile, on the same tiles here."""
+        made = self.allocate(value.layout, value.dtype, follows=value)
+        self._parts.append(Link(sender, receiver, (value,), (made,), self.target))
+        return made
 
     def everywhere(self, value: Value, like: Value) -> Value:
         """All of `value`, in C order, on each tile that holds some of `like`."""

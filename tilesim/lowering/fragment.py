@@ -11,10 +11,12 @@ import numpy as np
 from tilesim.dtypes import Ints
 from tilesim.layouts import Layout
 from tilesim.program import tree
-from tilesim.program.actions import Compute, Copy, Delivery, Preload
+from tilesim.program.actions import Compute, Copy, Delivery, Link, Preload
 from tilesim.program.code import site_bytes
 from tilesim.program.liveness import liveness_of
 from tilesim.program.variables import Value, Variable
+
+Work = Copy | Compute | Link
 
 
 @dataclass(eq=False)
@@ -26,7 +28,7 @@ class Fragment:
 
     borrowed: int
     variables: list[Variable] = field(default_factory=list)
-    body: tree.Sequence[Copy | Compute] = field(default_factory=lambda: tree.Sequence(()))
+    body: tree.Sequence[Work] = field(default_factory=lambda: tree.Sequence(()))
     preloads: list[Preload] = field(default_factory=list)
     outputs: tuple[Value, ...] = ()
     demands: dict[int, Layout] = field(default_factory=dict)  # how the op needed each input
@@ -39,11 +41,11 @@ class Fragment:
         return self.variables[slot - self.borrowed]
 
     @cached_property
-    def outline(self) -> tree.Outline[Copy | Compute]:
+    def outline(self) -> tree.Outline[Work]:
         return tree.Outline(self.body)
 
     @property
-    def actions(self) -> list[Copy | Compute]:
+    def actions(self) -> list[Work]:
         return self.outline.leaves
 
     @cached_property

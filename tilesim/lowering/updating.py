@@ -14,6 +14,8 @@ from tilesim.program import tree
 from tilesim.program.actions import Copy
 from tilesim.program.program import Draft, Step
 
+ARRIVALS = ("stream_in", "link")
+
 
 def write_in_place(
     draft: Draft, updates: Iterable[int], elementwise: Mapping[int, Fragment]
@@ -39,7 +41,7 @@ def write_in_place(
         made = writers[new][0]
         in_same_loops = all(each.holds(made) == each.holds(position) for each in outline.repeats)
         is_read_later = any(made < use < position for use in uses[state])
-        if not in_same_loops or is_read_later or steps[made].action.kind == "stream_in":
+        if not in_same_loops or is_read_later or steps[made].action.kind in ARRIVALS:
             continue
         if made not in uses[state] or _reads_in_step(steps[made], state, elementwise.get(made)):
             merged[new] = state
@@ -53,11 +55,11 @@ def write_in_place(
 
 def without_idle_copies(draft: Draft) -> Draft:
     def kept(body: tree.Sequence[Step]) -> tree.Sequence[Step]:
-        parts: list[Step | tree.Repeat[Step] | tree.Call[Step]] = []
+        parts: list[Step | tree.Block[Step]] = []
         for part in body.parts:
-            if isinstance(part, tree.Repeat):
-                parts.append(tree.Repeat(part.count, kept(part.body)))
-            elif not isinstance(part, Step) or not _is_idle(part, draft):
+            if not isinstance(part, Step):
+                parts.append(tree.rebuilt(part, kept))
+            elif not _is_idle(part, draft):
                 parts.append(part)
         return tree.Sequence(tuple(parts))
 

@@ -55,7 +55,8 @@ def backward(y: Tensor, xs: Sequence[Tensor], seed: Any = 1.0) -> Iterator[tuple
     last_link = {link.node.inputs[index]: link for link in path for index in link.indices}
     waiting = dict.fromkeys(xs)
     for link in path:
-        with graph.scope(f"grad({link.node.outputs[0].name})"):
+        result = link.node.outputs[0]
+        with graph.scope(f"grad({result.name})"), graph.serving(result):
             _flow(link, grads)
         for x in link.node.inputs:
             if x in waiting and x in grads and last_link.get(x) is link:

@@ -3,36 +3,38 @@
 from __future__ import annotations
 
 import bisect
+import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
 from tilesim.dtypes import Ints
+from tilesim.graph.context import Context
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.schedule import is_alias
+from tilesim.passes.locating import Locations
 from tilesim.passes.rewriting import Rewriter, Rewritten
 
 SCOPE = "recompute"
+Segment = tuple[int, int]  # a chip, and a number on that chip
 
 
-def recompute(graph: Graph, forward_nodes: int) -> Rewritten:
-    """The graph's first `forward_nodes` are its forward pass."""
-    forward, backward = graph.nodes[:forward_nodes], graph.nodes[forward_nodes:]
-    wanted = {tensor for node in backward for tensor in node.inputs}
-    cuts = _best_cuts(*_sizes(forward, wanted))
-    segment = {node: bisect.bisect_right(cuts, place) for place, node in enumerate(forward)}
+def recompute(graph: Graph, is_pipelined: bool) -> Rewritten:
+    forward = list(itertools.takewhile(lambda node: node.context.serves is None, graph.nodes))
+    wanted = {tensor for node in graph.nodes[len(forward) :] for tensor in node.inputs}
+    segment, lasting = _segments(graph, forward, wanted, is_pipelined)
     kept = {
         tensor
         for node in forward
         for tensor in node.inputs
         if tensor.producer is not None and segment[tensor.producer] != segment[node]
     }
-    # The last segment's backward ops follow it at once.
-    again: dict[int, list[Node]] = {}
+    again: dict[Segment, list[Node]] = {}
     needed = wanted - kept
     for node in reversed(forward):
-        if segment[node] < len(cuts) and not needed.isdisjoint(node.outputs):
+        if segment[node] not in lasting and not needed.isdisjoint(node.outputs):
             again.setdefault(segment[node], []).insert(0, node)
             needed.update(set(node.inputs) - kept)
 
@@ -49,10 +51,31 @@ def recompute(graph: Graph, forward_nodes: int) -> Rewritten:
     return rewriter.finish()
 
 
+def _segments(
+    graph: Graph, forward: Sequence[Node], wanted: set[Tensor], is_pipelined: bool
+) -> tuple[dict[Node, Segment], set[Segment]]:
+    """Each node's segment, and those whose backward ops are the next that their chip runs."""
+    locations, on_chip = Locations(graph), defaultdict(list)
+    for node in forward:
+        on_chip[locations[node].chip].append(node)
+    segment, lasting = {}, set()
+    for later_chips, chip in enumerate(sorted(on_chip, reverse=True)):
+        # A checkpoint waits in a ring buffer for as many micro-batches as are under way.
+        depth = 2 * later_chips + 1 if is_pipelined else 1
+        crossing, saved = _sizes(on_chip[chip], wanted)
+        cuts = _best_cuts(depth * crossing, saved)
+        for position, node in enumerate(on_chip[chip]):
+            segment[node] = chip, bisect.bisect_right(cuts, position)
+        if depth == 1:
+            lasting.add((chip, len(cuts)))
+    return segment, lasting
+
+
 def _run_again(node: Node, kept: set[Tensor], rewriter: Rewriter) -> None:
     graph, specs = rewriter.graph, [output.spec for output in node.outputs]
     names = [graph.fresh_name(f"{output.name} again") for output in node.outputs]
-    with graph.scope(SCOPE), graph.within(node.context.inside(graph.context)):
+    context = node.context.inside(Context(f"{SCOPE}/", SCOPE, serves=""))
+    with graph.within(context):
         made = graph.add_node(node.op, rewriter.inputs_of(node), specs, names).outputs
     rewriter.tensors.update({old: new for old, new in zip(node.outputs, made) if old not in kept})
 

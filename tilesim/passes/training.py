@@ -18,7 +18,6 @@ from tilesim.ops.losses import cross_entropy, mse_loss
 from tilesim.ops.normalization.batch import BatchNorm
 from tilesim.ops.views.remapping import remap
 from tilesim.options import CHOICES
-from tilesim.passes import recomputing
 from tilesim.passes.gradients import backward
 from tilesim.passes.pruning import prune
 from tilesim.passes.rewriting import Rewriter
@@ -49,18 +48,19 @@ def training(
         raise Error(f"training: {result.name!r} depends on no float constant of rank 1 or more")
 
     step = _forward(graph, result, trained, loss if isinstance(loss, str) else None)
-    forward_nodes, by_name = len(step.nodes), {each.name: each for each in step.states}
+    by_name = {each.name: each for each in step.states}
     states = [by_name[each.name] for each in trained]
     means = {}
     with step.scope("backward"):
         # Each gradient is moved to its weight as soon as it is whole, so that it waits there.
         for weight, grad in backward(step.outputs[LOSS], states):
-            means[weight] = Averaged()(remap(grad, weight))
+            with step.serving(weight):
+                means[weight] = Averaged()(remap(grad, weight))
     with step.scope("update"):
         _optimize(step, means, optimizer, rate)
-    if recompute:
-        step = recomputing.recompute(step, forward_nodes).graph
-    return prune(step).graph
+    step = prune(step).graph
+    step.recomputes = bool(recompute)
+    return step
 
 
 def _result(graph: Graph, loss: Tensor | str) -> Tensor:
@@ -163,7 +163,8 @@ def _optimize(step: Graph, grads: dict[Tensor, Tensor], optimizer: str, rate: fl
     decays = []
     for number, beta in enumerate(optimizers.BETAS if optimizer == "adam" else (), 1):
         power = state(f"adam/beta{number} power", (), FLOAT, 1)
-        decays.append(optimizers.Decay(beta)(power))
+        with step.serving(next(iter(grads))):
+            decays.append(optimizers.Decay(beta)(power))
         step.update(power, decays[-1])
     for weight, grad in grads.items():
         if optimizer == "sgd":

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -31,6 +31,8 @@ class Cost:
     exchange_bytes: int = 0
     copy_bytes: int = 0
     host_bytes: int = 0
+    link_cycles: int = 0  # a part of `exchange_cycles`
+    link_bytes: int = 0
 
     @property
     def cycles(self) -> int:
@@ -177,4 +179,55 @@ class Compute:
         return Cost(compute_cycles=cycles, copy_bytes=self.copy_bytes)
 
 
-Action = Stream | Copy | Compute
+@dataclass(frozen=True, eq=False)
+class Link:
+    """From each tile of one chip to the same tile of another, over every link between the two."""
+
+    sender: int
+    receiver: int
+    sources: tuple[Value, ...]  # each is one run on each tile
+    destinations: tuple[Value, ...]
+    target: Target
+    kind: Literal["link"] = "link"
+
+    @property
+    def reads(self) -> list[int]:
+        return _slots(self.sources)
+
+    @property
+    def writes(self) -> list[int]:
+        return _slots(self.destinations)
+
+    def joined(self, other: Link, first_slot: int) -> Link:
+        """Both in one transfer, with the other's slots counted from `first_slot`."""
+
+        def moved(values: Sequence[Value]) -> list[Value]:
+            return [replace(each, slots=(first_slot + each.slots[0],)) for each in values]
+
+        return replace(
+            self,
+            sources=(*self.sources, *moved(other.sources)),
+            destinations=(*self.destinations, *moved(other.destinations)),
+        )
+
+    @cached_property
+    def tile_bytes(self) -> Ints:
+        sizes = [each.layout.tile_elements * each.dtype.itemsize for each in self.sources]
+        return np.asarray(np.sum(sizes, axis=0))
+
+    @cached_property
+    def cost(self) -> Cost:
+        target, links = self.target, abs(self.receiver - self.sender)
+        size = links * int(self.tile_bytes.sum())
+        wire = math.ceil(size * target.clock_ghz / target.link_gb_per_second)
+        # No tile sends faster than its own exchange.
+        slowest_tile = math.ceil(self.tile_bytes.max() / target.exchange_bytes_per_cycle)
+        return Cost(
+            exchange_cycles=target.exchange_setup_cycles + max(wire, slowest_tile),
+            sync_cycles=target.link_sync_cycles,
+            link_cycles=wire,
+            link_bytes=size,
+        )
+
+
+Action = Stream | Copy | Compute | Link

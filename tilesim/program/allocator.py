@@ -31,18 +31,51 @@ LARGE_GAPS = 0.01  # as a share of all that a tile holds
 def allocate(draft: Draft) -> Program:
     outline, variables = Outline(draft.body), draft.variables
     lifetimes = liveness_of(outline).lifetimes()
-    code = code_by_part(outline, draft.target)
-
-    addresses: dict[int, Ints] = {}
-    base = np.sum(list(code.values()), axis=0)
     for index, variable in enumerate(variables):
         if variable.kind == "always_live":
             lifetimes[index] = Extent(0, len(outline.leaves) - 1)
-            addresses[index], base = base, base + variable.bytes
 
-    frames = _Frames(outline.calls, variables, lifetimes, base)
+    addresses: dict[int, Ints] = {}
+    codes, tops = [], []
+    for chip in range(draft.target.chips):
+        codes.append(code_by_part(outline, draft.target, chip))
+        own = [index for index in lifetimes if variables[index].chip == chip]
+        calls = [each for each in outline.calls if chip in outline.leaves[each[1].first].chips]
+        base = np.sum(list(codes[-1].values()), axis=0)
+        placed, top = _on_one_chip(own, calls, variables, lifetimes, base)
+        addresses.update(placed)
+        tops.append(top)
+
+    nowhere, never = np.zeros_like(tops[0]), Extent(len(outline.leaves), -1)
+    uses = np.array([lifetimes.get(index, never) for index in range(len(variables))]).reshape(-1, 2)
+    return Program(
+        **vars(draft),
+        steps=outline.leaves,
+        times=outline.times,
+        first_use=uses[:, 0],
+        last_use=uses[:, 1],
+        addresses=[addresses.get(index, nowhere) for index in range(len(variables))],
+        code={part: np.concatenate([code[part] for code in codes]) for part in codes[0]},
+        tile_bytes=np.concatenate(tops),
+    )
+
+
+def _on_one_chip(
+    own: Sequence[int],
+    calls: Sequence[tuple[Call[Step], Extent]],
+    variables: Sequence[Variable],
+    lifetimes: Mapping[int, Extent],
+    base: Ints,
+) -> tuple[dict[int, Ints], Ints]:
+    """The addresses of the chip's own variables, and its high-water mark."""
+    addresses: dict[int, Ints] = {}
+    for index in sorted(own):
+        if variables[index].kind == "always_live":
+            addresses[index], base = base, base + variables[index].bytes
+
+    frames = _Frames(calls, variables, lifetimes, base)
     addresses.update(frames.addresses)
-    others = [index for index in lifetimes if index not in addresses]
+    others = [index for index in own if index not in addresses]
     placed, top = _first_fit(others, variables, lifetimes, base, frames.floor)
     addresses.update(placed)
     top = np.maximum(top, frames.top)
@@ -57,19 +90,7 @@ def allocate(draft: Draft) -> Program:
                 addresses.update(
                     dict.fromkeys(group, shared(np.where(is_lower, row, addresses[group[0]])))
                 )
-
-    nowhere, never = np.zeros_like(base), Extent(len(outline.leaves), -1)
-    uses = np.array([lifetimes.get(index, never) for index in range(len(variables))]).reshape(-1, 2)
-    return Program(
-        **vars(draft),
-        steps=outline.leaves,
-        times=outline.times,
-        first_use=uses[:, 0],
-        last_use=uses[:, 1],
-        addresses=[addresses.get(index, nowhere) for index in range(len(variables))],
-        code=code,
-        tile_bytes=top,
-    )
+    return addresses, top
 
 
 def _has_large_gaps(

@@ -22,7 +22,7 @@ from tilesim.program.program import Draft, Purpose, Step
 from tilesim.program.rows import SharedRows
 from tilesim.program.variables import ALIGNMENT, Value, Variable, Whole
 
-Part = Step | tree.Repeat[Step] | tree.Call[Step]
+Part = Step | tree.Block[Step]
 WORD = np.dtype(np.uint64)
 # Whole variables are copied, which is not worth it if the steps read less than this of one.
 LEAST_SHARE_READ = 0.25
@@ -48,6 +48,8 @@ def share_code(draft: Draft) -> Draft:
 def _function_of(part: Part) -> Hashable:
     if isinstance(part, Step):
         return part.purpose.function
+    if isinstance(part, tree.Pipeline):
+        return None
     functions = {step.purpose.function for step in tree.Outline(part.body).leaves}
     return functions.pop() if len(functions) == 1 else None
 
@@ -79,8 +81,8 @@ class _Sharer:
         for function, run in _runs_of(body):
             if function is None:
                 for part in run.parts:
-                    if isinstance(part, tree.Repeat):
-                        self._find_units(part.body)
+                    for inner in () if isinstance(part, Step) else tree.bodies_of(part):
+                        self._find_units(inner)
             elif unit := self._unit(run):
                 self._units[run.parts[0]] = unit
 
@@ -114,7 +116,7 @@ class _Sharer:
             (id(self._rows(self._variables[each].bytes)), each in arguments, each in results)
             for each in number
         )
-        signature = touched, tuple(outline.times), roles
+        signature = touched, tuple(outline.times), roles, steps[0].purpose.chip
         return _Unit(body, list(number), arguments, results, signature)
 
     def _reads_enough(self, steps: Sequence[Step], arguments: Sequence[int]) -> bool:
@@ -135,8 +137,8 @@ class _Sharer:
                 parts += self._call(unit)
                 continue
             for part in run.parts:
-                if function is None and isinstance(part, tree.Repeat):
-                    parts.append(tree.Repeat(part.count, self._rewritten(part.body)))
+                if function is None and not isinstance(part, Step):
+                    parts.append(tree.rebuilt(part, self._rewritten))
                 else:
                     parts.append(part)
         return tree.Sequence(tuple(parts))
@@ -146,7 +148,8 @@ class _Sharer:
         for each in dict.fromkeys([*unit.arguments, *unit.results]):
             inner[each] = len(self._variables)
             outer = self._variables[each]
-            self._variables.append(Variable(f"{outer.name} in its function", outer.bytes))
+            name = f"{outer.name} in its function"
+            self._variables.append(Variable(name, outer.bytes, chip=outer.chip))
 
         def rebound(step: Step) -> Step:
             return replace(step, variables=[inner.get(each, each) for each in step.variables])
@@ -165,7 +168,7 @@ class _Sharer:
         if key not in self._copies:
             self._copies[key] = self._copy_action(sizes)
         names = tuple(self._variables[min(pair)].name for pair in pairs)
-        purpose = Purpose(op.op, op.name, part, op.scope, names)
+        purpose = Purpose(op.op, op.name, part, op.scope, names, chip=op.chip)
         return Step(self._copies[key], [variable for pair in pairs for variable in pair], purpose)
 
     def _copy_action(self, sizes: Sequence[Ints]) -> Compute:

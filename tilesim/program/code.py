@@ -12,8 +12,9 @@ import numpy as np
 
 from tilesim.dtypes import Ints
 from tilesim.hardware import footprints
+from tilesim.hardware.copy_costs import MESSAGE_CODE_BYTES
 from tilesim.hardware.target import Target
-from tilesim.program.actions import Action, Compute, Copy
+from tilesim.program.actions import Action, Compute, Copy, Link
 from tilesim.program.program import Step
 from tilesim.program.tree import Function, Outline
 from tilesim.program.variables import aligned
@@ -33,6 +34,9 @@ def site_bytes(action: Action, tiles: int) -> Ints:
         exchange += action.total("code_bytes")
         control += footprints.EXCHANGE_CONTROL_BYTES if action.cost.exchange_cycles else 0
         control += footprints.COMPUTE_CONTROL_BYTES if action.cost.compute_cycles else 0
+    elif isinstance(action, Link):
+        exchange += MESSAGE_CODE_BYTES * sum(x.layout.tile_elements > 0 for x in action.sources)
+        control += footprints.EXCHANGE_CONTROL_BYTES
     else:
         control += footprints.EXCHANGE_CONTROL_BYTES
     return parts
@@ -54,11 +58,14 @@ def vertex_code_bytes(actions: Iterable[Action], tiles: int) -> Ints:
     return sum(sizes.values(), np.zeros(tiles, np.int64))
 
 
-def code_by_part(outline: Outline[Step], target: Target) -> dict[str, Ints]:
-    """The parts add up to an aligned size; the stack has the padding."""
-    sites = Counter(step.action for step in outline.leaves)
-    loops, called = len(outline.repeats), set[Function]()
-    for call, _ in outline.calls:
+def code_by_part(outline: Outline[Step], target: Target, chip: int = 0) -> dict[str, Ints]:
+    """One chip's parts add up to an aligned size; the stack has the padding."""
+    is_here = [chip in step.chips for step in outline.leaves]
+    sites = Counter(step.action for step, here in zip(outline.leaves, is_here) if here)
+    loops = sum(any(is_here[first : last + 1]) for first, last in outline.repeats)
+    calls = [call for call, extent in outline.calls if is_here[extent.first]]
+    called = set[Function]()
+    for call in calls:
         if call.function in called:
             body = Outline(call.body)
             sites.subtract(step.action for step in body.leaves)
@@ -69,6 +76,14 @@ def code_by_part(outline: Outline[Step], target: Target) -> dict[str, Ints]:
         totals += count * site_bytes(action, target.tiles)
     code = {"vertex_code": vertex_code_bytes(sites, target.tiles), **dict(zip(SITE_PARTS, totals))}
     code["control_code"] += loops * footprints.LOOP_CONTROL_BYTES
-    code["control_code"] += len(outline.calls) * footprints.CALL_CONTROL_BYTES
+    code["control_code"] += (
+        len(calls) + _stage_calls(outline, chip)
+    ) * footprints.CALL_CONTROL_BYTES
     size = np.sum(list(code.values()), axis=0)
     return {"stack": aligned(target.reserved_bytes + size) - size, **code}
+
+
+def _stage_calls(outline: Outline[Step], chip: int) -> int:
+    """A stage and its link are called from the loop, and from each beat that fills or drains."""
+    chips = () if outline.pipeline is None else outline.pipeline.chips
+    return 2 * chips.count(chip) * len(chips)

@@ -1,13 +1,14 @@
 """When variables are live. The allocator, overwriting and the search all ask here.
 
 A variable is live from its first use to its last. One that is used both inside a loop and outside
-it must survive every iteration, so it is live for the whole loop.
+it must survive every iteration, so it is live for the whole loop. One that two stages of a pipeline
+share holds a value from beat to beat, so it is live for the whole pipeline.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Generic, Protocol, TypeVar
 
 from tilesim.program.tree import Extent, Outline
@@ -29,7 +30,12 @@ Leaf = TypeVar("Leaf", bound=Touching)
 class Liveness(Generic[Key]):
     """Uses can come and go, so that a search need not start afresh after a move."""
 
-    def __init__(self, loops: Iterable[Extent] = ()) -> None:
+    def __init__(self, loops: Iterable[Extent] = (), sections: Sequence[Extent] = ()) -> None:
+        """`sections` are the stages and links of a pipeline, which is among the `loops`."""
+        self._sections = sections
+        self._section_at = {
+            position: each for each in sections for position in range(each.first, each.last + 1)
+        }
         self._uses: dict[Key, dict[Hashable, int]] = defaultdict(dict)
         self._loops_at: dict[int, list[Extent]] = defaultdict(list)
         for loop in loops:
@@ -51,6 +57,9 @@ class Liveness(Generic[Key]):
             return None
         first_use, last_use = min(positions), max(positions)
         first, last = first_use, last_use
+        section = self._section_at.get(first_use)
+        if section is not None and not section.holds(last_use):
+            first, last = self._sections[0].first - 1, max(last, self._sections[-1].last)
         for loop in self._loops_at.get(first_use, ()):
             if not loop.holds(last_use):
                 first = min(first, max(loop.first - 1, 0))
@@ -73,7 +82,7 @@ class Liveness(Generic[Key]):
 
 def liveness_of(outline: Outline[Leaf]) -> Liveness[int]:
     """Of a program's variables, or of a fragment's slots."""
-    liveness = Liveness[int](outline.repeats)
+    liveness = Liveness[int](outline.repeats, outline.sections)
     for position, leaf in enumerate(outline.leaves):
         for variable in (*leaf.reads, *leaf.writes):
             liveness.add(variable, position, position)

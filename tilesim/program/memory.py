@@ -39,13 +39,13 @@ class Memory:
         for variable, first, last in self.lifetimes():
             born[first].append(variable)
             dying[last].append(variable)
-        live = np.zeros((len(VARIABLE_KINDS), self._program.target.tiles), np.int64)
+        live = np.zeros((len(VARIABLE_KINDS), self._program.target.all_tiles), np.int64)
         for step in range(len(self._program.steps)):
             for variable in born[step]:
-                live[VARIABLE_KINDS.index(variable.kind)] += variable.bytes
+                live[VARIABLE_KINDS.index(variable.kind), variable.tiles] += variable.bytes
             yield live
             for variable in dying[step]:
-                live[VARIABLE_KINDS.index(variable.kind)] -= variable.bytes
+                live[VARIABLE_KINDS.index(variable.kind), variable.tiles] -= variable.bytes
 
     @cached_property
     def live_bytes(self) -> dict[str, Ints]:
@@ -59,16 +59,19 @@ class Memory:
 
     @cached_property
     def _peaks(self) -> tuple[Ints, Ints]:
-        tiles = self._program.target.tiles
+        target = self._program.target
+        tiles = target.all_tiles
         most, steps = np.full(tiles, -1), np.zeros(tiles, np.int64)
         kinds = np.zeros((len(VARIABLE_KINDS), tiles), np.int64)
         for step, live in enumerate(self._sweep()):
-            total = live.sum(axis=0)
-            higher = total > most
-            if higher.any():
-                np.copyto(most, total, where=higher)
-                np.copyto(steps, step, where=higher)
-                np.copyto(kinds, live, where=higher)
+            for chip in self._program.steps[step].chips if step else range(target.chips):
+                own = slice(chip * target.tiles, (chip + 1) * target.tiles)
+                total = live[:, own].sum(axis=0)
+                higher = total > most[own]
+                if higher.any():
+                    np.copyto(most[own], total, where=higher)
+                    np.copyto(steps[own], step, where=higher)
+                    np.copyto(kinds[:, own], live[:, own], where=higher)
         return steps, kinds
 
     @property
@@ -89,20 +92,23 @@ class Memory:
     def live(self, step: int, tile: int | None = None) -> list[LiveVariable]:
         """The variables live at a step, on one tile or on all together, largest first."""
         program, found = self._program, []
+        chip, own = divmod(tile or 0, program.target.tiles)
         for index in np.flatnonzero(
             (program.first_use <= step) & (step <= program.last_use)
         ).tolist():
             variable = program.variables[index]
-            size = int(variable.bytes.sum() if tile is None else variable.bytes[tile])
-            address = None if tile is None else int(program.addresses[index][tile])
-            if size:
+            size = int(variable.bytes.sum() if tile is None else variable.bytes[own])
+            address = None if tile is None else int(program.addresses[index][own])
+            if size and (tile is None or variable.chip == chip):
                 found.append(LiveVariable(variable.name, variable.kind, size, address))
         return sorted(found, key=lambda variable: -variable.bytes)
 
     def lifetimes(self) -> list[tuple[Variable, int, int]]:
         """Each variable that is ever live, with its first and its last step."""
         program = self._program
-        spans = zip(program.variables, program.first_use.tolist(), program.last_use.tolist())
+        spans = zip(
+            program.variables, program.first_use.clip(0).tolist(), program.last_use.tolist()
+        )
         return [span for span in spans if span[2] >= 0]
 
     def overflow(self) -> str:
@@ -116,9 +122,38 @@ class Memory:
         parts.append(f"code and stack {kinds['code_and_stack']:,} B")
         if kinds["gaps"]:
             parts.append(f"gaps {kinds['gaps']:,} B")
+        chip, own = divmod(tile, program.target.tiles)
+        where = f"tile {own} of chip {chip}" if program.target.chips > 1 else f"tile {tile}"
         return (
-            f"plan does not fit: tile {tile} needs {program.tile_bytes[tile]:,} B of"
+            f"plan does not fit: {where} needs {program.tile_bytes[tile]:,} B of"
             f" {program.target.bytes_per_tile:,} B at step {step} ({program.steps[step].label}).\n"
             f"Live there: {', '.join(parts)}.\n"
+            f"{self._too_large_for_a_chip()}"
             "Try `tilesim fit`, or ts.fit, which looks for a plan that does."
+        )
+
+    def _too_large_for_a_chip(self) -> str:
+        """A line on the op, if any, whose own variables overfill a tile."""
+        program = self._program
+        if program.target.chips == 1:
+            return ""
+        chip, tile = divmod(self.fullest_tile, program.target.tiles)
+        positions: dict[str, list[int]] = defaultdict(list)
+        touched: dict[str, set[int]] = defaultdict(set)
+        for position, step in enumerate(program.steps):
+            if step.chips == (chip,):
+                positions[step.label].append(position)
+                touched[step.label].update(step.reads, step.writes)
+        needs = {}
+        for label, variables in touched.items():
+            indices, at = list(variables), np.array(positions[label])[:, None]
+            is_live = (program.first_use[indices] <= at) & (at <= program.last_use[indices])
+            sizes = [program.variables[index].bytes[tile] for index in indices]
+            needs[label] = int((is_live @ np.array(sizes, np.int64)).max())
+        label = max(needs, key=needs.__getitem__, default="")
+        if needs.get(label, 0) + program.target.reserved_bytes <= program.target.bytes_per_tile:
+            return ""
+        return (
+            f"{label} is too large for any one chip: it takes {needs[label]:,} B there by itself,"
+            " and no op is split over chips.\n"
         )

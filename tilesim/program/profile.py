@@ -17,9 +17,10 @@ from tilesim.hardware import copy_costs
 from tilesim.hardware.copy_costs import CopyCost
 from tilesim.layouts.streams import in_stream_order
 from tilesim.layouts.transfers import transfer
-from tilesim.program.actions import Compute, Copy, Delivery, Stream
+from tilesim.program.actions import Compute, Copy, Cost, Delivery, Link, Stream
 from tilesim.program.memory import Memory
 from tilesim.program.program import Program, Step
+from tilesim.program.timing import ChipProfile, Stretch, Timing
 from tilesim.program.totals import Total, grouped_totals, layers_of
 from tilesim.program.tree import executed
 
@@ -31,16 +32,21 @@ TOTALS = (
     "host_cycles",
     "exchange_bytes",
     "copy_bytes",
+    "link_cycles",
+    "link_bytes",
 )
 SCALARS = (*TOTALS, "max_tile_bytes", "total_bytes", "fits", "seconds")
 
 
 @dataclass(frozen=True)
 class StepProfile:
-    """A step in a loop is listed once, with the cycles and bytes of all its `times` together."""
+    """A step in a loop is listed once, with the cycles and bytes of all its `times` together.
+
+    In a pipeline, cycles count only when the other chips wait for them; `busy_cycles` has all.
+    """
 
     index: int
-    kind: str  # stream_in, copy, compute or stream_out
+    kind: str  # stream_in, copy, compute, link or stream_out
     op: str  # the type of the op that the step serves
     name: str  # the tensor that this op makes
     tensors: tuple[str, ...]  # those that a copy or a stream moves, the largest first
@@ -59,6 +65,10 @@ class StepProfile:
     times: int = 1
     macs: int = 0  # the multiply-accumulates that its result needs
     peak_cycles: float = 0.0  # what they would take with every tile at its peak rate
+    link_cycles: int = 0
+    link_bytes: int = 0
+    chip: int = 0
+    busy_cycles: int = 0
 
     @property
     def label(self) -> str:
@@ -89,11 +99,15 @@ class Profile:
     tile_bytes: list[int]
     _program: Program = field(compare=False)
     _least_live_bytes: Callable[[], int] = field(compare=False)
+    _timing: Timing = field(compare=False)
+    link_cycles: int = 0
+    link_bytes: int = 0
 
     @classmethod
     def of(cls, program: Program, least_live_bytes: Callable[[], int] = lambda: 0) -> Profile:
         """Only the graph can tell `least_live_bytes`, which is asked for if the floors are."""
-        costs = [step.action.cost.repeated(n) for step, n in zip(program.steps, program.times)]
+        timing = Timing(program)
+        costs = timing.costs
         totals = {name: sum(getattr(cost, name) for cost in costs) for name in TOTALS}
         tile_bytes = program.tile_bytes.tolist()
         return cls(
@@ -104,6 +118,7 @@ class Profile:
             tile_bytes=tile_bytes,
             _program=program,
             _least_live_bytes=least_live_bytes,
+            _timing=timing,
         )
 
     def __repr__(self) -> str:
@@ -118,8 +133,26 @@ class Profile:
 
     @cached_property
     def steps(self) -> list[StepProfile]:
-        timed = zip(self._program.steps, self._program.times)
-        return [_step_profile(index, step, times) for index, (step, times) in enumerate(timed)]
+        timed = zip(
+            self._program.steps, self._program.times, self._timing.waits, self._timing.costs
+        )
+        return [_step_profile(index, *each) for index, each in enumerate(timed)]
+
+    @cached_property
+    def chips(self) -> list[ChipProfile]:
+        return self._timing.chips()
+
+    def unused_chips_note(self) -> str:
+        """A sentence, unless every chip has work."""
+        unused = [str(chip.chip) for chip in self.chips if not chip.used]
+        if len(unused) < 2:
+            return f"Chip {unused[0]} is unused." if unused else ""
+        return f"Chips {', '.join(unused)} are unused."
+
+    @property
+    def pipeline(self) -> list[Stretch]:
+        """Its beats as it fills, runs and drains. It is empty if there is no pipeline."""
+        return self._timing.stretches
 
     @cached_property
     def memory(self) -> Memory:
@@ -140,8 +173,14 @@ class Profile:
 
     @cached_property
     def floors(self) -> Floors:
-        cycles = math.fsum(step.peak_cycles for step in self.steps)
-        return Floors(round(cycles), -(-self._least_live_bytes() // self._program.target.tiles))
+        program, tiles = self._program, self._program.target.all_tiles
+        work = zip((step.action for step in program.steps), program.times)
+        cycles = math.fsum(
+            times * action.macs / (action.peak_macs * tiles)
+            for action, times in work
+            if isinstance(action, Compute)
+        )
+        return Floors(round(cycles), -(-self._least_live_bytes() // tiles))
 
     def executed_steps(self) -> Iterator[StepProfile]:
         """As a run meets them: a step in a loop comes up `times` times."""
@@ -185,6 +224,7 @@ class Profile:
             "by_type": [total.to_dict() for total in self.by_type],
             "by_layer": [total.to_dict() for total in self.by_layer],
             "tile_bytes": list(self.tile_bytes),
+            "chips": [vars(chip) for chip in self.chips],
             "steps": steps,
             "memory": memory,
         }
@@ -196,9 +236,8 @@ class Profile:
         return {"step": step.index, "op": step.op, "name": step.name, "variables": variables}
 
 
-def _step_profile(index: int, step: Step, times: int) -> StepProfile:
+def _step_profile(index: int, step: Step, times: int, waits: int, cost: Cost) -> StepProfile:
     action, rearranged = step.action, False
-    cost = action.cost.repeated(times)
     moved: list[str] = []
     if isinstance(action, Stream):
         rearranged = not in_stream_order(action.value.layout)
@@ -208,10 +247,12 @@ def _step_profile(index: int, step: Step, times: int) -> StepProfile:
             action.deliveries, key=lambda each: -each.cost.exchange_bytes - each.cost.copy_bytes
         )
         moved = [step.tensor_behind(each.source) for each in by_size]
+    elif isinstance(action, Link):
+        moved = list(step.purpose.inputs)
     macs, peak_cycles = 0, 0.0
     if isinstance(action, Compute):
         macs = times * action.macs
-        peak_cycles = macs / (action.peak_macs * action.target.tiles)
+        peak_cycles = waits * action.macs / (action.peak_macs * action.target.tiles)
         if action.copy_bytes:
             moved = list(step.purpose.inputs or [step.purpose.name])
     return StepProfile(
@@ -221,7 +262,7 @@ def _step_profile(index: int, step: Step, times: int) -> StepProfile:
         step.purpose.name,
         tuple(dict.fromkeys(moved)),
         cost.cycles,
-        cost.exchange_bytes + cost.copy_bytes + cost.host_bytes,
+        cost.exchange_bytes + cost.copy_bytes + cost.host_bytes + cost.link_bytes,
         **vars(cost),
         rearranged_on_host=rearranged,
         part=step.purpose.part,
@@ -229,4 +270,6 @@ def _step_profile(index: int, step: Step, times: int) -> StepProfile:
         times=times,
         macs=macs,
         peak_cycles=peak_cycles,
+        chip=step.purpose.chip,
+        busy_cycles=times * action.cost.cycles,
     )

@@ -10,7 +10,7 @@ from tilesim.dtypes import Ints
 from tilesim.hardware.target import Target
 from tilesim.limits import Shape
 from tilesim.program import tree
-from tilesim.program.actions import Action, Preload
+from tilesim.program.actions import Action, Link, Preload
 from tilesim.program.variables import Value, Variable
 
 
@@ -25,6 +25,7 @@ class Purpose:
     inputs: tuple[str, ...] = ()  # the tensors that the step's own op takes
     input_shapes: tuple[Shape, ...] = ()
     function: Hashable = None  # the same for steps that together may become a Call
+    chip: int = 0  # for a link, the one that receives
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,12 @@ class Step:
     @property
     def label(self) -> str:
         return f"{self.purpose.op} {self.purpose.name!r}"
+
+    @property
+    def chips(self) -> tuple[int, ...]:
+        if isinstance(self.action, Link):
+            return self.action.sender, self.action.receiver
+        return (self.purpose.chip,)
 
     @property
     def reads(self) -> list[int]:
@@ -70,6 +77,7 @@ class Program(Draft):
     times: Sequence[int]  # how often a run executes each
     first_use: Ints
     last_use: Ints
-    addresses: Sequence[Ints]  # of each variable, on each tile
+    addresses: Sequence[Ints]  # of each variable, on each tile of its chip
+    # These two go over the tiles of all chips.
     code: dict[str, Ints]  # the bytes of the stack and of each kind of code
     tile_bytes: Ints

@@ -41,7 +41,7 @@ class Total:
             compute_cycles=sum(step.compute_cycles for step in steps),
             exchange_cycles=sum(step.exchange_cycles for step in steps),
             sync_cycles=sum(step.sync_cycles for step in steps),
-            copy_cycles=sum(step.cycles for step in steps if step.kind == "copy"),
+            copy_cycles=sum(step.cycles for step in steps if step.kind in ("copy", "link")),
             exchange_bytes=sum(step.exchange_bytes for step in steps),
             macs=sum(step.macs for step in steps),
             peak_cycles=sum(step.peak_cycles for step in steps),

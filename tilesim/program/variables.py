@@ -24,6 +24,12 @@ class Variable:
     name: str
     bytes: Ints  # on each tile
     kind: Kind = "temporary"
+    chip: int = 0
+
+    @property
+    def tiles(self) -> slice:
+        """Its chip's part of an array over the tiles of all chips."""
+        return slice(self.chip * len(self.bytes), (self.chip + 1) * len(self.bytes))
 
 
 @dataclass(frozen=True, eq=False)

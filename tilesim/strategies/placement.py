@@ -122,6 +122,11 @@ class Placement:
         """Those that may copy a tensor, in their order."""
         return [node for node in (self.arrival_node(tensor), self.remap_node(tensor)) if node]
 
+    def chip_of(self, entry: Node | Tensor) -> int:
+        if isinstance(entry, Node):
+            entry = entry.inputs[0] if self.is_added(entry) else entry.outputs[0]
+        return self.schedule.graph.place_of(entry).chip
+
     def is_added(self, node: Node) -> bool:
         return node in self._added
 

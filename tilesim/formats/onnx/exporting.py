@@ -33,6 +33,8 @@ def write_graph(w: Writer, graph: Graph, names: Mapping[Tensor, str]) -> Record:
     record: Record = {"steps": steps, "layouts": layouts, "outputs": outputs}
     if graph.updates:
         record["updates"] = {state.name: new.name for state, new in graph.updates.items()}
+    if graph.recomputes:
+        record["recomputes"] = True
     return record
 
 

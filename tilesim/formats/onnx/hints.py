@@ -6,6 +6,7 @@ import re
 
 import onnx
 
+from tilesim import limits
 from tilesim.errors import Error, unknown
 from tilesim.graph.context import Context
 
@@ -25,11 +26,15 @@ def context_of(proto: onnx.NodeProto, outer: Context) -> Context:
         proportion = float(f"{hints['__available_memory'].f:.7g}")
         if not 0 < proportion <= 1:
             raise Error(f"__available_memory must be above 0 and at most 1, found {proportion}")
+    chip = outer.chip
+    if "__ipu_number" in hints:
+        chip = limits.integer(hints["__ipu_number"].i, "__ipu_number", 0, limits.MAX_CHIPS - 1)
     stem = proto.name or next(filter(None, proto.output), proto.op_type)
     return Context(
         prefix=f"{outer.prefix}{stem}/",
         scope=_scope(proto) or outer.scope,
         folds=True,
+        chip=chip,
         partials=partials,
         memory_proportion=proportion,
     )

@@ -16,6 +16,7 @@ import onnx
 from tilesim.errors import Error
 from tilesim.formats.onnx.reading import blaming
 from tilesim.graph.context import Context
+from tilesim.limits import MAX_CHIPS
 
 FORMAT = 2
 READABLE = [str(version) for version in range(1, FORMAT + 1)]
@@ -29,6 +30,8 @@ CONTEXT_FIELDS: dict[str, Callable[[Any], bool]] = {
     "folds": lambda value: isinstance(value, bool),
     "partials": lambda value: value in ("half", "float"),
     "memory_proportion": lambda value: 0 < value <= 1,
+    "chip": lambda value: isinstance(value, int) and 0 <= value < MAX_CHIPS,
+    "serves": lambda value: isinstance(value, str),
 }
 
 

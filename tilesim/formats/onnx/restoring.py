@@ -64,6 +64,7 @@ def restore(
         graph.output(name, tensors[tensor])
     for state, new in record.get("updates", {}).items():
         graph.update(tensors[state], tensors[new])
+    graph.recomputes = bool(record.get("recomputes"))
     return graph
 
 

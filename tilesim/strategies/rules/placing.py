@@ -54,7 +54,9 @@ def place(
             try:
                 placement.layouts[tensor] = layout.on(tiles)
             except Error as cause:
-                raise Error(f"the pinned layout of {tensor.name!r}: {cause}") from None
+                rule = "; a layout cannot span chips, and counts the tiles of one"
+                hint = rule if planner.target.chips > 1 else ""
+                raise Error(f"the pinned layout of {tensor.name!r}: {cause}{hint}") from None
             placement.reasons[tensor] = Stated(reason)
     free = [tensor for tensor in schedule.free if tensor not in placement.layouts]
     roles: Callable[[Node], list[Role]] = planner.roles

@@ -17,7 +17,11 @@ Record = dict[str, Any]
 def subject_of(graph: Graph, planner: Planner) -> Record:
     return {
         "target": fields_of(planner.target),
-        "options": {**fields_of(planner.options), "inplace": planner.inplace},
+        "options": {
+            **fields_of(planner.options),
+            "inplace": planner.inplace,
+            "recomputes": graph.recomputes,
+        },
         "graph": [_entry(tensor, graph) for tensor in graph.tensors],
         "outputs": {name: tensor.name for name, tensor in graph.outputs.items()},
     }
@@ -56,7 +60,9 @@ def _entry(tensor: Tensor, graph: Graph) -> Record:
         entry[f"{key} attribute"] = value
         if isinstance(inner := getattr(node.op, key), Graph):
             entry |= _subgraph(key, inner)
-    block = {key: plain(getattr(node.context, key)) for key in ("partials", "memory_proportion")}
+    block = {
+        key: plain(getattr(node.context, key)) for key in ("partials", "memory_proportion", "chip")
+    }
     entry["g.options"] = {key: value for key, value in block.items() if value is not None}
     return entry
 

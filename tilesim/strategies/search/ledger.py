@@ -35,7 +35,7 @@ class Ledger:
         schedule, planner = placement.schedule, placement.planner
         self._row: dict[Node | Tensor, int] = {}
         loops: dict[Loop, Extent] = {}
-        rows = 0
+        rows, chips = 0, []
         for node in schedule.nodes:
             self._row[node] = rows
             for tensor in node.inputs:
@@ -44,15 +44,18 @@ class Ledger:
                 loops[loop] = Extent(loops[loop].first if loop in loops else rows, rows)
             if not (planner.inplace and is_alias(node)):
                 rows += 1
+                chips.append(placement.chip_of(node))
         self._end = rows
         self._liveness = Liveness[Home](loops.values())
         for taker, inputs in placement.arrivals().items():
             for tensor in inputs:
                 row = -1 if taker is None else self._row[taker] - 1
                 self._liveness.add(source_home(tensor), tensor, row)
-        self.constant = np.full(planner.target.tiles, planner.target.reserved_bytes)
+        self._chips = np.array([*chips, chips[-1] if chips else 0])  # each row shows only its own
+        target = planner.target
+        self._constant = np.full((target.chips, target.tiles), target.reserved_bytes)
         self._live = np.zeros((rows + 1, planner.target.tiles), np.int64)
-        self._code_users: Counter[Fragment] = Counter()
+        self._code_users: Counter[tuple[Fragment, int]] = Counter()
         self._entered: dict[Node, Lowered] = {}
         self._peaks: dict[Node, Ints] = {}
         self._charged: dict[Home, tuple[slice | None, Ints]] = {}  # None: in every row
@@ -60,9 +63,9 @@ class Ledger:
         self.update([*placement.lowered, *schedule.free])
 
     def loads(self) -> tuple[Ints, Ints]:
-        """The bytes on the fullest tile at each row, and on each tile at its fullest row."""
-        rows, tiles = np.zeros(len(self._live), np.int64), np.zeros_like(self.constant)
-        _maxima(self._live, self.constant, rows, tiles)
+        """The bytes on the fullest tile at each row, and the most on each tile of any chip."""
+        rows, tiles = np.zeros(len(self._live), np.int64), np.zeros_like(self._constant[0])
+        _maxima(self._live, self._constant, self._chips, rows, tiles)
         return rows, tiles
 
     def row(self, entry: Node | Tensor) -> int:
@@ -122,19 +125,21 @@ class Ledger:
 
     def _count(self, node: Node, fragment: Fragment, change: int) -> None:
         """Charge what is always live for a use of a fragment, or take the charge back."""
-        self.constant += change * fragment.preloaded_bytes
+        chip = self._placement.chip_of(node)
+        constant = self._constant[chip]
+        constant += change * fragment.preloaded_bytes
         if self._placement.function_of(node) is None or fragment.preloads:
-            self.constant += change * fragment.code_bytes
+            constant += change * fragment.code_bytes
             return
-        had_code = self._code_users[fragment] > 0
-        self._code_users[fragment] += change
-        has_code = self._code_users[fragment] > 0
-        self.constant += (has_code - had_code) * fragment.code_bytes
+        had_code = self._code_users[fragment, chip] > 0
+        self._code_users[fragment, chip] += change
+        has_code = self._code_users[fragment, chip] > 0
+        constant += (has_code - had_code) * fragment.code_bytes
 
     def _recharge(self, home: Home) -> None:
         """A variable counts in the rows strictly inside its lifetime. `_peak` has both ends."""
         if home in self._charged:
-            self._charge(*self._charged.pop(home), -1)
+            self._charge(home, *self._charged.pop(home), -1)
         (maker, number), placement = home, self._placement
         lifetime = self._liveness.lifetime(home) or Extent(0, 0)
         rows: slice | None = slice(lifetime.first + 1, max(lifetime.last, 0))
@@ -150,11 +155,16 @@ class Ledger:
         else:
             return
         self._charged[home] = rows, size
-        self._charge(rows, size, 1)
+        self._charge(home, rows, size, 1)
 
-    def _charge(self, rows: slice | None, size: Ints, sign: int) -> None:
-        counted = self.constant if rows is None else self._live[rows]
-        counted += sign * size
+    def _charge(self, home: Home, rows: slice | None, size: Ints, sign: int) -> None:
+        chip = self._placement.chip_of(home[0])
+        if rows is None:
+            self._constant[chip] += sign * size
+        elif len(self._constant) == 1:
+            self._live[rows] += sign * size
+        else:
+            self._live[rows][self._chips[rows] == chip] += sign * size
 
     def _peak(self, node: Node) -> Ints:
         """The most that an op's own variables, and the inputs that die in it, take at once."""
@@ -186,10 +196,10 @@ def _shared_homes(lowered: Lowered) -> list[Home]:
 
 
 @jit
-def _maxima(live: Ints, constant: Ints, rows: Ints, tiles: Ints) -> None:
+def _maxima(live: Ints, constant: Ints, chips: Ints, rows: Ints, tiles: Ints) -> None:
     for row in range(len(rows)):
-        fullest = 0
+        fullest, resident = 0, constant[chips[row]]
         for tile in range(len(tiles)):
-            total = live[row, tile] + constant[tile]
+            total = live[row, tile] + resident[tile]
             fullest, tiles[tile] = max(fullest, total), max(tiles[tile], total)
         rows[row] = fullest

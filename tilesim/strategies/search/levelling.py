@@ -24,7 +24,9 @@ def level(editor: Editor) -> None:
     groups: dict[Hashable, list[Tensor]] = defaultdict(list)
     for tensor in editor.consumers:
         if tensor in placement.schedule.graph.constants and tensor in placement.schedule.read:
-            groups[placement.layouts[tensor].key, tensor.dtype].append(tensor)
+            groups[placement.layouts[tensor].key, tensor.dtype, placement.chip_of(tensor)].append(
+                tensor
+            )
     largest = sorted(groups.values(), key=lambda group: -len(group) * group[0].size)
     ledger = Ledger(placement)
     for group in largest[:MOST_GROUPS]:

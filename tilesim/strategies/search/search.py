@@ -89,7 +89,7 @@ class _TooLarge(Exception):
 def _linear_within(schedule: Schedule, planner: Planner, limit: int) -> Placement | None:
     """None once the constants and one op's variables, spread evenly, are over the limit."""
     target, constants = planner.target, schedule.read.intersection(schedule.graph.constants)
-    room = (limit - target.reserved_bytes) * target.tiles
+    room = (limit - target.reserved_bytes) * target.all_tiles
     room -= sum(each.size * each.dtype.itemsize for each in constants)
 
     def watch(fragment: Fragment) -> None:
