@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -17,18 +17,24 @@ from tilesim.lowering.schedule import is_alias
 from tilesim.passes.locating import Locations
 from tilesim.passes.rewriting import Rewriter, Rewritten
 
-SCOPE = "recompute"
+AGAIN = Context("recompute/", "recompute", serves="")
 Segment = tuple[int, int]  # a chip, and a number on that chip
 
 
 def recompute(graph: Graph, is_pipelined: bool) -> Rewritten:
     forward = list(itertools.takewhile(lambda node: node.context.serves is None, graph.nodes))
-    wanted = {tensor for node in graph.nodes[len(forward) :] for tensor in node.inputs}
-    segment, lasting = _segments(graph, forward, wanted, is_pipelined)
+    locations = Locations(graph)
+
+    def local_inputs(node: Node) -> list[Tensor]:
+        """What came from another chip is a checkpoint here, whatever that chip does with it."""
+        return [each for each in node.inputs if locations[each].chip == locations[node].chip]
+
+    wanted = {tensor for node in graph.nodes[len(forward) :] for tensor in local_inputs(node)}
+    segment, lasting = _segments(locations, forward, wanted, is_pipelined)
     kept = {
         tensor
         for node in forward
-        for tensor in node.inputs
+        for tensor in local_inputs(node)
         if tensor.producer is not None and segment[tensor.producer] != segment[node]
     }
     again: dict[Segment, list[Node]] = {}
@@ -36,26 +42,36 @@ def recompute(graph: Graph, is_pipelined: bool) -> Rewritten:
     for node in reversed(forward):
         if segment[node] not in lasting and not needed.isdisjoint(node.outputs):
             again.setdefault(segment[node], []).insert(0, node)
-            needed.update(set(node.inputs) - kept)
+            needed.update(set(local_inputs(node)) - kept)
 
-    rewriter, first_results = Rewriter(graph), dict[Tensor, Tensor]()
+    rewriter, remade = Rewriter(graph), dict[Tensor, Tensor]()
+
+    def added(node: Node, context: Context, names: list[str]) -> Iterator[tuple[Tensor, Tensor]]:
+        local = {each: remade[each] for each in local_inputs(node) if each in remade}
+        inputs = [local.get(each, rewriter.tensors[each]) for each in node.inputs]
+        with rewriter.graph.within(context):
+            made = rewriter.graph.add_node(node.op, inputs, [x.spec for x in node.outputs], names)
+        return zip(node.outputs, made.outputs)
+
     for entry in graph.in_order():
-        if isinstance(entry, Node) and entry not in segment:
-            for tensor in entry.inputs:
-                if tensor in needed and tensor.producer in segment:
-                    for node in again.pop(segment[tensor.producer], ()):
-                        first_results |= {each: rewriter.tensors[each] for each in node.outputs}
-                        _run_again(node, kept, rewriter)
-        rewriter.keep(entry)
-    rewriter.tensors.update(first_results)
+        if not isinstance(entry, Node) or entry in segment:
+            rewriter.keep(entry)
+            continue
+        for tensor in local_inputs(entry):
+            if tensor in needed and tensor.producer in segment:
+                for node in again.pop(segment[tensor.producer], ()):
+                    names = [rewriter.graph.fresh_name(f"{x.name} again") for x in node.outputs]
+                    made = added(node, node.context.inside(AGAIN), names)
+                    remade.update({old: new for old, new in made if old not in kept})
+        rewriter.tensors.update(added(entry, entry.context, [x.name for x in entry.outputs]))
     return rewriter.finish()
 
 
 def _segments(
-    graph: Graph, forward: Sequence[Node], wanted: set[Tensor], is_pipelined: bool
+    locations: Locations, forward: Sequence[Node], wanted: set[Tensor], is_pipelined: bool
 ) -> tuple[dict[Node, Segment], set[Segment]]:
     """Each node's segment, and those whose backward ops are the next that their chip runs."""
-    locations, on_chip = Locations(graph), defaultdict(list)
+    on_chip = defaultdict(list)
     for node in forward:
         on_chip[locations[node].chip].append(node)
     segment, lasting = {}, set()
@@ -69,15 +85,6 @@ def _segments(
         if depth == 1:
             lasting.add((chip, len(cuts)))
     return segment, lasting
-
-
-def _run_again(node: Node, kept: set[Tensor], rewriter: Rewriter) -> None:
-    graph, specs = rewriter.graph, [output.spec for output in node.outputs]
-    names = [graph.fresh_name(f"{output.name} again") for output in node.outputs]
-    context = node.context.inside(Context(f"{SCOPE}/", SCOPE, serves=""))
-    with graph.within(context):
-        made = graph.add_node(node.op, rewriter.inputs_of(node), specs, names).outputs
-    rewriter.tensors.update({old: new for old, new in zip(node.outputs, made) if old not in kept})
 
 
 def _sizes(forward: Sequence[Node], wanted: set[Tensor]) -> tuple[Ints, Ints]:
