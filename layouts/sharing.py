@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -69,6 +70,12 @@ def find_groups(layout: Layout) -> Groups:
     return Groups(leader, size[leader], position, rows)
 
 
+def pieces_of(block_bytes: Any, sharers: Any) -> Any:
+    """Among how many of the tiles that share a block it is divided."""
+    pieces = np.clip(block_bytes // LEAST_SHARE_BYTES, 1, sharers)
+    return np.minimum(pieces, np.maximum(block_bytes // LARGER_SHARE_BYTES, MANY_SHARES))
+
+
 def stored_once(layout: Layout, itemsize: int, slack: int = LEAST_SHARE_BYTES) -> Layout:
     """Each block that several tiles hold, divided among them, evenly to within `slack` bytes."""
     groups = find_groups(layout)
@@ -77,8 +84,7 @@ def stored_once(layout: Layout, itemsize: int, slack: int = LEAST_SHARE_BYTES) -
     members = groups.members
     elements = layout.tile_elements[members]
     size, position = groups.size[members], groups.position[members]
-    owners = np.clip(elements * itemsize // LEAST_SHARE_BYTES, 1, size)
-    owners = np.minimum(owners, np.maximum(elements * itemsize // LARGER_SHARE_BYTES, MANY_SHARES))
+    owners = pieces_of(elements * itemsize, size)
     # Cut between lines where that is nearly even, for that keeps the boxes few.
     line = _line_lengths(groups.rows, layout.tiles)[groups.leader[members]]
     share = elements / owners

@@ -57,6 +57,16 @@ def test_a_step_up_under_each_strategy(strategy):
     assert np.array_equal(found, scattered(x, weight, *arguments) + bias[:, None, None])
 
 
+def test_the_taps_over_a_single_input_cost_what_channels_do():
+    def cycles(kernel):
+        g = ts.Graph()
+        x, weight = g.input("x", (64, 32, 1), "float16"), g.input("w", (32, *kernel), "float16")
+        g.output("y", ops.conv_transpose(x, weight))
+        return ts.compile(g, ts.Target.named("mk2", tiles=8)).profile.cycles
+
+    assert cycles((1, 64)) < 1.1 * cycles((64, 1))
+
+
 def test_a_stride_adds_no_products():
     def compute_cycles(stride):
         g = ts.Graph()

@@ -40,7 +40,7 @@ class ConvWeightGradient(Composite):
     """A convolution of `x` over the batch, whose kernel is `grad`, dilated by the stride.
 
     That kernel is as large as the output, and no kernel is split over tiles. So its places join the
-    batch as summed channels, by views of `x`.
+    batch as summed channels, by views of `x`, and a kernel of one tap is left.
     """
 
     conv: Convolve
@@ -63,9 +63,11 @@ class ConvWeightGradient(Composite):
         batch, groups, places = x.shape[0], self.groups, math.prod(grad.shape[2:])
         channels, columns = x.shape[1] // groups, grad.shape[1] // groups
         taps = reshape(_taps(x, grad, self.windows), (batch, groups, channels, places, -1))
-        taps = reshape(transpose(taps, (1, 0, 3, 4, 2)), (groups, batch * places, -1))
-        rows = transpose(reshape(grad, (batch, grad.shape[1], places)), (1, 0, 2))
-        sums = self._rearranged(reshape(rows, (groups, columns, batch * places))) @ taps
+        taps = reshape(transpose(taps, (1, 4, 2, 0, 3)), (-1, batch * places, 1))
+        rows = transpose(reshape(grad, (batch, groups, columns, places)), (2, 1, 0, 3))
+        rows = self._rearranged(reshape(rows, (columns, groups * batch * places, 1)))
+        sums = reshape(self.conv(rows, taps, groups=groups), (columns, groups, -1))
+        sums = transpose(sums, (1, 0, 2))
         return transpose(reshape(sums, (grad.shape[1], -1, channels)), (0, 2, 1))
 
     def _along_rows(self, x: Tensor, grad: Tensor) -> Tensor:

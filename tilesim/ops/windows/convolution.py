@@ -47,9 +47,8 @@ class Conv(WindowOp):
         channels, columns = weight[1], weight[0] // self.groups
         kind = "weighted" if channels == columns == 1 < self.groups else "convolve"
         rows, across = (Window(), *self.windows)[-2:]
-        problem = Problem(
-            kind, dtype, self.groups, x[0], channels, columns, rows, across, self.wide
-        )
+        sizes = self.groups, x[0], channels, columns
+        problem = Problem(kind, dtype, *sizes, rows, across, self.wide, saves_code=True)
         split = self.groups, columns, channels, rows.kernel, across.kernel
         return problem, [
             channels_first(x, problem.input_shape),

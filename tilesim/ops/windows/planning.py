@@ -15,6 +15,7 @@ from tilesim.dtypes import Ints
 from tilesim.errors import Error
 from tilesim.hardware import vertex_costs
 from tilesim.hardware.target import Target
+from tilesim.layouts.sharing import pieces_of
 from tilesim.ops import partials
 from tilesim.ops.grid import Estimates, receive_cycles, room_for_temporaries, splits
 from tilesim.ops.windows import costs
@@ -31,6 +32,8 @@ from tilesim.ops.windows.window import Window
 PASS_COUNTS = (2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32, 48, 64)
 # In cycles, what the code of a line's messages is worth: it takes memory for the whole run.
 LINE_PRICE = 100
+# And that of one message. A network has dozens of different convolutions, each with its own code.
+MESSAGE_PRICE = 12
 
 
 class Travel(Enum):
@@ -94,6 +97,9 @@ def ways(
     shares_x, exchange = _exchange(target, parts, x_bytes, weight_bytes, travel)
     computing, scratch = costs.price(problem, target, block)
     exchange = exchange + LINE_PRICE * _lines(block, parts)
+    if problem.saves_code:
+        sizes = x_bytes, weight_bytes, outputs * wide.itemsize
+        exchange = exchange + MESSAGE_PRICE * _pieces(parts, sizes)
     each_pass = exchange + computing + target.sync_cycles + 2 * target.launch_cycles
     adding, adding_exchange = partials.estimate(target, wide, outputs, summed)
     if wide != problem.result_dtype:
@@ -148,6 +154,12 @@ def _lines(block: costs.Block, parts: Ints) -> Any:
     """Into how many pieces a tile's pixels fall, each of which takes messages of its own."""
     by_image = np.where(parts[2] > 1, block.batch, 1)
     return np.where(parts[3] > 1, block.batch * block.y.inputs, by_image)
+
+
+def _pieces(parts: Ints, block_bytes: Sequence[Any]) -> Any:
+    """A tile's input, weights and outputs are each divided among the tiles that share them."""
+    sharers = parts[5], parts[1] * parts[2] * parts[3], parts[4]
+    return sum(map(pieces_of, block_bytes, sharers))
 
 
 def pass_axes(problem: Problem, target: Target, passes: int) -> list[str]:

@@ -56,6 +56,7 @@ class Problem:
     wide: bool = False  # whether the result of halves is float32
     half_partials: bool = False
     memory_proportion: float = 0.6
+    saves_code: bool = False  # whether the planner gives up some cycles for fewer messages
 
     def at(self, site: Site) -> Problem:
         """With the options that hold for one use of the op."""

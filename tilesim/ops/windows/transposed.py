@@ -115,6 +115,8 @@ class ConvTranspose(Composite):
         return Spec((x.shape[0], weight.shape[1] * self.groups, *sizes), x.dtype)
 
     def expand(self, x: Tensor, weight: Tensor, *bias: Tensor) -> Tensor:
+        if (widened := self._widened(x)) != self:
+            return widened.expand(x, weight, *bias)
         covered = (len(spread.strides) * spread.stride for spread in self.spreads)
         y = reshape(self._interleaved(x, weight, ()), (*self.infer(x, weight).shape[:2], *covered))
         crop = [
@@ -135,6 +137,17 @@ class ConvTranspose(Composite):
         if index == 0:
             return convolved_to(x.shape[2:], self.conv, grad, weight, windows, self.groups)
         return ConvWeightGradient(self.conv, windows, self.groups)(grad, x)
+
+    def _widened(self, x: Tensor) -> ConvTranspose:
+        """Along an axis with one input any stride will do, and the widest makes each tap a channel.
+
+        PopLibs' planner likewise flattens such a kernel into the output channels.
+        """
+        spreads = (
+            replace(each, stride=each.kernel) if size == each.dilation == 1 else each
+            for each, size in zip(self.spreads, x.shape[2:])
+        )
+        return replace(self, spreads=tuple(spreads))
 
     def _interleaved(self, x: Tensor, weight: Tensor, chosen: tuple[Phases, ...]) -> Tensor:
         """[N, groups, M / groups, strides, phases, ...], with only `chosen` on the first axes."""
