@@ -1,4 +1,4 @@
-"""What a result was planned for: its model, dims, target, tiles and options."""
+"""What a result was planned for: its model, dims, target, tiles, chips and options."""
 
 from __future__ import annotations
 
@@ -22,13 +22,31 @@ def chosen_options(result: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value != DEFAULT_OPTIONS[name]}
 
 
+def chips_of(result: Mapping[str, Any]) -> int:
+    """A result from before there were several has one."""
+    return int(result.get("chips", 1))
+
+
+def hardware_text(tiles: int | None, chips: int) -> str:
+    """One chip goes without saying."""
+    counts = [counted(chips, "chip")] if chips > 1 else []
+    if tiles:
+        counts.append(counted(tiles, "tile"))
+    return " of ".join(counts)
+
+
 def setting(
-    model: str, dims: Mapping[str, int], target: str, tiles: int | None, options: Mapping[str, Any]
+    model: str,
+    dims: Mapping[str, int],
+    target: str,
+    tiles: int | None,
+    chips: int,
+    options: Mapping[str, Any],
 ) -> str:
     sizes = f" ({dims_text(dims)})" if dims else ""
     parts = [f"{model}{sizes} on {target}"]
-    if tiles:
-        parts.append(counted(tiles, "tile"))
+    if hardware := hardware_text(tiles, chips):
+        parts.append(hardware)
     if options:
         parts.append(dims_text(options))
     return ", ".join(parts)

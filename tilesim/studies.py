@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from tilesim.settings import chosen_options, options_of, setting
+from tilesim.settings import chips_of, chosen_options, options_of, setting
 
 Result = Mapping[str, Any]
 Key = TypeVar("Key", bound=Hashable)
@@ -20,10 +20,10 @@ class Axis(NamedTuple):
     def value(self, result: Result) -> Any:
         if self.is_dim:
             return _dims(result).get(self.name)
-        return {**result, **options_of(result)}.get(self.name)
+        return {**result, "chips": chips_of(result), **options_of(result)}.get(self.name)
 
 
-TILES = Axis("tiles")
+TILES, CHIPS = Axis("tiles"), Axis("chips")
 
 
 def grouped(results: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key, list[Result]]:
@@ -49,7 +49,7 @@ def contests(results: Iterable[Result]) -> list[list[Result]]:
 
 def varying(study: Sequence[Result]) -> list[Axis]:
     axes = [Axis(name, is_dim=True) for name in _dims(study[0])]
-    axes += [TILES, *map(Axis, options_of(study[0]))]
+    axes += [TILES, CHIPS, *map(Axis, options_of(study[0]))]
     return [axis for axis in axes if len({axis.value(result) for result in study}) > 1]
 
 
@@ -61,6 +61,7 @@ def title(result: Result, without: Sequence[Axis] = ()) -> str:
         {name: size for name, size in dims.items() if Axis(name, is_dim=True) not in without},
         result["target"],
         None if TILES in without else result.get("tiles"),
+        1 if CHIPS in without else chips_of(result),
         {name: value for name, value in options.items() if Axis(name) not in without},
     )
 
@@ -71,7 +72,7 @@ def batch_dim(result: Result) -> str | None:
 
 
 def items_per_second(result: Result) -> float | None:
-    """A run does a batch of items, or one item if the model has no batch."""
+    """Each micro-batch is a batch of items, or one item if the model has no batch."""
     if not result.get("seconds"):
         return None
     batch = batch_dim(result)

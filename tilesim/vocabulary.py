@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -34,6 +35,13 @@ CODE_PARTS = {
     "control_code": Style("Control code", "#c9518f"),
     "exchange_code": Style("Exchange code", "#b99a3c"),
 }
+# What a chip or a link is doing, in a picture of several chips.
+WORK = {
+    "forward": Style("Forward", "#3572c6"),
+    "backward": Style("Backward", "#1f9488"),
+    "alone": Style("Taking turns", "#8794a8"),
+    "link": Style("Link", "#ee8a2b"),
+}
 ALARM = "#e03e4d"  # legible on white and on black
 
 
@@ -64,7 +72,24 @@ def step_text(step: StepProfile) -> str:
     text = work_text(step)
     if step.kind == "copy":
         text = f"copy {step.tensors[0]!r} for {text}"
+    elif step.kind == "link":
+        more = f" and {len(step.tensors) - 1:,} more" if step.tensors[1:] else ""
+        text = f"send {step.tensors[0]!r}{more} from chip {step.from_chip} to chip {step.chip}"
     return f"{text}, {step.times:,} times" if step.times > 1 else text
+
+
+def tile_text(tile: int, tiles: int, chips: int) -> str:
+    """`tile` is counted over all chips, which have `tiles` each."""
+    return f"{tile % tiles} of chip {tile // tiles}" if chips > 1 else str(tile)
+
+
+def unused_text(chips: Sequence[int]) -> str:
+    """A sentence, if there are any."""
+    if len(chips) < 2:
+        return f"Chip {chips[0]} is unused." if chips else ""
+    if len(chips) > 3 and chips[-1] - chips[0] == len(chips) - 1:
+        return f"Chips {chips[0]} to {chips[-1]} are unused."
+    return f"Chips {', '.join(map(str, chips))} are unused."
 
 
 def duration(cycles: int, clock_ghz: float) -> str:

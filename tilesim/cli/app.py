@@ -28,6 +28,7 @@ STRATEGY_HELP = f"{', '.join(catalog.STRATEGIES)}, choices.json or file.py:name.
 Model = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
 Target = Annotated[str, typer.Option(metavar="NAME", help=TARGET_HELP)]
 Tiles = Annotated[int | None, typer.Option(metavar="N", help="Replaces the target's tile count.")]
+Chips = Annotated[int | None, typer.Option(metavar="N", help="Spread over this many linked chips.")]
 Strategy = Annotated[str, typer.Option(metavar="NAME", help=STRATEGY_HELP)]
 Dims = Annotated[
     list[str] | None, typer.Option(metavar="NAME=SIZE", help="One of the model's sizes. Repeat it.")
@@ -79,6 +80,7 @@ def run(
     ] = False,
     target: Target = "mk2",
     tiles: Tiles = None,
+    chips: Chips = None,
     strategy: Strategy = "unwind",
     dim: Dims = None,
 ) -> None:
@@ -86,7 +88,7 @@ def run(
     from tilesim.cli import planning, running
 
     request = planning.Request(
-        model, options.single_dims(dim), target, tiles, strategy, single(flags)
+        model, options.single_dims(dim), target, tiles, strategy, single(flags), chips
     )
     raise typer.Exit(running.run(request, inputs or [], output, seed, allow_overflow))
 
@@ -103,6 +105,7 @@ def profile(
     ] = None,
     target: Target = "mk2",
     tiles: Tiles = None,
+    chips: Chips = None,
     strategy: Strategy = "unwind",
     dim: Dims = None,
 ) -> None:
@@ -110,7 +113,7 @@ def profile(
     from tilesim.cli import planning, profiling
 
     request = planning.Request(
-        model, options.single_dims(dim), target, tiles, strategy, single(flags)
+        model, options.single_dims(dim), target, tiles, strategy, single(flags), chips
     )
     raise typer.Exit(profiling.profile(request, as_json, html, trace))
 
@@ -133,6 +136,9 @@ def compare(
     tiles: Annotated[
         Texts, typer.Option(metavar="N,...", help="Replace the targets' tile counts.")
     ] = None,
+    chips: Annotated[
+        Texts, typer.Option(metavar="N,...", help="Spread over so many linked chips.")
+    ] = None,
     strategy: Annotated[
         Texts,
         typer.Option(metavar="NAME,...", help=STRATEGY_HELP, show_default=", ".join(COMPARED)),
@@ -141,7 +147,7 @@ def compare(
         Texts, typer.Option(metavar="NAME=SIZE,...", help="Sizes, for the models with this dim.")
     ] = None,
 ) -> None:
-    """Compare strategies, over every combination of models, dims, targets, tiles and options."""
+    """Compare strategies, over every combination of models, dims, targets, chips and options."""
     from tilesim.cli import comparing
 
     grid = comparing.Grid(
@@ -151,6 +157,7 @@ def compare(
         options.number_list(tiles, "--tiles"),
         options.comma_list(strategy, "--strategy") or COMPARED,
         combinations(flags),
+        options.number_list(chips, "--chips"),
     )
     raise typer.Exit(comparing.compare(grid, jobs, scheduler, as_json, csv, html))
 
@@ -169,13 +176,14 @@ def fit(
     ] = None,
     target: Target = "mk2",
     tiles: Tiles = None,
+    chips: Chips = None,
     dim: Dims = None,
 ) -> None:
     """Find the fastest plan that fits, or say what would make one."""
     from tilesim.cli import fitting, planning
 
     request = planning.Request(
-        model, options.single_dims(dim), target, tiles, "search", single(flags)
+        model, options.single_dims(dim), target, tiles, "search", single(flags), chips
     )
     raise typer.Exit(fitting.fit(request, largest, as_json, save))
 
@@ -191,6 +199,7 @@ def explain(
     ] = None,
     target: Target = "mk2",
     tiles: Tiles = None,
+    chips: Chips = None,
     strategy: Strategy = "unwind",
     dim: Dims = None,
 ) -> None:
@@ -198,7 +207,7 @@ def explain(
     from tilesim.cli import planning
 
     request = planning.Request(
-        model, options.single_dims(dim), target, tiles, strategy, single(flags)
+        model, options.single_dims(dim), target, tiles, strategy, single(flags), chips
     )
     planning.explain(request, tensor)
 

@@ -35,6 +35,7 @@ class Grid(NamedTuple):
     tiles: Sequence[int]
     strategies: Sequence[str]
     options: Sequence[Options]
+    chips: Sequence[int]
 
 
 def compare(

@@ -27,7 +27,8 @@ def fit(request: Request, largest: str | None, as_json: bool, save: Path | None)
         raise Error(f"--save: the name of a file of choices ends in .json, unlike {save}")
     require_writable(save)
     with working():
-        target, model = resolve_target(request.target, request.tiles), resolve_model(request.model)
+        target = resolve_target(request.target, request.tiles, request.chips)
+        model = resolve_model(request.model)
         note_imagined_chip(request.target, target.tiles)
         dims = request.dims
         if largest is None:
@@ -72,5 +73,6 @@ def _note_trial(what: str, trial: Trial) -> None:
 
 
 def _result(request: Request, dims: dict[str, int], plan: ts.Plan) -> Result:
-    case = Case(request.model, dims, request.target, plan.target.tiles, plan.strategy, plan.options)
+    tiles, chips = plan.target.tiles, plan.target.chips
+    case = Case(request.model, dims, request.target, tiles, plan.strategy, plan.options, chips)
     return case.result(figures(plan))

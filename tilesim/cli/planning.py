@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -25,15 +26,24 @@ class Request:
     tiles: int | None
     strategy: str
     options: Options
+    chips: int | None = None
 
     def compiler(self) -> Callable[[ts.Graph], ts.Plan]:
         """Refuses a bad target or strategy now, ahead of a model that is slow to build."""
         from tilesim.compiler.pipeline import compile_with, resolve_strategy
 
-        target, strategy = resolve_target(self.target, self.tiles), resolve_strategy(self.strategy)
+        target = resolve_target(self.target, self.tiles, self.chips)
+        strategy = resolve_strategy(self.strategy)
         note_imagined_chip(self.target, target.tiles)
         progress.report(f"Building {self.model}")
-        return lambda graph: compile_with(graph, target, strategy, self.options)
+
+        def compile(graph: ts.Graph) -> ts.Plan:
+            plan = compile_with(graph, target, strategy, self.options)
+            if target.chips > 1 and (unused := plan.profile.unused_chips_note()):
+                terminal.note(f"note: {unused}")
+            return plan
+
+        return compile
 
     def planned(self) -> tuple[ts.Plan, str]:
         """The plan and its title."""
@@ -43,17 +53,18 @@ class Request:
         return plan, self.title(plan, model.completed(self.dims))
 
     def title(self, plan: ts.Plan, dims: Dims) -> str:
-        chosen = chosen_options(vars(self.options))
-        return (
-            f"{setting(self.model, dims, self.target, plan.target.tiles, chosen)}, {self.strategy}"
-        )
+        chosen, target = chosen_options(vars(self.options)), plan.target
+        planned_for = setting(self.model, dims, self.target, target.tiles, target.chips, chosen)
+        return f"{planned_for}, {self.strategy}"
 
 
 def note_imagined_chip(target: str, tiles: int) -> None:
     if target in BUILT_IN and tiles > (real := ts.Target.named(target).tiles):
+        chips = math.ceil(tiles / real)
         terminal.note(
             f"note: no such chip exists: {target} has {counted(real, 'tile')}, not {tiles:,}."
             " The figures are for one imagined chip, with no links between chips."
+            f" For real chips and their links, give --chips {chips} in place of --tiles."
         )
 
 

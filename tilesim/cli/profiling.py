@@ -14,17 +14,17 @@ from tilesim import progress
 from tilesim.cli import terminal
 from tilesim.cli.options import require_writable
 from tilesim.cli.planning import Request
-from tilesim.cli.spending import show_cycles
+from tilesim.cli.sharing import show_chips
+from tilesim.cli.spending import show_phases, show_work
 from tilesim.cli.status import Status
 from tilesim.cli.working import working
 from tilesim.files import writing
 from tilesim.lab.results import json_text
 from tilesim.text import counted
-from tilesim.vocabulary import CODE_PARTS, percent, work_text
+from tilesim.vocabulary import CODE_PARTS, percent, tile_text, work_text
 
 MOST_VARIABLES = 5
 CHART_COLUMNS, CHART_ROWS = 56, 4
-BLOCKS, ASCII_BLOCKS = " ▁▂▃▄▅▆▇█", " ....:::#"
 
 
 def profile(request: Request, as_json: bool, html: Path | None, trace: Path | None) -> Status:
@@ -39,7 +39,8 @@ def profile(request: Request, as_json: bool, html: Path | None, trace: Path | No
         terminal.write(json_text(plan.profile.to_dict(), levels=2))
     else:
         terminal.heading(title)
-        for show in (show_cycles, _show_memory, _show_fullest_tile):
+        by_chip = [show_chips] if plan.target.chips > 1 else []
+        for show in (show_phases, *by_chip, show_work, _show_memory, _show_fullest_tile):
             terminal.say()
             show(plan)
     for path, _ in documents:
@@ -69,10 +70,9 @@ def _documents(
 def _show_memory(plan: ts.Plan) -> None:
     profile = plan.profile
     terminal.heading("Memory across tiles")
-    blocks = ASCII_BLOCKS if terminal.console().options.ascii_only else BLOCKS
-    for line in memory_chart(profile.tile_bytes, blocks):
+    for line in memory_chart(profile.tile_bytes, terminal.blocks(), plan.target.chips):
         terminal.say(line)
-    mean = round(profile.total_bytes / plan.target.tiles)
+    mean = round(profile.total_bytes / plan.target.all_tiles)
     terminal.say(
         f"Least {min(profile.tile_bytes):,} B, mean {mean:,} B, in all {profile.total_bytes:,} B."
     )
@@ -84,12 +84,14 @@ def _show_memory(plan: ts.Plan) -> None:
         terminal.say("That is over the limit, so no strategy can make it fit.")
 
 
-def memory_chart(tile_bytes: Sequence[int], blocks: str) -> list[str]:
-    """Columns from zero to the fullest tile. Each shows the fullest of a band of tiles."""
+def memory_chart(tile_bytes: Sequence[int], blocks: str, chips: int = 1) -> list[str]:
+    """Columns from zero to the fullest tile. Each shows the fullest of a band of a chip's tiles."""
     tiles, top, levels = len(tile_bytes), max(tile_bytes), len(blocks) - 1
-    bands = np.array_split(np.array(tile_bytes), min(tiles, CHART_COLUMNS))
+    columns = min(tiles // chips, max(CHART_COLUMNS // chips, 1))  # for each chip
+    by_chip = np.reshape(tile_bytes, (chips, -1))
+    bands = [band for sizes in by_chip for band in np.array_split(sizes, columns)]
     heights = [math.ceil(int(band.max()) * CHART_ROWS * levels / (top or 1)) for band in bands]
-    thickness = CHART_COLUMNS // len(bands)
+    thickness = max(CHART_COLUMNS // len(bands), 1)
     labels = [f"{top:,} B", *[""] * (CHART_ROWS - 2), "0 B"]
     margin = len(labels[0])
     lines = []
@@ -97,9 +99,17 @@ def memory_chart(tile_bytes: Sequence[int], blocks: str) -> list[str]:
         bars = (blocks[min(max(height - row * levels, 0), levels)] for height in heights)
         lines.append(f"{label:>{margin}} |{''.join(bar * thickness for bar in bars)}")
     ruler = "tile 0"
-    if tiles > 1:
+    if chips > 1:
+        ruler = _chip_ruler(chips, thickness * columns)
+    elif tiles > 1:
         ruler += f"tile {tiles - 1:,}".rjust(thickness * len(bands) - len(ruler))
     return [*lines, f"{'':{margin}}  {ruler}"]
+
+
+def _chip_ruler(chips: int, width: int) -> str:
+    """A name at the first column of each chip, or of as many as there is room for."""
+    stride = math.ceil(len(f"chip {chips - 1} ") / width)
+    return "".join(f"chip {chip}".ljust(stride * width) for chip in range(0, chips, stride))
 
 
 def _show_fullest_tile(plan: ts.Plan) -> None:
@@ -119,9 +129,10 @@ def _show_fullest_tile(plan: ts.Plan) -> None:
         parts += [(f"  {each.name!r}", each.bytes) for each in variables[:MOST_VARIABLES]]
         if rest := variables[MOST_VARIABLES:]:
             parts.append((f"  {counted(len(rest), 'other')}", sum(each.bytes for each in rest)))
+    where = tile_text(tile, plan.target.tiles, plan.target.chips)
     verdict = "fits" if profile.fits else "does not fit"
     terminal.heading(
-        f"Fullest tile: {tile}, with {used:,} B of {limit:,} B ({percent(used, limit)}): {verdict}"
+        f"Fullest tile: {where}, with {used:,} B of {limit:,} B ({percent(used, limit)}): {verdict}"
     )
     terminal.say(f"At its peak, step {step.index}, {work_text(step)}:")
     rows = [(name, f"{size:,}", percent(size, used)) for name, size in parts if size]

@@ -14,24 +14,25 @@ MOST_TOTALS = 8
 MOST_STEPS = 5
 
 
-def show_cycles(plan: ts.Plan) -> None:
+def show_work(plan: ts.Plan) -> None:
     profile = plan.profile
-    _show_phases(plan)
-    terminal.say()
     if not profile.cycles:
         terminal.say("No step costs any cycles: the plan only streams.")
         return
     terminal.heading("By type of op, with the copies that it causes")
-    _show_totals("type", profile.by_type, profile.cycles)
+    _show_totals("type", profile.by_type, profile)
+    if profile.pipeline:
+        terminal.say("Cycles and shares are of the work of all chips and links, which overlaps.")
+        terminal.say("'Of run' is the share of the run that is spent waiting for that work.")
     if profile.by_layer:
         terminal.say()
         terminal.heading("By layer")
-        _show_totals("layer", main_layers(profile.steps), profile.cycles)
+        _show_totals("layer", main_layers(profile.steps), profile)
     terminal.say()
     _show_steps(profile)
 
 
-def _show_phases(plan: ts.Plan) -> None:
+def show_phases(plan: ts.Plan) -> None:
     profile, target = plan.profile, plan.target
     hertz = target.clock_ghz * 1e9
     phases = {
@@ -53,39 +54,49 @@ def _show_phases(plan: ts.Plan) -> None:
     terminal.say(
         f"{profile.exchange_bytes:,} B cross tiles; {profile.copy_bytes:,} B are copied on a tile."
     )
+    if profile.link_bytes:
+        waited = f"{profile.link_cycles:,} of the exchange cycles"
+        terminal.say(f"{profile.link_bytes:,} B cross links, in {waited}.")
     if floor := profile.floors.cycles:
+        rate = "all chips'" if target.chips > 1 else "the chip's"
         share = percent(floor, profile.cycles)
-        terminal.say(f"Floor: {floor:,} cycles ({share}), the arithmetic at the chip's peak rate.")
+        terminal.say(f"Floor: {floor:,} cycles ({share}), the arithmetic at {rate} peak rate.")
 
 
-def _show_totals(what: str, totals: Sequence[Total], whole: int) -> None:
-    rows = [_row(total.name, [total], whole) for total in totals[:MOST_TOTALS]]
+def _show_totals(what: str, totals: Sequence[Total], profile: ts.Profile) -> None:
+    rows = [_row(total.name, [total], profile) for total in totals[:MOST_TOTALS]]
     if rest := totals[MOST_TOTALS:]:
-        rows.append(_row(f"{len(rest):,} more" if rest[1:] else rest[0].name, rest, whole))
-    terminal.table((what, "ops", "cycles", "share", "copying", "of peak"), rows, range(1, 6))
+        rows.append(_row(f"{len(rest):,} more" if rest[1:] else rest[0].name, rest, profile))
+    headers = [what, "ops", "cycles", "share", "copying", "of peak"]
+    if profile.pipeline:
+        headers.append("of run")
+    terminal.table(headers, rows, range(1, len(headers)))
 
 
-def _row(name: str, totals: Sequence[Total], whole: int) -> list[str]:
-    cycles = sum(total.cycles for total in totals)
+def _row(name: str, totals: Sequence[Total], profile: ts.Profile) -> list[str]:
+    cycles = sum(total.busy_cycles for total in totals)
     at_peak = sum(total.peak_cycles for total in totals)
-    return [
+    row = [
         name,
         f"{sum(total.ops for total in totals):,}",
         f"{cycles:,}",
-        percent(cycles, whole),
+        percent(cycles, profile.busy_cycles),
         percent(sum(total.copy_cycles for total in totals), cycles),
         percent(at_peak, cycles) if at_peak else "",
     ]
+    if profile.pipeline:
+        row.append(percent(sum(total.cycles for total in totals), profile.cycles))
+    return row
 
 
 def _show_steps(profile: ts.Profile) -> None:
-    costliest = sorted(profile.steps, key=lambda step: -step.cycles)[:MOST_STEPS]
+    costliest = sorted(profile.busy_steps, key=lambda step: -step.cycles)[:MOST_STEPS]
     rows = [
         (
             str(step.index),
             step_text(step),
             f"{step.cycles:,}",
-            percent(step.cycles, profile.cycles),
+            percent(step.cycles, profile.busy_cycles),
             f"{step.bytes:,}" if step.bytes else "",
         )
         for step in costliest

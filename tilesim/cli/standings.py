@@ -10,7 +10,7 @@ from tilesim.cli.planning import duration
 from tilesim.studies import Axis, Result
 from tilesim.text import dims_text, visible
 from tilesim.verdicts import verdict, winning_cycles
-from tilesim.vocabulary import rate
+from tilesim.vocabulary import rate, unused_text
 
 HEADERS = {
     "cycles": "cycles",
@@ -56,10 +56,15 @@ def _show_study(study: Sequence[Result]) -> None:
     terminal.heading(studies.title(study[0], without=axes))
     terminal.table(headers, rows, numbers, styles)
     if axes:
-        batch = studies.batch_dim(study[0])
-        terminal.say(f"A run counts as {batch!r} items." if batch else "An item is a run.", "dim")
+        terminal.say(_item_note(study), "dim")
     for contest in studies.contests(study):
         _show_problems(contest, axes)
+
+
+def _item_note(study: Sequence[Result]) -> str:
+    unit = "micro-batch" if any(result.get("micro_batches") for result in study) else "run"
+    batch = studies.batch_dim(study[0])
+    return f"A {unit} counts as {batch!r} items." if batch else f"An item is a {unit}."
 
 
 def _figure(result: Result, field: str) -> str:
@@ -86,7 +91,10 @@ def _show_problems(contest: Sequence[Result], axes: Sequence[Axis]) -> None:
     case = dims_text({axis.name: axis.value(contest[0]) for axis in axes})
     where = f" at {visible(case)}" if axes else ""
     troubled = [result for result in contest if not result.get("fits")]
-    for problem, results in studies.grouped(troubled, _problem).items():
+    spare = [result for result in contest if result.get("unused_chips")]
+    problems = studies.grouped(troubled, _problem)
+    problems |= studies.grouped(spare, lambda result: unused_text(result["unused_chips"]))
+    for problem, results in problems.items():
         strategies = ", ".join(visible(result["strategy"]) for result in results)
         terminal.say(f"{strategies}{where}: {problem}")
 

@@ -81,6 +81,11 @@ def heading(text: str) -> None:
         say(line.plain.rstrip(), "bold")
 
 
+def blocks() -> str:
+    """Characters for the columns of a chart, from empty to full."""
+    return " ....:::#" if console().options.ascii_only else " ▁▂▃▄▅▆▇█"
+
+
 def table(
     headers: Sequence[str],
     rows: Iterable[Sequence[str]],

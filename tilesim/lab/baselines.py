@@ -14,10 +14,10 @@ from tilesim.errors import Error, unknown
 from tilesim.files import read_text, writing
 from tilesim.lab.cases import Case
 from tilesim.lab.figures import GATED, Result
-from tilesim.lab.results import FORMAT, FORMAT_WITH_OPTIONS, json_text
+from tilesim.lab.results import FORMAT, FORMAT_WITH_OPTIONS, LISTED, json_text
 from tilesim.lab.revisions import FIRST_REVISION
 from tilesim.options import Options
-from tilesim.settings import DEFAULT_OPTIONS, options_of
+from tilesim.settings import options_of
 
 KINDS = {str: "some text", bool: "true or false", dict: "an object", list: "a list"}
 
@@ -32,8 +32,8 @@ def read_results(path: Path) -> list[tuple[Case, Result]]:
         if "plans" in document:
             raise Error("it belongs to a test; check it by running pytest")
         for name in _checked(document.get("options", []), list, "'options'"):
-            if _checked(name, str, "each of 'options'") not in DEFAULT_OPTIONS:
-                raise Error(f"{unknown('option', name, DEFAULT_OPTIONS)}; upgrade tilesim")
+            if _checked(name, str, "each of 'options'") not in LISTED:
+                raise Error(f"{unknown('option', name, LISTED)}; upgrade tilesim")
         for number, result in enumerate(_field(document, "results", list), 1):
             with _within(f"result {number}"):
                 rows.append((_case(_checked(result, dict, "it")), _figures(result)))
@@ -49,7 +49,11 @@ def read_plans(path: Path) -> dict[str, Result]:
     with _within(f"baseline {path}"):
         for name, result in _field(document, "plans", dict).items():
             with _within(f"plan {name!r}"):
-                plans[name] = {**_checked(result, dict, "it"), **_figures(result)}
+                plans[name] = {
+                    **_checked(result, dict, "it"),
+                    **_figures(result),
+                    "chips": _chips(result),
+                }
     return plans
 
 
@@ -103,7 +107,12 @@ def _case(result: Result) -> Case:
         limits.tile_count(_count(result, "tiles")),
         _field(result, "strategy", str),
         Options(**options_of(result)),
+        _chips(result),
     )
+
+
+def _chips(result: Result) -> int:
+    return limits.integer(_count({"chips": 1, **result}, "chips"), "'chips'", 1, limits.MAX_CHIPS)
 
 
 def _figures(result: Result) -> Result:

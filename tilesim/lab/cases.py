@@ -31,13 +31,15 @@ class Case:
     tiles: int
     strategy: str
     options: Options = dataclasses.field(default_factory=Options)
+    chips: int = 1
 
     def result(self, outcome: Result) -> Result:
         fields = dataclasses.asdict(self)
         options = fields.pop("options")
+        fields.update(options)
         if "seconds" in outcome:
-            outcome = {"items_per_second": items_per_second({**fields, **outcome}), **outcome}
-        return {**fields, **options, **outcome}
+            fields["items_per_second"] = items_per_second({**fields, **outcome})
+        return {**fields, **outcome}
 
     def files(self) -> dict[str, tuple[Path, str]]:
         """For each field that refers to a file: its path, and the `:name` that follows it."""
@@ -73,15 +75,21 @@ def expand(
     tiles: Sequence[int],
     strategies: Sequence[str],
     options: Sequence[Options] = (Options(),),
+    chips: Sequence[int] = (),
 ) -> list[Case]:
     """Every combination, in the order given. What can be refused without compiling is refused here.
 
-    A dim applies to the models that have it. With no `tiles`, each target keeps its own.
+    A dim applies to the models that have it. With no `tiles` or `chips`, a target keeps its own.
     """
     for strategy in strategies:
         resolve_strategy(strategy)
-    counts: Sequence[int | None] = tiles or [None]
-    chips = [(name, resolve_target(name, count).tiles) for name in targets for count in counts]
+    tile_counts: Sequence[int | None] = tiles or [None]
+    chip_counts: Sequence[int | None] = chips or [None]
+    machines = [
+        (name, resolve_target(name, *counts))
+        for name in targets
+        for counts in itertools.product(tile_counts, chip_counts)
+    ]
     resolved = [resolve_model(text) for text in dict.fromkeys(models)]
     known = dict.fromkeys(name for model in resolved for name in model.defaults)
     for name in dims:
@@ -93,8 +101,10 @@ def expand(
         for sizes in itertools.product(*(dims[name] for name in own)):
             chosen = model.completed(dict(zip(own, sizes)))
             cases += [
-                Case(model.name, chosen, *chip, strategy, each)
-                for chip, each, strategy in itertools.product(chips, options, strategies)
+                Case(model.name, chosen, name, target.tiles, strategy, each, target.chips)
+                for (name, target), each, strategy in itertools.product(
+                    machines, options, strategies
+                )
             ]
     return cases
 
@@ -115,7 +125,7 @@ class Evaluator:
     def __call__(self, case: Case) -> Result:
         """The case's figures, or its `error`."""
         try:
-            target = resolve_target(case.target, case.tiles)
+            target = resolve_target(case.target, case.tiles, case.chips)
             return figures(compile_with(self._graph(case), target, case.strategy, case.options))
         except (Exception, SystemExit) as cause:  # one case must not end a sweep
             return failure(cause)

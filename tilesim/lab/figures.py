@@ -25,7 +25,8 @@ def totals(plan: ts.Plan) -> Result:
 
 
 def figures(plan: ts.Plan) -> Result:
-    return {**totals(plan), "ops": _shares(plan)}
+    unused = plan.profile.unused_chips
+    return {**totals(plan), **({"unused_chips": unused} if unused else {}), "ops": _shares(plan)}
 
 
 def _shares(plan: ts.Plan) -> dict[str, dict[str, int]]:

@@ -58,7 +58,7 @@ class Gate:
             for label, old, now, difference, share in drift_rows(changes)
         ]
         head = f"{name!r} drifted by more than {percent:g}% from {self._path}"
-        for option, was in options_of(recorded[name]).items():
+        for option, was in {"chips": recorded[name]["chips"], **options_of(recorded[name])}.items():
             if was != new[option]:
                 lines.append(f"It was recorded with {option}={was!r}, and now has {new[option]!r}.")
         if notice := revision_notice([recorded[name]], f"{UPDATE}."):
@@ -74,5 +74,5 @@ def summary(plan: ts.Plan) -> Result:
 def _setting(plan: ts.Plan) -> Result:
     if not isinstance(plan, ts.Plan):
         raise Error(f"expected a Plan from tilesim.compile, found {type(plan).__name__}")
-    chip = {"target": plan.target.name, "tiles": plan.target.tiles}
+    chip = {"target": plan.target.name, "tiles": plan.target.tiles, "chips": plan.target.chips}
     return {**chip, "strategy": plan.strategy, **vars(plan.options)}

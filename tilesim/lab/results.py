@@ -9,11 +9,13 @@ from typing import Any
 
 from tilesim.lab.figures import Result
 from tilesim.program.profile import SCALARS
-from tilesim.settings import DEFAULT_OPTIONS, chosen_options
+from tilesim.settings import DEFAULT_OPTIONS, chips_of, chosen_options
 from tilesim.text import dims_text, indented_json, visible
 
 FORMAT = 1
 FORMAT_WITH_OPTIONS = 2
+# What the list of options in format 2 may name.
+LISTED = ("chips", *DEFAULT_OPTIONS)
 FORMULA_STARTS = ("=", "+", "-", "@")
 # The document, its results, a result, its ops: each op is then one line of a diff.
 OPEN_LEVELS = 4
@@ -23,9 +25,12 @@ def format_of(results: Sequence[Result]) -> Result:
     """The oldest format that cannot be misread.
 
     A reader of format 1 would plan every case at the default options. Format 2 names the options
-    that matter, so that a reader can also refuse one that was added after its time.
+    that matter, so that a reader can also refuse one that was added after its time. Several
+    chips count as such an option.
     """
     chosen = dict.fromkeys(name for result in results for name in chosen_options(result))
+    if any(chips_of(result) > 1 for result in results):
+        chosen["chips"] = None
     if chosen:
         return {"format": FORMAT_WITH_OPTIONS, "options": list(chosen)}
     return {"format": FORMAT}
@@ -40,7 +45,7 @@ def csv_text(results: Sequence[Result]) -> str:
     """A row for each result. Each dim also has a column of its own, to plot against."""
     dims = dict.fromkeys(name for result in results for name in result["dims"])
     fields = ["model", "dims", "target", "tiles", "strategy", *SCALARS]
-    fields += ["items_per_second", "bytes_per_tile", "cost_revision", *DEFAULT_OPTIONS, "error"]
+    fields += ["items_per_second", "bytes_per_tile", "cost_revision", *LISTED, "error"]
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow([*fields, *(_cell(f"dim_{name}") for name in dims)])

@@ -17,12 +17,13 @@ from tilesim.hardware import copy_costs
 from tilesim.hardware.copy_costs import CopyCost
 from tilesim.layouts.streams import in_stream_order
 from tilesim.layouts.transfers import transfer
+from tilesim.program import tree
 from tilesim.program.actions import Compute, Copy, Cost, Delivery, Link, Stream
 from tilesim.program.memory import Memory
 from tilesim.program.program import Program, Step
 from tilesim.program.timing import ChipProfile, Stretch, Timing
-from tilesim.program.totals import Total, grouped_totals, layers_of
-from tilesim.program.tree import executed
+from tilesim.program.totals import Total, grouped_totals, layers_of, op_of, type_of
+from tilesim.vocabulary import unused_text
 
 TOTALS = (
     "cycles",
@@ -69,6 +70,7 @@ class StepProfile:
     link_bytes: int = 0
     chip: int = 0
     busy_cycles: int = 0
+    from_chip: int = 0  # differs from `chip` only for a link
 
     @property
     def label(self) -> str:
@@ -133,21 +135,41 @@ class Profile:
 
     @cached_property
     def steps(self) -> list[StepProfile]:
-        timed = zip(
-            self._program.steps, self._program.times, self._timing.waits, self._timing.costs
-        )
+        timed = zip(self._program.steps, self._program.times, self._timing.costs)
         return [_step_profile(index, *each) for index, each in enumerate(timed)]
+
+    @cached_property
+    def busy_steps(self) -> list[StepProfile]:
+        """The steps with all their cycles, whether or not a pipeline waits for them."""
+        if not self.pipeline:
+            return self.steps
+        return [
+            _step_profile(index, step, times, step.action.cost.repeated(times))
+            for index, (step, times) in enumerate(zip(self._program.steps, self._program.times))
+        ]
+
+    @cached_property
+    def busy_cycles(self) -> int:
+        """The work of all chips and links. Only a pipeline does it in fewer `cycles`."""
+        return sum(step.busy_cycles for step in self.steps)
+
+    @cached_property
+    def body(self) -> tree.Sequence[StepProfile]:
+        """`busy_steps` in the program's loops."""
+        listed = dict(zip(self._program.steps, self.busy_steps))
+        return tree.mapped(self._program.body, listed.__getitem__)
 
     @cached_property
     def chips(self) -> list[ChipProfile]:
         return self._timing.chips()
 
+    @property
+    def unused_chips(self) -> list[int]:
+        return [chip.chip for chip in self.chips if not chip.used]
+
     def unused_chips_note(self) -> str:
         """A sentence, unless every chip has work."""
-        unused = [str(chip.chip) for chip in self.chips if not chip.used]
-        if len(unused) < 2:
-            return f"Chip {unused[0]} is unused." if unused else ""
-        return f"Chips {', '.join(unused)} are unused."
+        return unused_text(self.unused_chips)
 
     @property
     def pipeline(self) -> list[Stretch]:
@@ -160,11 +182,11 @@ class Profile:
 
     @cached_property
     def by_type(self) -> list[Total]:
-        return grouped_totals(self.steps, lambda step: [step.op])
+        return grouped_totals(self.steps, type_of)
 
     @cached_property
     def by_op(self) -> list[Total]:
-        return grouped_totals(self.steps, lambda step: [step.label])
+        return grouped_totals(self.steps, op_of)
 
     @cached_property
     def by_layer(self) -> list[Total]:
@@ -185,7 +207,7 @@ class Profile:
     def executed_steps(self) -> Iterator[StepProfile]:
         """As a run meets them: a step in a loop comes up `times` times."""
         listed = dict(zip(self._program.steps, self.steps))
-        return (listed[step] for step in executed(self._program.body))
+        return (listed[step] for step in tree.executed(self._program.body))
 
     def exchange_matrix(self, bins: int = 128) -> Ints:
         """Bytes exchanged, `[sender, receiver]`, with the tiles in at most `bins` equal bands."""
@@ -236,7 +258,7 @@ class Profile:
         return {"step": step.index, "op": step.op, "name": step.name, "variables": variables}
 
 
-def _step_profile(index: int, step: Step, times: int, waits: int, cost: Cost) -> StepProfile:
+def _step_profile(index: int, step: Step, times: int, cost: Cost) -> StepProfile:
     action, rearranged = step.action, False
     moved: list[str] = []
     if isinstance(action, Stream):
@@ -252,7 +274,7 @@ def _step_profile(index: int, step: Step, times: int, waits: int, cost: Cost) ->
     macs, peak_cycles = 0, 0.0
     if isinstance(action, Compute):
         macs = times * action.macs
-        peak_cycles = waits * action.macs / (action.peak_macs * action.target.tiles)
+        peak_cycles = times * action.macs / (action.peak_macs * action.target.tiles)
         if action.copy_bytes:
             moved = list(step.purpose.inputs or [step.purpose.name])
     return StepProfile(
@@ -272,4 +294,5 @@ def _step_profile(index: int, step: Step, times: int, waits: int, cost: Cost) ->
         peak_cycles=peak_cycles,
         chip=step.purpose.chip,
         busy_cycles=times * action.cost.cycles,
+        from_chip=step.chips[0],
     )

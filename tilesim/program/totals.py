@@ -19,7 +19,11 @@ LONGEST_SERIES = 4
 
 @dataclass(frozen=True)
 class Total:
-    """Some ops together, with the copies that they cause."""
+    """Some ops together, with the copies that they cause.
+
+    As in a step, `cycles` and its three phases are those that the run waits for. `busy_cycles` and
+    the figures after it have all the work, which is more in a pipeline.
+    """
 
     name: str
     ops: int
@@ -27,6 +31,7 @@ class Total:
     compute_cycles: int
     exchange_cycles: int
     sync_cycles: int
+    busy_cycles: int
     copy_cycles: int  # all of its copy steps: exchanges, their syncs, and copies within tiles
     exchange_bytes: int
     macs: int
@@ -41,7 +46,8 @@ class Total:
             compute_cycles=sum(step.compute_cycles for step in steps),
             exchange_cycles=sum(step.exchange_cycles for step in steps),
             sync_cycles=sum(step.sync_cycles for step in steps),
-            copy_cycles=sum(step.cycles for step in steps if step.kind in ("copy", "link")),
+            busy_cycles=sum(step.busy_cycles for step in steps),
+            copy_cycles=sum(step.busy_cycles for step in steps if step.kind in ("copy", "link")),
             exchange_bytes=sum(step.exchange_bytes for step in steps),
             macs=sum(step.macs for step in steps),
             peak_cycles=sum(step.peak_cycles for step in steps),
@@ -49,12 +55,12 @@ class Total:
 
     @property
     def copy_share(self) -> float:
-        return self.copy_cycles / self.cycles if self.cycles else 0.0
+        return self.copy_cycles / self.busy_cycles if self.busy_cycles else 0.0
 
     @property
     def peak_use(self) -> float:
         """The share of its cycles that its multiply-accumulates need at the chip's peak rate."""
-        return self.peak_cycles / self.cycles if self.cycles else 0.0
+        return self.peak_cycles / self.busy_cycles if self.busy_cycles else 0.0
 
     def to_dict(self) -> dict[str, Any]:
         return {**vars(self), "copy_share": self.copy_share, "peak_use": self.peak_use}
@@ -66,11 +72,19 @@ def grouped_totals(
     """The costliest first. A step that takes cycles counts towards each of its `names`."""
     groups = defaultdict(list)
     for step in steps:
-        if step.cycles:
+        if step.busy_cycles:
             for name in names(step):
                 groups[name].append(step)
     found = [Total.of(name, members) for name, members in groups.items()]
-    return sorted(found, key=lambda total: -total.cycles)
+    return sorted(found, key=lambda total: -total.busy_cycles)
+
+
+def type_of(step: StepProfile) -> list[str]:
+    return [step.op]
+
+
+def op_of(step: StepProfile) -> list[str]:
+    return [step.label]
 
 
 def layers_of(step: StepProfile) -> list[str]:
@@ -80,9 +94,9 @@ def layers_of(step: StepProfile) -> list[str]:
 
 def main_layers(steps: Sequence[StepProfile]) -> list[Total]:
     """Layers that do not overlap. One with over half of all cycles gives way to its parts."""
-    steps = _with_series_merged([step for step in steps if step.cycles])
-    cycles = {layer.name: layer.cycles for layer in grouped_totals(steps, layers_of)}
-    most = sum(step.cycles for step in steps) / 2
+    steps = _with_series_merged([step for step in steps if step.busy_cycles])
+    cycles = {layer.name: layer.busy_cycles for layer in grouped_totals(steps, layers_of)}
+    most = sum(step.busy_cycles for step in steps) / 2
     parents = {layer for step in steps for layer in layers_of(step)[:-1]}
 
     def main_layer(step: StepProfile) -> list[str]:

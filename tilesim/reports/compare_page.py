@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tilesim import studies, verdicts
 from tilesim.program.profile import SCALARS
 from tilesim.reports import compare_charts, rendering
-from tilesim.settings import options_of
+from tilesim.settings import chips_of, options_of
 from tilesim.studies import Axis, Result
 from tilesim.text import dims_text
 
@@ -77,6 +77,8 @@ def _case(result: Result) -> Result:
         "dims": result.get("dims") or {},
         "target": result["target"],
         "tiles": result.get("tiles"),
+        "chips": chips_of(result),
+        "unused_chips": result.get("unused_chips", []),
         "strategy": str(result["strategy"]),
         "error": error,
     }

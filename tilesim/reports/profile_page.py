@@ -69,7 +69,10 @@ def profile_html(plan: Plan, title: str) -> str:
 
 def _row(total: Total, profile: Profile) -> Json:
     columns = ("name", "ops", "cycles", "copy_share", "peak_use", "exchange_bytes")
-    return {"share": total.cycles / profile.cycles, **{key: getattr(total, key) for key in columns}}
+    return {
+        "share": total.busy_cycles / profile.busy_cycles,
+        **{key: getattr(total, key) for key in columns},
+    }
 
 
 def _memory(profile: Profile, target: Target) -> Json:

@@ -30,6 +30,7 @@ def _environment() -> jinja2.Environment:
         rate=vocabulary.rate,
         size=vocabulary.size,
         time=vocabulary.time,
+        unused=vocabulary.unused_text,
     )
     return environment
 

@@ -49,7 +49,7 @@ def test_a_scope_is_a_path(bert, scope, layers):
 def test_main_layers_open_a_large_layer_and_merge_a_series(bert):
     scopes = [f"/net/block.{n}/{part}" for n in range(6) for part in ("up", "up", "down")]
     scopes += ["/net", "", *(f"node{n}" for n in range(5))]
-    steps = [replace(bert.steps[0], scope=scope, cycles=1) for scope in scopes]
+    steps = [replace(bert.steps[0], scope=scope, cycles=1, busy_cycles=1) for scope in scopes]
     assert {layer.name: layer.cycles for layer in main_layers(steps)} == {
         "/net/block.*/up": 12,
         "/net/block.*/down": 6,

@@ -1,0 +1,149 @@
+"""When each chip and each link is at work: what pictures and traces of several chips draw."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tilesim.program import tree
+from tilesim.program.profile import Profile, StepProfile
+from tilesim.program.timing import Stretch
+from tilesim.text import counted
+
+Body = tree.Sequence[StepProfile]
+
+
+class Parts(NamedTuple):
+    """A program round its pipeline. With no pipeline, all of it is `before`."""
+
+    before: Body
+    pipeline: tree.Pipeline[StepProfile] | None
+    after: Body
+
+
+class Bar(NamedTuple):
+    """A chip at work, or a copy over the links, with its start counted from its beat's."""
+
+    start: int
+    cycles: int
+    chip: int  # for a link, the one that sends
+    receiver: int | None = None  # only for a link
+    stage: int | None = None
+    is_backward: bool = False
+
+    @property
+    def kind(self) -> str:
+        """A key of `vocabulary.WORK`."""
+        if self.receiver is not None:
+            return "link"
+        if self.stage is None:
+            return "alone"
+        return "backward" if self.is_backward else "forward"
+
+
+class Beat(NamedTuple):
+    """It comes `times` times in a row. What lies outside a pipeline is one beat with no number."""
+
+    phase: str  # before, fill, full, drain or after; with no pipeline, run
+    cycles: int
+    bars: list[Bar]
+    number: int = 0
+    times: int = 1
+
+    def micro_batches(self, stage: int) -> range:
+        return range(self.number - stage, self.number - stage + self.times)
+
+
+class Phase(NamedTuple):
+    """Consecutive beats of one phase, each of which is drawn once."""
+
+    label: str
+    cycles: int
+    bars: list[tuple[Bar, Beat]]  # with their starts counted from the phase's
+
+
+def parts_of(profile: Profile) -> Parts:
+    parts = profile.body.parts
+    for at, part in enumerate(parts):
+        if isinstance(part, tree.Pipeline):
+            return Parts(tree.Sequence(parts[:at]), part, tree.Sequence(parts[at + 1 :]))
+    return Parts(profile.body, None, tree.Sequence(()))
+
+
+def beats_of(profile: Profile) -> list[Beat]:
+    """In order. Their cycles, `times` times each, add up to the profile's."""
+    before, pipeline, after = parts_of(profile)
+    if pipeline is None:
+        return [_taking_turns("run", before)]
+    sends = [cycles_of(body) // pipeline.count for body in pipeline.bodies[1::2]]
+    beats, number = [_taking_turns("before", before)], 0
+    for stretch in profile.pipeline:
+        if len(stretch.stages) == len(pipeline.chips):
+            phase = "full"
+        else:
+            phase = "drain" if stretch.stages.start else "fill"
+        bars = list(_bars(stretch, pipeline.chips, sends))
+        beats.append(Beat(phase, stretch.cycles // stretch.beats, bars, number, stretch.beats))
+        number += stretch.beats
+    return [*beats, _taking_turns("after", after)]
+
+
+def phases_of(profile: Profile) -> list[Phase]:
+    """For a picture, in which the full beats are shown once. Those with no cycles are left out."""
+    phases = []
+    for name, beats in itertools.groupby(beats_of(profile), lambda beat: beat.phase):
+        now, bars = 0, []
+        for beat in beats:
+            bars += [(bar._replace(start=now + bar.start), beat) for bar in beat.bars if bar.cycles]
+            now += beat.cycles
+        if now:
+            label = counted(beat.times, "full beat") if name == "full" else name
+            phases.append(Phase(label, now, bars))
+    return phases
+
+
+def summary(profile: Profile) -> str:
+    """How the chips work together, and what a beat waits for."""
+    pipeline = parts_of(profile).pipeline
+    if pipeline is None:
+        if len(profile.chips) - len(profile.unused_chips) < 2:
+            return "One chip does all the work."
+        return "The chips take turns. With micro-batches they would work at once."
+    stages = len(pipeline.chips)
+    batches = counted(pipeline.count, "micro-batch", "micro-batches")
+    head = f"A pipeline of {stages} stages over {batches}."
+    for stretch in profile.pipeline:
+        if len(stretch.stages) == stages:
+            return (
+                f"{head} A full beat waits {stretch.work_cycles:,} cycles for chip"
+                f" {stretch.slowest_chip}, then {stretch.link_cycles:,} for the links."
+            )
+    return f"{head} It would take {stages} to fill it."
+
+
+def cycles_of(body: Body) -> int:
+    """Of all the times that it runs."""
+    return sum(step.busy_cycles for step in tree.Outline(body).leaves)
+
+
+def _bars(stretch: Stretch, chips: Sequence[int], sends: Sequence[int]) -> Iterator[Bar]:
+    """A chip does its stages one after the other. The links start when the slowest chip is done."""
+    done: Counter[int] = Counter()
+    for stage, chip, cycles in zip(stretch.stages, stretch.chips, stretch.stage_cycles):
+        yield Bar(done[chip], cycles, chip, None, stage, is_backward=chip in chips[:stage])
+        done[chip] += cycles
+    for stage, chip in zip(stretch.stages, stretch.chips):
+        if stage < len(sends):
+            yield Bar(stretch.work_cycles, sends[stage], chip, chips[stage + 1], stage)
+
+
+def _taking_turns(phase: str, body: Body) -> Beat:
+    now, bars = 0, []
+    steps = [step for step in tree.Outline(body).leaves if step.busy_cycles]
+    for (chip, receiver), turn in itertools.groupby(steps, lambda s: (s.from_chip, s.chip)):
+        cycles = sum(step.busy_cycles for step in turn)
+        bars.append(Bar(now, cycles, chip, None if receiver == chip else receiver))
+        now += cycles
+    return Beat(phase, now, bars)
