@@ -1,10 +1,15 @@
+import functools
+
 import numpy as np
 import pytest
 
 import tilesim as ts
 from tests.support import references
-from tilesim.engine.phases import phases
-from tilesim.kernels.launching import launch
+from tilesim.engine.aliases import SafeAliases
+from tilesim.engine.launches import Addresses, Launch
+from tilesim.engine.memory import PackedMemory
+from tilesim.engine.phases import phases as in_phases
+from tilesim.engine.tasks import Tasks
 from tilesim.workloads import splines
 
 pytestmark = pytest.mark.benchmark(group="splines")
@@ -48,12 +53,26 @@ def test_weighting_one_thread(measure, plan, inputs, one_thread):
 
 def test_weighting_vertex(measure, plan, inputs):
     """The compute step alone, on all tiles, with its operands already in their memory."""
-    plan.run(inputs)
-    engine = plan._engine
-    (step,) = (step for step in engine.program.steps if step.action.kind == "compute")
-    (phase,) = phases(engine.program, engine.memory.tasks(step))
-    faults = np.zeros((plan.target.tiles, 2), np.int64)
-    assert not measure(lambda: launch(phase.table, phase.arrays, faults), 30)
+    program = plan._assembly.program
+    aliases = SafeAliases(program)
+    maker = Tasks(program, aliases)
+    # With a phase for each task, no operand is in a thread's buffer.
+    phases = [
+        phase
+        for step in program.steps
+        for task in maker.of(step)
+        for phase in in_phases([task], aliases)
+    ]
+    addresses = Addresses(PackedMemory(program, aliases, phases), plan.target.tiles)
+    result = np.empty((EDGES, CHANNELS), np.float32)
+    host = {"stream_in": inputs, "stream_out": {"weighted": result}}
+    for phase in phases:
+        run = functools.partial(Launch(phase.tasks, addresses).run, host)
+        if phase.tasks[0].step.action.kind == "compute":
+            measure(run, 30)
+        else:
+            run()
+    check(result, inputs)
 
 
 def test_weighting_sgemm(measure):

@@ -14,18 +14,18 @@ from numba.core.errors import NumbaError
 from tilesim import jit
 from tilesim.dtypes import HALF, DType, Ints
 from tilesim.errors import Error
-from tilesim.kernels.codegen import I8, I64, prefetch
+from tilesim.kernels.codegen import I8, I64
 from tilesim.kernels.half import half
 from tilesim.kernels.intrinsics import INDEX, intrinsic, make_array
 from tilesim.kernels.threads import on_threads, pool
 
 MAX_ARRAYS = 8
-RAISED = -1
+RAISED, NO_HOST_MEMORY = -1, -2
 ADDRESS, FIRST_ARRAY, ARRAYS, ACTIVE = range(4)  # the columns of a task
-BASE, OFFSETS, LENGTHS, ITEMSIZE = range(4)  # the columns of an array
+BASE, OFFSETS, LENGTHS, ITEMSIZE, PER_THREAD = range(5)  # the columns of an array
 POSITION_BITS = 48
-WARMED_BYTES = 1024
-SHARED_ARRAY_BYTES = 1 << 20
+ARRAY_WORDS = 5
+CLAIMS_PER_THREAD = 32
 
 
 class Vertex:
@@ -40,6 +40,10 @@ class Vertex:
         self.name = cache_as or self.function.__name__
         self._cache_as, self._options = cache_as, options
         self._compiled: dict[tuple[DType, ...], tuple[int, Any]] = {}
+
+    @property
+    def is_built_in(self) -> bool:
+        return self._cache_as is not None
 
     def address(self, dtypes: Sequence[DType]) -> int:
         """Where the machine code for arrays of these dtypes is; compiled on first use."""
@@ -91,16 +95,22 @@ def read_fault(code: int) -> tuple[int, int]:
     return divmod(code - 1, 1 << POSITION_BITS)
 
 
-def launch(tasks: Ints, arrays: Ints, faults: Ints, parallel: bool = True) -> bool:
-    """Run each tile's tasks in order, and say whether any faulted.
+def most_threads(tiles: int) -> int:
+    return min(int(numba.config.NUMBA_NUM_THREADS), tiles)
 
-    On a tile, an array starts at BASE plus that tile's entry of OFFSETS. That, LENGTHS and ACTIVE
-    are the addresses of rows with a word for each tile, so tasks can share them. A tile stops at
-    its first fault, and `faults[tile]` gets the task and the code.
+
+def launch(tasks: Ints, arrays: Ints, tiles: int, parallel: bool = True) -> Ints | None:
+    """Run each tile's tasks in order. If any faults, give each tile's task and code, or zeros.
+
+    On a tile, an array starts at BASE plus that tile's entry of OFFSETS, plus PER_THREAD for each
+    thread before the one that runs it. OFFSETS, LENGTHS and ACTIVE are the addresses of rows with
+    a word for each tile, so tasks can share them. A tile stops at its first fault.
     """
+    faults = np.zeros((tiles, 2), np.int64)
     with pool() as available:
-        threads = available if parallel else 1
-        return bool(_run_tiles(tasks, arrays, faults, np.zeros(16, np.int64), threads))
+        threads = min(available, tiles) if parallel else 1
+        failed = _run_tiles(tasks, arrays, faults, np.zeros(16, np.int64), threads)
+    return faults if failed else None
 
 
 def _load_entry(builder: Any, row: Any, tile: Any) -> Any:
@@ -114,7 +124,7 @@ def _entry(typing: Any, row: Any, tile: Any) -> Any:
 
 
 @intrinsic
-def _call(typing: Any, task: Any, arrays: Any, tile: Any) -> Any:
+def _call(typing: Any, task: Any, arrays: Any, tile: Any, thread: Any) -> Any:
     """Call a compiled vertex. All dtypes are passed alike, so only the number of arrays matters."""
     kind = types.Array(types.uint8, 1, "C")
 
@@ -133,7 +143,10 @@ def _call(typing: Any, task: Any, arrays: Any, tile: Any) -> Any:
             switch.add_case(I64(count), block)
             values = []
             for i in range(count):
-                base, offsets, lengths, size = (word(spans, 4 * i + column) for column in range(4))
+                base, offsets, lengths, size, per_thread = (
+                    word(spans, ARRAY_WORDS * i + column) for column in range(ARRAY_WORDS)
+                )
+                base = builder.add(base, builder.mul(per_thread, args[3]))
                 address = builder.add(base, _load_entry(builder, offsets, args[2]))
                 data = builder.inttoptr(address, I8.as_pointer())
                 length = _load_entry(builder, lengths, args[2])
@@ -148,7 +161,7 @@ def _call(typing: Any, task: Any, arrays: Any, tile: Any) -> Any:
         builder.position_at_end(done)
         return builder.load(code)
 
-    return INDEX(task, arrays, INDEX), emit
+    return INDEX(task, arrays, INDEX, INDEX), emit
 
 
 @intrinsic
@@ -160,22 +173,6 @@ def _claim(typing: Any, counter: Any, count: Any) -> Any:
     return INDEX(counter, INDEX), emit
 
 
-@intrinsic
-def _prefetch(typing: Any, address: Any) -> Any:
-    return types.none(INDEX), lambda context, builder, signature, args: prefetch(builder, args[0])
-
-
-@jit.helper
-def _warm(arrays: Ints, count: int, tile: int) -> None:
-    """A tile's arrays are often too short for the CPU's own prefetcher to notice."""
-    for i in range(count):
-        size = _entry(arrays[i, LENGTHS], tile) * arrays[i, ITEMSIZE]
-        if size < SHARED_ARRAY_BYTES:
-            address = arrays[i, BASE] + _entry(arrays[i, OFFSETS], tile)
-            for offset in range(0, min(size, WARMED_BYTES), 64):
-                _prefetch(address + offset)
-
-
 @jit.helper
 def _work(thread: int, tasks: Ints, arrays: Ints, faults: Ints, shared: Ints, batch: int) -> None:
     tiles, first = len(faults), _claim(shared, batch)
@@ -183,10 +180,9 @@ def _work(thread: int, tasks: Ints, arrays: Ints, faults: Ints, shared: Ints, ba
         for tile in range(first, min(first + batch, tiles)):
             for number in range(len(tasks)):
                 task = tasks[number]
-                own = arrays[task[FIRST_ARRAY] :]
-                if tile + 1 < tiles and _entry(task[ACTIVE], tile + 1):
-                    _warm(own, task[ARRAYS], tile + 1)
-                code = _call(task, own, tile) if _entry(task[ACTIVE], tile) else 0
+                if not _entry(task[ACTIVE], tile):
+                    continue
+                code = _call(task, arrays[task[FIRST_ARRAY] :], tile, thread)
                 if code:
                     faults[tile, 0], faults[tile, 1] = number, code
                     shared[-1] = 1
@@ -197,6 +193,6 @@ def _work(thread: int, tasks: Ints, arrays: Ints, faults: Ints, shared: Ints, ba
 @jit.jit
 def _run_tiles(tasks: Ints, arrays: Ints, faults: Ints, shared: Ints, threads: int) -> int:
     # Threads claim tiles as they go, because the busy tiles are often all at one end.
-    batch = max(1, len(faults) // (64 * threads))
+    batch = max(1, len(faults) // (CLAIMS_PER_THREAD * threads))
     on_threads(threads, _work, (tasks, arrays, faults, shared, batch))
     return int(shared[-1])

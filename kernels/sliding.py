@@ -34,7 +34,7 @@ from tilesim.kernels.intrinsics import (
     write,
     zeros,
 )
-from tilesim.kernels.launching import Vertex, built_in
+from tilesim.kernels.launching import NO_HOST_MEMORY, Vertex, built_in
 from tilesim.kernels.products import (
     add_products,
     load_block,
@@ -63,7 +63,6 @@ COLUMNS = 16  # the matrix unit's too, so a tile seldom has another number
 ROWS = REGISTERS.rows_of(COLUMNS)
 BLOCK = MOST_ROWS * COLUMNS
 STACK_FLOATS = 16384
-NO_HOST_MEMORY = 1
 
 
 @helper

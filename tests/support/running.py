@@ -3,14 +3,14 @@
 import numpy as np
 
 import tilesim as ts
-from tilesim.engine.engine import Engine
+from tilesim.engine.engine import StrictEngine
 from tilesim.passes.folding import Folder
 
 
 def run_on_garbage(plan, inputs, seed=0):
     """Run step by step, with random bytes wherever no live variable is before each step."""
     program = plan._assembly.program
-    engine, rng = Engine(program), np.random.default_rng(seed)
+    engine, rng = StrictEngine(program), np.random.default_rng(seed)
     memory = engine.memory
 
     def scribble(step):

@@ -1,4 +1,4 @@
-"""Run a program on simulated tile memory."""
+"""Run a program on the host: as fast as it can be, or strictly as the tiles would."""
 
 from __future__ import annotations
 
@@ -12,15 +12,19 @@ import numpy as np
 
 from tilesim import progress
 from tilesim.constants import resolved
-from tilesim.dtypes import Array, Ints
+from tilesim.dtypes import Array, DType
+from tilesim.engine.aliases import Aliases, SafeAliases
+from tilesim.engine.launches import Addresses, Launch
+from tilesim.engine.memory import Memory, PackedMemory, TileMemory
 from tilesim.engine.phases import Phase, phases
-from tilesim.engine.tasks import Task, TileMemory
+from tilesim.engine.tasks import Task, Tasks
 from tilesim.errors import Error
-from tilesim.kernels.launching import RAISED, launch, read_fault
+from tilesim.limits import Shape
 from tilesim.program import tree
 from tilesim.program.actions import Stream
 from tilesim.program.program import Program, Step
-from tilesim.program.variables import Value
+
+_Host = Mapping[str, Mapping[str, Array]]
 
 
 class _Loop(NamedTuple):
@@ -37,16 +41,10 @@ _Part = Phase | _Loop | _Stages
 
 
 class Engine:
-    """Holds the tiles' memory with the constants loaded. One run uses it at a time."""
+    """Holds the tiles' data with the constants loaded. One run uses it at a time."""
 
     def __init__(self, program: Program) -> None:
-        self.program = program
-        self.memory = TileMemory(program)
-        self._outputs = {
-            step.action: () if times == 1 else (times,)
-            for step, times in zip(program.steps, program.times)
-            if isinstance(step.action, Stream) and step.action.kind == "stream_out"
-        }
+        self.program, self._outputs = program, _outputs(program)
         self._state_writers = {
             step
             for step in program.steps
@@ -54,18 +52,22 @@ class Engine:
         }
         self._is_half_updated = False
         self._lock = threading.Lock()
-        self._faults = np.zeros((program.target.tiles, 2), np.int64)
-        for done, (step, values) in enumerate(program.constants):
-            progress.report("Loading constants", done, len(program.constants))
-            array = np.require(resolved(values), requirements=["C", "A"])
-            self._run_alone(step, {step.purpose.name: array}, {})
-            self.memory.forget_tables()
-        for preload, step in program.preloads:
-            for phase in phases(program, self.memory.deliver(step, preload)):
-                self._launch(phase, {}, {}, 0)
-        self.memory.forget_tables()
-        self._prepared = 0
+        self.aliases = SafeAliases(program)
+        preloads = _preloads(program, self.aliases)
+        self._maker, self._prepared = Tasks(program, self.aliases), 0
+        self._phases: list[Phase] = []
         self._body = self._prepare(program.body)
+        self.memory = PackedMemory(program, self.aliases, self._phases)
+        _load(program, self.aliases, self.memory, preloads)
+        addresses = Addresses(self.memory, program.target.tiles)
+        self.launches = {phase: Launch(phase.tasks, addresses) for phase in self._phases}
+        self._updating = {
+            phase
+            for phase in self._phases
+            if any(task.step in self._state_writers for task in phase.tasks)
+        }
+        for phase in self._phases:
+            phase.tasks.clear()
 
     def _prepare(self, body: tree.Sequence[Step]) -> list[_Part]:
         """No phase reaches across the edge of a loop."""
@@ -74,50 +76,41 @@ class Engine:
         is_updating = False
         for part in tree.inlined(body):
             if isinstance(part, tree.Repeat):
-                prepared += phases(self.program, self._tasks(steps))
+                prepared += self._in_phases(steps)
                 prepared.append(_Loop(part.count, self._prepare(part.body)))
                 steps = []
             elif isinstance(part, tree.Pipeline):
-                prepared += phases(self.program, self._tasks(steps))
+                prepared += self._in_phases(steps)
                 prepared.append(_Stages(part, [self._prepare(each) for each in part.bodies]))
                 steps = []
             elif part in self._state_writers and not is_updating:
                 # So that a refusal before the first update leaves every state as it was.
-                prepared += phases(self.program, self._tasks(steps))
+                prepared += self._in_phases(steps)
                 steps, is_updating = [part], True
             else:
                 steps.append(part)
-        return [*prepared, *phases(self.program, self._tasks(steps))]
+        return [*prepared, *self._in_phases(steps)]
+
+    def _in_phases(self, steps: Iterable[Step]) -> list[Phase]:
+        made = list(phases(self._tasks(steps), self.aliases))
+        self._phases += made
+        return made
 
     def _tasks(self, steps: Iterable[Step]) -> Iterator[Task]:
         for step in steps:
             progress.report("Preparing steps", self._prepared, len(self.program.steps))
             self._prepared += 1
-            yield from self.memory.tasks(step)
+            yield from self._maker.of(step)
 
-    def run(
-        self, inputs: Mapping[str, Array], before_step: Callable[[int], None] | None = None
-    ) -> dict[str, Array]:
-        """`inputs` are C-ordered, of the right shapes and dtypes.
-
-        With `before_step` the steps run strictly one by one, and it is called with each index.
-        """
-        outputs = {
-            out.name: np.empty((*times, *out.value.shape), out.value.dtype)
-            for out, times in self._outputs.items()
-        }
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """`inputs` are C-ordered, of the right shapes and dtypes."""
+        outputs = {name: np.empty(*spec) for name, spec in self._outputs.items()}
+        host = {"stream_in": inputs, "stream_out": outputs}
         with self._lock:
             self._require_whole_states()
-            if before_step is None:
-                for done, part in enumerate(self._body):
-                    progress.report("Running", done, len(self._body))
-                    self._run_part(part, inputs, outputs, None)
-            else:
-                numbers, runs = itertools.count(), Counter[int]()
-                for index in tree.executed(tree.mapped(self.program.body, lambda _: next(numbers))):
-                    before_step(index)
-                    self._run_alone(self.program.steps[index], inputs, outputs, runs[index])
-                    runs[index] += 1
+            for done, part in enumerate(self._body):
+                progress.report("Running", done, len(self._body))
+                self._run_part(part, host, None)
             self._is_half_updated = False
         return outputs
 
@@ -125,72 +118,76 @@ class Engine:
         """What a stream that is no part of the program gives, between runs."""
         assert isinstance(step.action, Stream)
         array = np.empty(step.action.value.shape, step.action.value.dtype)
+        tasks = Tasks(self.program, self.aliases).of(step)
         with self._lock:
             self._require_whole_states()
-            self._run_alone(step, {}, {step.action.name: array})
+            _one_by_one(tasks, self.memory, {"stream_out": {step.action.name: array}})
         return array
 
     def _require_whole_states(self) -> None:
         if self._is_half_updated:
             raise Error("the last run ended while it was updating the states; call plan.reset()")
 
-    def _run_part(
-        self,
-        part: _Part,
-        inputs: Mapping[str, Array],
-        outputs: Mapping[str, Array],
-        micro_batch: int | None,
-    ) -> None:
+    def _run_part(self, part: _Part, host: _Host, micro_batch: int | None) -> None:
         """Only an outermost loop can hold streams, and then its iterations are micro-batches."""
         if isinstance(part, Phase):
-            self._launch(part, inputs, outputs, micro_batch or 0)
+            self._is_half_updated |= part in self._updating
+            self.launches[part].run(host, micro_batch or 0)
             return
         if isinstance(part, _Stages):
             for body, entry in part.pipeline.order():
                 for inner in part.bodies[body]:
-                    self._run_part(inner, inputs, outputs, entry)
+                    self._run_part(inner, host, entry)
             return
         for iteration in range(part.times):
             for inner in part.body:
-                self._run_part(
-                    inner, inputs, outputs, iteration if micro_batch is None else micro_batch
-                )
+                self._run_part(inner, host, iteration if micro_batch is None else micro_batch)
 
-    def _run_alone(
-        self, step: Step, inputs: Mapping[str, Array], outputs: Mapping[str, Array], entry: int = 0
-    ) -> None:
-        for phase in phases(self.program, self.memory.tasks(step)):
-            self._launch(phase, inputs, outputs, entry)
 
-    def _launch(
-        self, phase: Phase, inputs: Mapping[str, Array], outputs: Mapping[str, Array], entry: int
-    ) -> None:
-        phase.connect(inputs, outputs, entry)
-        if self._state_writers and any(step in self._state_writers for step, _ in phase.calls):
-            self._is_half_updated = True
-        if launch(phase.table, phase.arrays, self._faults, phase.parallel):
-            faults, self._faults = self._faults, np.zeros_like(self._faults)
-            raise self._refusal(phase, faults)
+class StrictEngine:
+    """For tests: it makes every copy, one step at a time, at the tiles' real addresses."""
 
-    def _refusal(self, phase: Phase, faults: Ints) -> Error:
-        """Name the first bad value. A tile stops at its fault, so the value is still there."""
-        tiles = np.flatnonzero(faults[:, 1])
-        task = faults[tiles, 0].min()
-        step, call = phase.calls[task]
-        found = []
-        for tile in tiles[faults[tiles, 0] == task].tolist():
-            code = int(faults[tile, 1])
-            argument, index = read_fault(code)
-            operand = call.inputs[argument] if call and argument in call.rules else None
-            if code == RAISED or call is None or not isinstance(operand, Value):
-                what = "raised, as for an index out of bounds" if code == RAISED else "failed"
-                return Error(f"{step.label}: on tile {tile} its vertex {what}")
-            offset = int(operand.layout.extents[0][tile]) + index
-            start = self.memory.start(step.variables[operand.slots[0]])[tile]
-            value = self.memory.bytes[start:].view(operand.dtype)[offset]
-            flat = operand.layout.element_at(tile, offset)
-            found.append((argument, flat, value, operand, call.rules[argument]))
-        _, flat, value, operand, rule = min(found, key=lambda fault: fault[:2])
-        name, shape = step.tensor_behind(operand), step.shape_behind(operand)
-        position = [int(i) for i in np.unravel_index(flat, shape)]
-        return Error(f"{step.label}: {name!r} holds {value} at {position}, but {rule}")
+    def __init__(self, program: Program) -> None:
+        self.program, self.memory, aliases = program, TileMemory(program), Aliases()
+        self._maker = Tasks(program, aliases)
+        _load(program, aliases, self.memory, _preloads(program, aliases))
+
+    def run(
+        self, inputs: Mapping[str, Array], before_step: Callable[[int], None]
+    ) -> dict[str, Array]:
+        """`before_step` is called with each step's index."""
+        outputs = {name: np.empty(*spec) for name, spec in _outputs(self.program).items()}
+        host = {"stream_in": inputs, "stream_out": outputs}
+        numbers, runs = itertools.count(), Counter[int]()
+        for index in tree.executed(tree.mapped(self.program.body, lambda _: next(numbers))):
+            before_step(index)
+            _one_by_one(self._maker.of(self.program.steps[index]), self.memory, host, runs[index])
+            runs[index] += 1
+        return outputs
+
+
+def _outputs(program: Program) -> dict[str, tuple[Shape, DType]]:
+    return {
+        out.name: (out.value.shape if times == 1 else (times, *out.value.shape), out.value.dtype)
+        for step, times in zip(program.steps, program.times)
+        if isinstance(out := step.action, Stream) and out.kind == "stream_out"
+    }
+
+
+def _preloads(program: Program, aliases: Aliases) -> list[Task]:
+    maker = Tasks(program, aliases)
+    return [task for preload, step in program.preloads for task in maker.deliver(step, preload)]
+
+
+def _load(program: Program, aliases: Aliases, memory: Memory, preloads: Iterable[Task]) -> None:
+    for done, (step, values) in enumerate(program.constants):
+        progress.report("Loading constants", done, len(program.constants))
+        array = np.require(resolved(values), requirements=["C", "A"])
+        tasks = Tasks(program, aliases).of(step)
+        _one_by_one(tasks, memory, {"stream_in": {step.purpose.name: array}})
+    _one_by_one(preloads, memory, {})
+
+
+def _one_by_one(tasks: Iterable[Task], memory: Memory, host: _Host, micro_batch: int = 0) -> None:
+    for task in tasks:
+        Launch([task], Addresses(memory, len(task.active))).run(host, micro_batch)

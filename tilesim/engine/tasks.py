@@ -1,14 +1,15 @@
-"""Turn steps into tasks: a vertex's address, and the host address of its arrays on each tile."""
+"""Turn steps into tasks: a vertex, and the variables and tables that are its arrays."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from tilesim.dtypes import Array, DType, Ints
+from tilesim.dtypes import INT64, Array, DType, Ints
+from tilesim.engine.aliases import Aliases, may_write
 from tilesim.kernels import copying
 from tilesim.kernels.launching import Vertex
 from tilesim.layouts import Layout
@@ -17,73 +18,89 @@ from tilesim.layouts.table import TILE
 from tilesim.layouts.transfers import FROM, TO, host_moves, transfer
 from tilesim.program.actions import Compute, Delivery, Link, Preload, Stream, VertexCall
 from tilesim.program.program import Program, Step
-from tilesim.program.rows import SharedRows
 from tilesim.program.variables import Params, Value, Whole
 
-CACHE_LINE = 64
+# A host array is one buffer that starts at 0. See `copying.strided_copy`.
+_HOST_BASES = np.array([1, 1, 0], INT64)
 
 
-class Argument(NamedTuple):
-    """An array of a vertex. On each tile it starts that tile's offset, in bytes, after `base`."""
+class Part(NamedTuple):
+    """So many elements of a variable on each tile, or on the tile that `leaders` names for it."""
 
     dtype: DType
-    base: int
+    variable: int
+    first: Ints | None
+    lengths: Ints
+    leaders: Ints | None = None
+
+
+class Span(NamedTuple):
+    """Memory that holds these variables of all tiles, for a copy to take its blocks from."""
+
+    dtype: DType
+    variables: tuple[int, ...]
+
+
+class Bases(NamedTuple):
+    """Where a Span's variables start in it, tile by tile."""
+
+    dtype: DType
+    span: Span
+    to_tile: bool
+
+
+class Table(NamedTuple):
+    """Numbers that the engine holds. A tile's start so many bytes into `data`."""
+
+    dtype: DType
+    data: Array
     offsets: Ints
     lengths: Ints
+
+
+class HostArray(NamedTuple):
+    dtype: DType
+    stream: Stream
+
+
+Operand = Part | Span | Bases | Table | HostArray
 
 
 @dataclass(eq=False)
 class Task:
     step: Step
-    address: int
-    arguments: Sequence[Argument]
-    active: Ints
+    vertex: Vertex
+    operands: Sequence[Operand]
+    active: Array
     writes: list[int] = field(default_factory=list)
     remote_reads: list[int] = field(default_factory=list)  # variables read on other tiles
-    host_argument: int | None = None  # the one that is a stream's host array
     call: VertexCall | None = None
 
 
 class _Blocks(NamedTuple):
     """A transfer, ready to run."""
 
-    records: Argument
+    records: Table
     groups: Groups
     crosses_tiles: bool
 
 
-class TileMemory:
-    """One slab for each tile, as large as its high-water mark, and the tasks that work on them."""
+class Tasks:
+    """Makes each step's tasks, without the copies that `aliases` makes needless."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        sizes = (program.tile_bytes + CACHE_LINE - 1) & -CACHE_LINE
-        spare = np.empty(int(sizes.sum()) + CACHE_LINE, np.uint8)
-        self.bytes = spare[-spare.ctypes.data % CACHE_LINE :][: sizes.sum()]
-        self.tiles = program.target.tiles
-        self.slabs = (np.cumsum(sizes) - sizes).reshape(-1, self.tiles)  # [chip, tile]
-        self.forget_tables()
-
-    def forget_tables(self) -> None:
-        """Free what the tasks made so far point to. They must not run again."""
-        self._shared = SharedRows()
-        self._tables: list[Array] = []
-        self._params: dict[VertexCall, Argument] = {}
+    def __init__(self, program: Program, aliases: Aliases) -> None:
+        self._program, self._aliases, self._tiles = program, aliases, program.target.tiles
+        self._params: dict[VertexCall, Table] = {}
         self._transfers: dict[Hashable, _Blocks] = {}
-        self._streams: dict[Hashable, Argument] = {}
+        self._streams: dict[Hashable, Table] = {}
 
-    def start(self, variable: int) -> Ints:
-        """Where a variable starts in `bytes`, for each tile of its chip."""
-        chip = self.program.variables[variable].chip
-        starts: Ints = self.slabs[chip] + self.program.addresses[variable]
-        return starts
-
-    def tasks(self, step: Step) -> list[Task]:
+    def of(self, step: Step) -> list[Task]:
         action = step.action
         if isinstance(action, Stream):
             return [self._stream(step, action)]
         if isinstance(action, Compute):
-            return [self._call(step, call) for call in action.calls]
+            needed = [call for call in action.calls if not self._aliases.spares(step, call)]
+            return [self._call(step, call) for call in needed]
         if isinstance(action, Link):
             return [self._link(step, *pair) for pair in zip(action.sources, action.destinations)]
         # All leaders first, so that the multicasts can run on into the next step.
@@ -94,17 +111,15 @@ class TileMemory:
         """The copy into each group's leader, and then any multicast to the rest."""
         source, destination = delivery.source.bits(), delivery.destination.bits()
         records, groups, crosses_tiles = self._blocks(source.layout, destination.layout)
-        to = self._operand(step, destination.whole())
-        arguments = [self._everything(source.dtype), self._bases(step, source, True), records, to]
-        copy = self._task(step, copying.strided_copy, arguments, records.lengths > 0)
-        copy.writes = [step.variables[destination.slots[0]]]
+        span, to = _span(step, source), self._part(step, destination.whole())
+        operands = span, Bases(INT64, span, True), records, to
+        copy = Task(step, copying.strided_copy, operands, records.lengths > 0, [to.variable])
         if crosses_tiles:
-            copy.remote_reads = [step.variables[slot] for slot in source.slots]
-        if not groups.shared:
+            copy.remote_reads = list(span.variables)
+        if not groups.shared or self._aliases.keeps_on_leaders(to.variable, groups.leader):
             return [copy]
-        leaders = to._replace(offsets=self._shared(to.offsets[groups.leader]))
-        multicast = self._task(step, copying.mirror, [leaders, to], groups.position > 0)
-        multicast.writes = multicast.remote_reads = copy.writes
+        ends = to._replace(leaders=groups.leader), to
+        multicast = Task(step, copying.mirror, ends, groups.position > 0, copy.writes, copy.writes)
         return [copy, multicast]
 
     def _blocks(self, source: Layout, destination: Layout) -> _Blocks:
@@ -112,83 +127,53 @@ class TileMemory:
         if key not in self._transfers:
             made = transfer(source, destination)
             loops = made.moves
-            records = self._table(Params.ragged(loops.records, loops.tile_starts(self.tiles)))
+            records = _table(Params.ragged(loops.records, loops.tile_starts(self._tiles)))
             crosses = bool((loops.home(TO, TILE) != loops.home(FROM, TILE)).any())
             self._transfers[key] = _Blocks(records, made.groups, crosses)
         return self._transfers[key]
 
     def _call(self, step: Step, call: VertexCall) -> Task:
-        arguments = [self._operand(step, operand) for operand in (*call.inputs, *call.outputs)]
+        operands: list[Operand] = [self._part(step, each) for each in (*call.inputs, *call.outputs)]
         if call.params is not None:
             if call not in self._params:
-                self._params[call] = self._table(call.params())
-            arguments.append(self._params[call])
-        task = self._task(step, call.vertex, arguments, call.active)
-        task.writes, task.call = step.writes, call
-        return task
+                self._params[call] = _table(call.params())
+            operands.append(self._params[call])
+        return Task(step, call.vertex, operands, call.active, may_write(step), call=call)
 
     def _link(self, step: Step, source: Value, destination: Value) -> Task:
-        arguments = [self._operand(step, each.bits()) for each in (source, destination)]
-        task = self._task(step, copying.mirror, arguments, source.layout.tile_elements > 0)
-        task.writes = [step.variables[destination.slots[0]]]
-        return task
+        ends = self._part(step, source.bits()), self._part(step, destination.bits())
+        return Task(step, copying.mirror, ends, source.layout.tile_elements > 0, [ends[1].variable])
 
     def _stream(self, step: Step, stream: Stream) -> Task:
         value, to_host = stream.value.bits(), stream.kind == "stream_out"
         key = value.layout.key, to_host
         if key not in self._streams:
             loops = host_moves(value.layout, to_host)
-            starts = loops.tile_starts(self.tiles, FROM if to_host else TO)
-            self._streams[key] = self._table(Params.ragged(loops.records, starts))
-        records = self._streams[key]
-        host = self._argument(value.dtype, 0, 0, value.layout.elements)
+            starts = loops.tile_starts(self._tiles, FROM if to_host else TO)
+            self._streams[key] = _table(Params.ragged(loops.records, starts))
+        records, host = self._streams[key], HostArray(value.dtype, stream)
+        operands: Sequence[Operand]
         if to_host:
-            source, bases = self._everything(value.dtype), self._bases(step, value, False)
-            arguments = [source, bases, records, host]
+            span = _span(step, value)
+            operands = span, Bases(INT64, span, False), records, host
         else:
-            bases = self._for_all_tiles(np.array([1, 1, 0]))
-            arguments = [host, bases, records, self._operand(step, value.whole())]
-        task = self._task(step, copying.strided_copy, arguments, records.lengths > 0)
-        task.writes, task.host_argument = step.writes, 3 if to_host else 0
-        return task
+            starts = np.zeros(self._tiles, INT64)
+            bases = Table(INT64, _HOST_BASES, starts, starts + len(_HOST_BASES))
+            operands = host, bases, records, self._part(step, value.whole())
+        return Task(step, copying.strided_copy, operands, records.lengths > 0, step.writes)
 
-    def _task(self, step: Step, vertex: Vertex, arguments: list[Argument], active: Array) -> Task:
-        address = vertex.address([argument.dtype for argument in arguments])
-        return Task(step, address, arguments, self._shared(active))
+    def _part(self, step: Step, operand: Value | Whole) -> Part:
+        if isinstance(operand, Value):
+            return Part(operand.dtype, step.variables[operand.slots[0]], *operand.layout.extents)
+        variable = step.variables[operand.slot]
+        lengths = self._program.variables[variable].bytes // operand.dtype.itemsize
+        return Part(operand.dtype, variable, None, lengths)
 
-    def _operand(self, step: Step, operand: Value | Whole) -> Argument:
-        itemsize = operand.dtype.itemsize
-        if isinstance(operand, Whole):
-            variable = step.variables[operand.slot]
-            offsets, lengths = (
-                self.start(variable),
-                self.program.variables[variable].bytes // itemsize,
-            )
-        else:
-            first, lengths = operand.layout.extents
-            offsets = self.start(step.variables[operand.slots[0]]) + first * itemsize
-        return self._argument(operand.dtype, self.bytes.ctypes.data, offsets, lengths)
 
-    def _everything(self, dtype: DType) -> Argument:
-        return self._argument(dtype, self.bytes.ctypes.data, 0, len(self.bytes) // dtype.itemsize)
+def _span(step: Step, value: Value) -> Span:
+    return Span(value.dtype, tuple(step.variables[slot] for slot in value.slots))
 
-    def _bases(self, step: Step, source: Value, own: bool) -> Argument:
-        starts = np.stack([self.start(step.variables[slot]) for slot in source.slots], axis=1)
-        header, elements = [int(own), len(source.slots)], starts // source.dtype.itemsize
-        return self._for_all_tiles(np.concatenate([header, elements.reshape(-1)]))
 
-    def _for_all_tiles(self, words: Ints) -> Argument:
-        words = self._shared(words)
-        return self._argument(words.dtype, words.ctypes.data, 0, len(words))
-
-    def _table(self, params: Params) -> Argument:
-        data = params.data
-        self._tables.append(data)
-        offsets, lengths = params.starts * data.itemsize, params.ends - params.starts
-        return self._argument(data.dtype, data.ctypes.data, offsets, lengths)
-
-    def _argument(self, dtype: DType, base: int, offsets: Any, lengths: Any) -> Argument:
-        return Argument(dtype, base, self._row(offsets), self._row(lengths))
-
-    def _row(self, words: Any) -> Ints:
-        return self._shared(np.full(self.tiles, words) if isinstance(words, int) else words)
+def _table(params: Params) -> Table:
+    data = params.data
+    return Table(data.dtype, data, params.starts * data.itemsize, params.ends - params.starts)

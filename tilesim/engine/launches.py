@@ -1,0 +1,141 @@
+"""Tasks with the host's addresses of their arrays, in the form that `kernels.launching` takes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tilesim.dtypes import Array, Ints
+from tilesim.engine.memory import Memory
+from tilesim.engine.tasks import Bases, HostArray, Operand, Part, Span, Table, Task
+from tilesim.errors import Error
+from tilesim.kernels.launching import BASE, NO_HOST_MEMORY, RAISED, launch, read_fault
+from tilesim.program.actions import Compute, Stream
+from tilesim.program.rows import SharedRows
+from tilesim.program.variables import Value
+
+# Less work than this is done sooner than a second thread wakes up.
+PARALLEL_FROM_CYCLES = 50_000
+FAILURES = {
+    RAISED: "raised, as for an index out of bounds",
+    NO_HOST_MEMORY: "found too little free memory on the host",
+}
+
+
+class Addresses:
+    """Works out the rows that say where an array is on each tile, and keeps them alive."""
+
+    def __init__(self, memory: Memory, tiles: int) -> None:
+        self.memory, self.tiles = memory, tiles
+        self._start = memory.bytes.ctypes.data
+        self._shared = SharedRows()
+        self._tables: list[Array] = []
+        self._constant_rows: dict[int, int] = {}
+
+    def of(self, operand: Operand) -> tuple[int, int, int, int, int]:
+        """A row of `launch`'s arrays."""
+        itemsize, per_thread = operand.dtype.itemsize, 0
+        if isinstance(operand, Part):
+            base, starts, per_thread = self.memory.home(operand.variable)
+            if operand.leaders is not None:
+                starts = starts[operand.leaders]
+            if operand.first is not None:
+                starts = starts + operand.first * itemsize
+            base, offsets, lengths = self._start + base, self.row(starts), self.row(operand.lengths)
+        elif isinstance(operand, Span):
+            homes = list(map(self.memory.home, operand.variables))
+            lowest, per_thread = min(home.base for home in homes), homes[0].per_thread
+            length = (len(self.memory.bytes) - lowest) // itemsize
+            base, offsets, lengths = self._start + lowest, self._all(0), self._all(length)
+        elif isinstance(operand, Bases):
+            words = self._bases(operand)
+            base, offsets, lengths = self.row(words), self._all(0), self._all(len(words))
+        elif isinstance(operand, Table):
+            self._tables.append(operand.data)
+            base = operand.data.ctypes.data
+            offsets, lengths = self.row(operand.offsets), self.row(operand.lengths)
+        else:
+            base, offsets, lengths = (
+                0,
+                self._all(0),
+                self._all(operand.stream.value.layout.elements),
+            )
+        return base, offsets, lengths, itemsize, per_thread
+
+    def row(self, words: Array) -> int:
+        return int(self._shared(words).ctypes.data)
+
+    def _all(self, word: int) -> int:
+        if word not in self._constant_rows:
+            self._constant_rows[word] = self.row(np.full(self.tiles, word))
+        return self._constant_rows[word]
+
+    def _bases(self, bases: Bases) -> Ints:
+        homes = list(map(self.memory.home, bases.span.variables))
+        lowest = min(home.base for home in homes)
+        starts = np.stack([home.offsets + (home.base - lowest) for home in homes], axis=1)
+        elements = starts.reshape(-1) // bases.span.dtype.itemsize
+        return np.concatenate([[int(bases.to_tile), len(homes)], elements])
+
+
+class Launch:
+    """Tasks that each tile runs one after another."""
+
+    def __init__(self, tasks: Sequence[Task], addresses: Addresses) -> None:
+        self.calls = [(task.step, task.call) for task in tasks]
+        self._addresses = addresses
+        self._parallel = sum(map(_work, tasks)) >= PARALLEL_FROM_CYCLES
+        self._streams: list[tuple[int, Stream]] = []
+        table: list[tuple[int, ...]] = []
+        arrays: list[tuple[int, ...]] = []
+        for task in tasks:
+            code = task.vertex.address([operand.dtype for operand in task.operands])
+            table.append((code, len(arrays), len(task.operands), addresses.row(task.active)))
+            for operand in task.operands:
+                if isinstance(operand, HostArray):
+                    self._streams.append((len(arrays), operand.stream))
+                arrays.append(addresses.of(operand))
+        self.table, self.arrays = np.array(table, np.int64), np.array(arrays, np.int64)
+
+    def run(self, host: Mapping[str, Mapping[str, Array]], micro_batch: int = 0) -> None:
+        """`host` has the arrays for each kind of stream. They hold the micro-batches in turn."""
+        for position, stream in self._streams:
+            offset = micro_batch * stream.cost.host_bytes
+            self.arrays[position, BASE] = host[stream.kind][stream.name].ctypes.data + offset
+        faults = launch(self.table, self.arrays, self._addresses.tiles, self._parallel)
+        if faults is not None:
+            raise self._refusal(faults)
+
+    def _refusal(self, faults: Ints) -> Error:
+        """Name the first bad value. A tile stops at its fault, so the value is still there."""
+        tiles, memory = np.flatnonzero(faults[:, 1]), self._addresses.memory
+        task = faults[tiles, 0].min()
+        step, call = self.calls[task]
+        found = []
+        for tile in tiles[faults[tiles, 0] == task].tolist():
+            code = int(faults[tile, 1])
+            argument, index = read_fault(code)
+            operand = call.inputs[argument] if call and argument in call.rules else None
+            if code in FAILURES or call is None or not isinstance(operand, Value):
+                return Error(
+                    f"{step.label}: on tile {tile} its vertex {FAILURES.get(code, 'failed')}"
+                )
+            offset = int(operand.layout.extents[0][tile]) + index
+            home = memory.home(step.variables[operand.slots[0]])
+            value = memory.bytes[home.base + home.offsets[tile] :].view(operand.dtype)[offset]
+            flat = operand.layout.element_at(tile, offset)
+            found.append((argument, flat, value, operand, call.rules[argument]))
+        _, flat, value, operand, rule = min(found, key=lambda fault: fault[:2])
+        name, shape = step.tensor_behind(operand), step.shape_behind(operand)
+        position = [int(i) for i in np.unravel_index(flat, shape)]
+        return Error(f"{step.label}: {name!r} holds {value} at {position}, but {rule}")
+
+
+def _work(task: Task) -> float:
+    """Roughly, the cycles of all tiles together."""
+    action = task.step.action
+    if isinstance(action, Compute):
+        return float(action.tile_cycles.sum())
+    cost = action.cost
+    return (cost.exchange_bytes + cost.copy_bytes + cost.host_bytes + cost.link_bytes) / 4
