@@ -182,3 +182,24 @@ def test_indices_get_the_range_of_their_smallest_table():
     tables = {"large": floats(300, 2), "small": floats(2, 9)}
     graph = ts.load(model_of(nodes, inputs, tables, "a b c d"))
     assert graph.bounds == {"ids": (0, 9), "bytes": (0, 128)}
+
+
+def test_only_what_pytorch_calls_a_parameter_is_trained():
+    kind = "pkg.torch.export.graph_signature.InputSpec.kind"
+    folded = "pkg.onnxscript.optimizer.folded_from"
+    marks = {
+        "a.weight": {kind: "PARAMETER"},
+        "table": {kind: "BUFFER"},
+        "turned": {folded: "['b.weight', 'val_1']"},
+        "scale": {folded: "['val_1', 'val_2']"},
+        "unmarked": {},
+    }
+    x = np.ones(3, np.float32)
+    model = model_of([node("Sum", " ".join(["x", *marks]))], {"x": x}, dict.fromkeys(marks, x))
+    signature = "p_a: PARAMETER target='a.weight'\np_b: PARAMETER target='b.weight'"
+    key = "pkg.torch.export.ExportedProgram.graph_signature"
+    onnx.helper.set_metadata_props(model.graph, {key: signature})
+    for name, metadata in marks.items():
+        onnx.helper.set_metadata_props(model.graph.value_info.add(name=name), metadata)
+    trained = [state.name for state in ts.training(ts.load(model), "mse").states]
+    assert trained == ["a.weight", "turned", "unmarked"]

@@ -17,6 +17,7 @@ from tilesim.formats.onnx.entries import CONVERTERS, GRAPHCORE, MICROSOFT
 from tilesim.formats.onnx.hints import context_of, without_hints
 from tilesim.formats.onnx.node import Names, OnnxNode
 from tilesim.formats.onnx.ordering import needed_nodes, reads, subgraphs
+from tilesim.formats.onnx.parameters import not_parameters
 from tilesim.formats.onnx.reading import MALFORMED, blaming
 from tilesim.formats.onnx.refusals import Refusal, Refused, domain_of
 from tilesim.formats.onnx.samples import bound_samples
@@ -56,6 +57,7 @@ def convert(model: onnx.ModelProto, inputs: Mapping[str, Spec], building: Buildi
             if output.name not in graph.outputs:
                 graph.output(output.name, building.tensor(result))
     graph = building.finished()
+    graph.literals |= not_parameters(model.graph)
     bound_samples(graph)
     return graph
 
