@@ -41,6 +41,16 @@ RATIOS = [
     ),
     Ratio("spline-weighting: one thread / two", "weighting_one_thread", "weighting", at_least=1.7),
     Ratio("spline-conv: torch-spline-conv / tilesim", "layer_peer", "layer", at_least=20),
+    *(
+        Ratio(f"{name}: training step / forward", f"step[{name}]", f"forward[{name}]", at_most=5)
+        for name in ("spline-conv", "resnet50", "bert")
+    ),
+    Ratio(
+        "spline-conv's step: torch-spline-conv / tilesim",
+        "spline_step_peer",
+        "step[spline-conv]",
+        at_least=20,
+    ),
     Ratio("ResNet-50: run / ONNX Runtime", "resnet_run", "resnet_onnx_runtime", at_most=5),
     Ratio("ResNet-50: run / sgemm of the same FLOPs", "resnet_run", "resnet_sgemm"),
     Ratio("ResNet-50: one thread / two", "resnet_one_thread", "resnet_run", at_least=1.7),
