@@ -49,6 +49,17 @@ def test_if_nothing_fits_fit_says_what_would():
     assert f"{half.cycles:,} cycles" in str(refusal.value)
 
 
+def test_fit_finds_the_fewest_chips():
+    g = ts.Graph()
+    x = g.input("x", (2, 256), "float32")
+    for number in range(6):
+        x = x @ g.constant(f"w{number}", np.eye(256, dtype="f"))
+    g.output("y", x)
+    # Each weight takes 16,384 B a tile, so a chip holds two.
+    with pytest.raises(ts.OutOfMemoryError, match="With 3 chips, the fewest that hold it"):
+        ts.fit(g, chip(48_000))
+
+
 class Uneven:
     """Stands for a model whose memory dips at sizes that divide well."""
 

@@ -20,6 +20,7 @@ from tilesim.lab.largest import Sizer, Trial
 from tilesim.lab.models import resolve_model
 from tilesim.lab.results import format_of, json_text
 from tilesim.strategies.saved.reading import is_choices_file
+from tilesim.text import counted
 
 
 def fit(request: Request, largest: str | None, as_json: bool, save: Path | None) -> Status:
@@ -47,6 +48,10 @@ def fit(request: Request, largest: str | None, as_json: bool, save: Path | None)
         remedies = []
         if not plan.profile.fits:
             remedies = list(Fitter(model.build(dims), target).remedies(request.options))
+        elif target.chips > 1 and largest is None:
+            fewest = Fitter(model.build(dims), target).on_fewest_chips(request.options)
+            if fewest is not None and fewest.target.chips < target.chips:
+                remedies = [fewest]
     results = [_result(request, model.completed(dims), each) for each in (plan, *remedies)]
     if as_json:
         terminal.write(json_text({**format_of(results), "results": results}))
@@ -54,8 +59,10 @@ def fit(request: Request, largest: str | None, as_json: bool, save: Path | None)
         show_standings(results)
         if largest is not None:
             terminal.say(f"The largest {largest} found to fit is {dims[largest]:,}.")
+        for fewest in remedies:
+            terminal.say(f"The fewest that hold it: {counted(fewest.target.chips, 'chip')}.")
         terminal.say(
-            f"To use this plan, add --strategy {plan.strategy}"
+            f"To use {'the first' if remedies else 'this'} plan, add --strategy {plan.strategy}"
             f" --memory-proportion {plan.options.memory_proportion:g}"
         )
     if not plan.profile.fits:

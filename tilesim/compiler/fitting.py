@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,10 +14,13 @@ from tilesim.dtypes import FLOAT
 from tilesim.errors import OutOfMemoryError
 from tilesim.graph.graph import Graph
 from tilesim.hardware.target import Target, resolve_target
+from tilesim.limits import MAX_CHIPS
 from tilesim.options import Options
+from tilesim.passes.locating import is_placed
 from tilesim.text import dims_text
 
 PROPORTIONS = (1.0, 0.6, 0.4, 0.25, 0.15, 0.08)
+GROWTH = 1.25  # of the number of chips, from one try to the next
 
 
 def fit(
@@ -54,7 +58,9 @@ class Fitter:
 
     def fastest(self, options: Options) -> Plan:
         """Or the smallest plan that was found, if none fits."""
-        best = self.by_rule(options)
+        return self._searched(self.by_rule(options), options)
+
+    def _searched(self, best: Plan, options: Options) -> Plan:
         if is_hopeless(best):
             return best
         for each in dict.fromkeys([options, best.options]):
@@ -73,7 +79,8 @@ class Fitter:
         return min(plans, key=rank)
 
     def remedies(self, options: Options) -> Iterator[Plan]:
-        """The best plan under each change of options that `fastest` may not make itself."""
+        """The best plan under each change that `fastest` may not make itself."""
+        on_more_chips = self.on_fewest_chips(options, least=self._target.chips + 1)
         changes = []
         if options.train is not None and not options.recompute:
             options = replace(options, recompute=True)
@@ -85,7 +92,35 @@ class Fitter:
         if options.partials != "half":
             options = replace(options, partials="half")
             changes.append(options)
-        return map(self.fastest, changes)
+        yield from map(self.fastest, changes)
+        if on_more_chips is not None:
+            yield on_more_chips
+
+    def on_fewest_chips(self, options: Options, least: int = 1) -> Plan | None:
+        """None if no number of chips holds the model, or if it places its own ops."""
+        if is_placed(self._graph):
+            return None
+        floor = self._on(1).compiled("unwind", options).profile.floors.max_tile_bytes
+        least = chips = max(least, math.ceil(floor / self._target.bytes_per_tile))
+        if least > MAX_CHIPS:
+            return None
+        while not (best := self._on(chips).by_rule(options)).profile.fits:
+            if chips == least and not self._on(MAX_CHIPS).by_rule(options).profile.fits:
+                return None
+            chips = min(math.ceil(GROWTH * chips), MAX_CHIPS)
+        for fewer in range(chips - 1, least - 1, -1):
+            if not (plan := self._on(fewer).fitting(options)).profile.fits:
+                break
+            best = plan
+        return best
+
+    def fitting(self, options: Options) -> Plan:
+        """As `fastest`, but content with any plan that fits."""
+        plan = self.by_rule(options)
+        return plan if plan.profile.fits else self._searched(plan, options)
+
+    def _on(self, chips: int) -> Fitter:
+        return Fitter(self._graph, replace(self._target, chips=chips))
 
     def compiled(self, strategy: str, options: Options) -> Plan:
         progress.report(f"Trying {strategy}")
@@ -101,7 +136,9 @@ def verdict(smallest: Plan, remedies: list[Plan]) -> str:
             for name, value in vars(plan.options).items()
             if name != "memory_proportion" and value != getattr(smallest.options, name)
         }
-        profile = plan.profile
+        profile, change = plan.profile, dims_text(changed)
+        if plan.target.chips > smallest.target.chips:
+            change = f"{plan.target.chips} chips, the fewest that hold it as it is,"
         if profile.fits:
             outcome = (
                 f"it fits, with {profile.max_tile_bytes:,} B on the fullest tile and"
@@ -110,7 +147,7 @@ def verdict(smallest: Plan, remedies: list[Plan]) -> str:
             )
         else:
             outcome = f"it does not fit either: {_shortfall(plan)}"
-        lines.append(f"With {dims_text(changed)} {outcome}.")
+        lines.append(f"With {change} {outcome}.")
     if not any(plan.profile.fits for plan in remedies):
         lines.append(
             "Make a size smaller: `tilesim fit --largest DIM` finds the largest that fits."

@@ -18,5 +18,6 @@ WORKLOADS: dict[str, Callable[..., ts.Graph]] = {
     "resnet-block": networks.resnet_block,
     "resnet50": models.resnet50,
     "bert": models.bert,
+    "gpt2": models.gpt2,
     "vit": models.vit,
 }

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 import tilesim as ts
 from tilesim import ops
 from tilesim.limits import integer
@@ -12,6 +14,8 @@ from tilesim.workloads.common import choice, late_weights
 HEAD_SIZE = 64
 VOCABULARY = 30_522
 POSITIONS = 512
+GPT2_VOCABULARY, GPT2_POSITIONS = 50_257, 1024
+HEAD_PARTS = 8
 CLASSES = 1000
 # The blocks and the inner channels of each of ResNet-50's stages.
 STAGES = ((3, 64), (4, 128), (6, 256), (3, 512))
@@ -37,11 +41,11 @@ def _conv(
         return ops.batch_norm_training(ops.conv(x, weight, None, stride, pad), scale, bias)[0]
 
 
-def _norm(x: ts.Tensor, name: str) -> ts.Tensor:
+def _norm(x: ts.Tensor, name: str, epsilon: float = 1e-12) -> ts.Tensor:
     g, shape = x.graph, x.shape[-1:]
     with g.scope(name):
         scale, bias = late_weights(g, "scale", shape, 0.1, 1), late_weights(g, "bias", shape, 0.1)
-        return ops.layer_norm(x, scale, bias, epsilon=1e-12)
+        return ops.layer_norm(x, scale, bias, epsilon=epsilon)
 
 
 def _bottleneck(x: ts.Tensor, channels: int, stride: int, normed: bool) -> ts.Tensor:
@@ -92,8 +96,13 @@ def _require_whole_heads(hidden: int) -> None:
         raise ts.Error(f"dim 'hidden' is {hidden}; it must be a multiple of a head's {HEAD_SIZE}")
 
 
-def bert(batch: int = 1, sequence: int = 128, layers: int = 12, hidden: int = 768) -> ts.Graph:
-    """BERT-base with a two-column head. BERT-large has layers=24 and hidden=1024."""
+def bert(
+    batch: int = 1, sequence: int = 128, layers: int = 12, hidden: int = 768, per_chip: int = 0
+) -> ts.Graph:
+    """BERT-base with a two-column head. BERT-large has layers=24 and hidden=1024.
+
+    `per_chip` puts so many layers on each chip after the first, which has only the embeddings.
+    """
     _require_whole_heads(hidden)
     integer(sequence, "dim 'sequence'", 1)
     g, shape = ts.Graph(), (batch, sequence)
@@ -106,10 +115,36 @@ def bert(batch: int = 1, sequence: int = 128, layers: int = 12, hidden: int = 76
         x = _norm(x, "norm")
         mask = ops.reshape(ops.where(kept, 0.0, -10_000.0), (batch, 1, 1, sequence))
     for layer in range(layers):
-        with g.scope(f"layer{layer}"):
+        with g.scope(f"layer{layer}"), g.options(chip=1 + layer // per_chip if per_chip else None):
             x = _norm(x + _attention(x, mask), "norm1")
             x = _norm(x + _feed_forward(x), "norm2")
     g.output("logits", _dense(x, "head", 2))
+    return g
+
+
+def gpt2(batch: int = 1, sequence: int = 128, layers: int = 12, hidden: int = 768) -> ts.Graph:
+    """GPT-2. Medium has layers=24 and hidden=1024, large 36 and 1280, and XL 48 and 1600."""
+    _require_whole_heads(hidden)
+    integer(sequence, "dim 'sequence'", 1)
+    g = ts.Graph()
+    tokens = g.input("tokens", (batch, sequence), "int32", sample=(0, GPT2_VOCABULARY))
+    with g.scope("embeddings"):
+        words = late_weights(g, "words", (GPT2_VOCABULARY, hidden), 1 / math.sqrt(hidden))
+        positions = late_weights(g, "positions", (max(GPT2_POSITIONS, sequence), hidden), 0.01)
+        x = ops.gather(words, tokens) + positions[:sequence]
+    future = np.triu(np.full((sequence, sequence), -10_000, np.float32), 1)
+    mask = g.constant("causal mask", future)
+    g.literals.add(mask.name)
+    for layer in range(layers):
+        with g.scope(f"layer{layer}"):
+            x += _attention(_norm(x, "norm1", 1e-5), mask)
+            x += _feed_forward(_norm(x, "norm2", 1e-5))
+    # The tied weights lie as the embedding wants them, so the head rearranges a part at a time.
+    with g.scope("head"):
+        x, part = _norm(x, "norm", 1e-5), math.ceil(GPT2_VOCABULARY / HEAD_PARTS)
+        starts = range(0, GPT2_VOCABULARY, part)
+        logits = [x @ ops.transpose(words[start : start + part]) for start in starts]
+        g.output("logits", ops.concat(logits, -1))
     return g
 
 

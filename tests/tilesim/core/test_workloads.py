@@ -12,14 +12,14 @@ CHIP = ts.Target.named("mk2", tiles=12)
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 
 
-def ran(name, **dims):
+def ran(name, run=run_on_garbage, **dims):
     """The inputs and constants by name, and the outputs."""
     g, rng, inputs = WORKLOADS[name](**dims), np.random.default_rng(0), {}
     for key, x in g.inputs.items():
         bounds = g.bounds.get(key, (0, 256) if x.dtype == "uint8" else (-1, 1))
         inputs[key] = rng.uniform(*bounds, x.shape).astype(x.dtype)
     constants = {tensor.name: values for tensor, values in g.constants.items()}
-    return inputs | constants, run_on_garbage(ts.compile(g, CHIP), inputs)
+    return inputs | constants, run(ts.compile(g, CHIP), inputs)
 
 
 def assert_close(found, expected, half=0):
@@ -152,3 +152,24 @@ def test_each_workload_fits_the_mk2_at_its_default_dims(name):
 def test_refusals(name, dims, message):
     with pytest.raises(ts.Error, match=message):
         WORKLOADS[name](**dims)
+
+
+def test_gpt2():
+    given, found = ran("gpt2", lambda plan, inputs: plan.run(inputs, True), sequence=5, layers=1, hidden=64)
+
+    def layer(x, name):
+        return x @ given[f"{name}/weight"] + given[f"{name}/bias"]
+
+    def norm(x, name):
+        x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
+        return x * given[f"{name}/scale"] + given[f"{name}/bias"]
+
+    words = given["embeddings/words"].astype(float)
+    x = words[given["tokens"][0]] + given["embeddings/positions"][:5]
+    normed = norm(x, "layer0/norm1")
+    q, k, v = (layer(normed, f"layer0/attention/{name}") for name in ("query", "key", "value"))
+    powers = np.tril(np.exp(q @ k.T / 8))
+    x += layer(powers / powers.sum(-1, keepdims=True) @ v, "layer0/attention/output")
+    up = layer(norm(x, "layer0/norm2"), "layer0/up")
+    x += layer(up / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (up + 0.044715 * up**3))), "layer0/down")
+    assert_close(found["logits"][0], norm(x, "head/norm") @ words.T)
