@@ -155,7 +155,9 @@ def test_refusals(name, dims, message):
 
 
 def test_gpt2():
-    given, found = ran("gpt2", lambda plan, inputs: plan.run(inputs, True), sequence=5, layers=1, hidden=64)
+    given, found = ran(
+        "gpt2", lambda plan, inputs: plan.run(inputs, True), sequence=5, layers=1, hidden=64
+    )
 
     def layer(x, name):
         return x @ given[f"{name}/weight"] + given[f"{name}/bias"]
