@@ -61,7 +61,7 @@ class Vertex:
         arrays = tuple(types.Array(element, 1, "C") for element in elements)
         options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **self._options}
         if self._cache_as is None:
-            dispatcher = numba.njit(**options)(self.function)
+            dispatcher = jit.uncached(self.function, **options)
         else:
             variant = self._cache_as + "".join(f"_{d.kind}{d.itemsize}" for d in dtypes)
             dispatcher = jit.cached(self.function, variant, **options)

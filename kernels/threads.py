@@ -68,20 +68,31 @@ def on_threads(typing: Any, threads: Any, work: Any, arguments: Any) -> Any:
 
     `prange` does as much, but takes seconds to compile. One thread does not touch the pool.
     """
-    work_signature = typing.resolve_function_type(work, (INDEX, *arguments), {})
+    kinds = (INDEX, *arguments)
+    work_signature = typing.resolve_function_type(work, kinds, {})
+
+    def define(module: Any, kind: Any) -> Any:
+        function = ir.Function(module, kind, module.get_unique_name("thread"))
+        function.linkage = "internal"
+        return ir.IRBuilder(function.append_basic_block())
+
+    def define_work(context: Any, module: Any) -> Any:
+        """Jitted code can only be called from a function with Numba's own convention."""
+        builder = define(module, context.call_conv.get_function_type(types.none, kinds))
+        values = context.call_conv.decode_arguments(builder, kinds, builder.function)
+        context.get_function(work, work_signature)(builder, values)
+        context.call_conv.return_native_none(builder)
+        return builder.function
 
     def define_loop(context: Any, module: Any) -> Any:
-        loop = ir.Function(module, _LOOP, module.get_unique_name("thread"))
-        loop.linkage = "internal"
-        builder = ir.IRBuilder(loop.append_basic_block())
-        args, _, _, data = loop.args
+        builder = define(module, _LOOP)
+        args, _, _, data = builder.function.args
         packed = builder.bitcast(data, context.get_value_type(arguments).as_pointer())
         values = [builder.load(args), *cgutils.unpack_tuple(builder, builder.load(packed))]
-        compiled = work.dispatcher.overloads[work_signature.args]
-        context.add_linking_libs([compiled.library])
-        context.call_internal_no_propagate(builder, compiled.fndesc, compiled.signature, values)
+        callee = define_work(context, module)
+        context.call_conv.call_function(builder, callee, types.none, kinds, values)
         builder.ret_void()
-        return loop
+        return builder.function
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         count = args[0]

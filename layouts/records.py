@@ -10,7 +10,7 @@ A move is a record of two operands, TO and FROM.
 from __future__ import annotations
 
 from tilesim.dtypes import Ints
-from tilesim.jit import portable
+from tilesim.jit import helper
 
 DEPTH, FIRST_HOME = range(2)
 HOME_WORDS = 3
@@ -20,33 +20,33 @@ TO, FROM = range(2)
 MOVE_OPERANDS = 2
 
 
-@portable
+@helper
 def home_at(operand: int, column: int) -> int:
     """Where an operand's TILE, OFFSET or SOURCE is in a record."""
     return FIRST_HOME + HOME_WORDS * operand + column
 
 
-@portable
+@helper
 def loop_at(operands: int, level: int) -> int:
     """Where a loop begins in a record."""
     return FIRST_HOME + HOME_WORDS * operands + level * (FIRST_STRIDE + operands)
 
 
-@portable
+@helper
 def record_length(record: Ints, operands: int) -> int:
     return loop_at(operands, record[DEPTH])
 
 
-@portable
+@helper
 def home(record: Ints, operand: int, column: int) -> int:
     return int(record[home_at(operand, column)])
 
 
-@portable
+@helper
 def loop_count(move: Ints, level: int) -> int:
     return int(move[loop_at(MOVE_OPERANDS, level) + LOOP_COUNT])
 
 
-@portable
+@helper
 def loop_stride(move: Ints, level: int, side: int) -> int:
     return int(move[loop_at(MOVE_OPERANDS, level) + FIRST_STRIDE + side])

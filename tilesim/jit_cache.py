@@ -17,6 +17,7 @@ from typing import Any
 import numba
 import platformdirs
 from numba.core import caching
+from numba.core.runtime import rtsys
 
 _OWN_IMPORTS = re.compile(r"^from (tilesim\S*) import (\([^)]*\)|.*)", re.MULTILINE)
 
@@ -98,8 +99,10 @@ class UserCache(caching.FunctionCache):  # type: ignore[misc]
     _impl_class = _Results
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would also import and register all that it can compile, which loading does not need.
+        rtsys.initialize(context)
         try:
-            return super().load_overload(signature, context)
+            return self._load_overload(signature, context)
         except Exception:  # unpickling a damaged file can raise anything
             self._forget()
             return None
