@@ -34,6 +34,7 @@ class Estimates:
         links, sends, sizes = zip(*(_crossings(survey, target, way) for way in (False, True)))
         self.ops = _candidates(survey, np.maximum(*links))  # the first of each block, and the end
         self.blocks = len(self.ops) - 1
+        self.most_chips = min(target.chips, self.blocks)
         self._links, self._sends = np.array(links)[:, self.ops], np.array(sends)[:, self.ops]
         self._sizes = np.array(sizes)[:, self.ops] / target.tiles
         self.link_cycles = self._links.max(axis=0)
@@ -105,7 +106,9 @@ class Estimates:
 
     def _raw_bytes(self, later_chips: int, first: Ints | int, end: Ints | int) -> Array:
         depth = 2 * later_chips + 1 if self._is_pipelined else 1
-        buffers = self._sizes[:, first].sum(axis=0) + self._sizes[:, end].sum(axis=0)
+        buffers = 0
+        if self._is_pipelined:  # only then do they stay live
+            buffers = self._sizes[:, first].sum(axis=0) + self._sizes[:, end].sum(axis=0)
         saved = self._saved[first, end]
         if self._recomputes:
             # Equal segments, and checkpoints of the size of what crosses the chip's cuts.

@@ -17,8 +17,8 @@ from tilesim.strategies.splitting.survey import Load, Survey
 from tilesim.text import counted
 
 MOST_CORRECTIONS = 5
-# Near ties are settled by their programs, as long as all these have no more ops together.
-OPS_FOR_TIES, MOST_TIES, NEAR = 240, 10, 1.1
+OPS_FOR_SPARE_TRIALS, MOST_SPARE_TRIALS = 600, 24
+NEAR_TIE, NEAR_MISS = 1.05, 1.4
 NAMED_TENSORS = 3
 
 
@@ -63,15 +63,19 @@ def choose_split(
         cycles = estimates.cycles_of(cuts) if micro_batches is None else profile.cycles
         return 0 if profile.fits else profile.max_tile_bytes, cycles
 
-    for _ in range(MOST_CORRECTIONS):
-        ranked = fastest_splits(estimates) or [leanest_split(estimates)]
-        if ranked[0] in trials:
+    for _round in range(MOST_CORRECTIONS):
+        cuts, *_ = fastest_splits(estimates) or [leanest_split(estimates)]
+        if cuts in trials:
             break
-        estimates.correct(ranked[0], (chip.max_tile_bytes for chip in tried(ranked[0]).chips))
-    if micro_batches is not None:
-        for cuts in ranked[: min(OPS_FOR_TIES // max(len(graph.nodes), 1), MOST_TIES)]:
-            if estimates.cycles_of(cuts) <= NEAR * estimates.cycles_of(ranked[0]):
-                tried(cuts)
+        estimates.correct(cuts, (chip.max_tile_bytes for chip in tried(cuts).chips))
+    # A small graph can afford to settle near ties and near misses by more trials.
+    spare_trials = min(OPS_FOR_SPARE_TRIALS // max(len(graph.nodes), 1), MOST_SPARE_TRIALS)
+    tie = 1 if micro_batches is None else NEAR_TIE
+    for cuts in fastest_splits(estimates, NEAR_MISS)[:spare_trials] if spare_trials else ():
+        best = min(trials, key=rank)
+        if tried(best).fits and estimates.cycles_of(cuts) >= tie * estimates.cycles_of(best):
+            break
+        tried(cuts)
     best = min(trials, key=rank)
     fits = tried(best).fits
     return Split(chips_of(best), trials[best], lambda: _reasons(best, survey, estimates, fits))
