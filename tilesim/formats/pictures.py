@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from tilesim.errors import Error
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 WHITE_16 = 65_535
-LEVELS_PER_BYTE = WHITE_16 // 255
+WHITE_8 = 255
 
 
 def read_picture(path: Path, channels: int, sixteen_bits: bool = False) -> Array:
@@ -21,11 +22,15 @@ def read_picture(path: Path, channels: int, sixteen_bits: bool = False) -> Array
     With `sixteen_bits`, a 16-bit grey picture keeps its values.
     """
     try:
-        with Image.open(path) as stored:
+        # Given a path, Pillow maps a plain TIFF into memory with its turned size, and scrambles it.
+        with path.open("rb") as file, Image.open(file) as stored:
+            if (frames := getattr(stored, "n_frames", 1)) > 1:
+                warnings.warn(f"{path} has {frames:,} frames; only the first is used", stacklevel=2)
             picture = ImageOps.exif_transpose(stored)
         assert picture is not None
         if picture.mode in ("I", "F") or picture.mode.startswith("I;16"):
-            return _deep_grey(picture, channels, sixteen_bits)
+            white = _white(stored, picture, path)
+            return _deep_grey(np.asarray(picture), white, channels, sixteen_bits)
         # RGBA is the one mode that every other converts to, whatever its kind of transparency.
         return np.atleast_3d(np.asarray(picture.convert("RGBA").convert(MODES[channels])))
     except UnidentifiedImageError:
@@ -34,14 +39,24 @@ def read_picture(path: Path, channels: int, sixteen_bits: bool = False) -> Array
         raise Error(f"cannot read {path}: {getattr(cause, 'strerror', None) or cause}") from None
 
 
-def _deep_grey(picture: Image.Image, channels: int, sixteen_bits: bool) -> Array:
-    """Pillow's own conversion would clip these at 255, which turns most of them white."""
+def _white(stored: Image.Image, picture: Image.Image, path: Path) -> int:
+    """Pillow widens some 16-bit formats to 32 bits. Those that store 32 have no set white."""
     grey = np.asarray(picture)
     if picture.mode == "F" or grey.min() < 0 or grey.max() > WHITE_16:
         raise ValueError("its 32-bit pixels have no standard range; save them as a .npy file")
+    if picture.mode != "I" or stored.format in ("PNG", "PPM"):
+        return WHITE_16
+    white = WHITE_8 if grey.max() <= WHITE_8 else WHITE_16
+    note = f"{path} has pixels with no standard range; they are taken to run from 0 to {white:,}"
+    warnings.warn(note, stacklevel=3)
+    return white
+
+
+def _deep_grey(grey: Array, white: int, channels: int, sixteen_bits: bool) -> Array:
+    """Pillow's own conversion would clip these at 255, which turns most of them white."""
     if sixteen_bits:
         grey = grey.astype(np.uint16)
     else:
-        grey = np.rint(grey / LEVELS_PER_BYTE).astype(np.uint8)
+        grey = np.rint(grey / (white // WHITE_8)).astype(np.uint8)
     opaque = np.full_like(grey, np.iinfo(grey.dtype).max)
     return np.stack([grey, grey, grey, opaque][:channels], axis=-1)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from tilesim.dtypes import Array
 from tilesim.errors import Error, unknown
-from tilesim.formats.arrays import SUFFIXES, read_arrays
+from tilesim.formats.arrays import SUFFIXES, array_names, read_array
 from tilesim.lab.sizing import Template
 from tilesim.text import counted
 
@@ -80,23 +80,28 @@ class InputFiles:
         return self._own[0]
 
     def _add_arrays(self, name: str | None, path: Path) -> None:
-        found = read_arrays(path)
-        if not isinstance(found, dict):
-            found = {name or self._only_input(path): found}
-        elif not found:
-            raise Error(f"{path} holds no arrays")
-        elif name in found:
-            found = {name: found[name]}
-        elif name is not None:
-            if len(found) > 1:
-                raise unknown(f"array in {path}:", name, found)
-            found = {name: found.popitem()[1]}
-        for each, array in found.items():
+        for each, member in self._members(name, path).items():
             if each not in self._names:
                 raise Error(f"{path}: {unknown('input', each, self._names)}")
             if each in self._arrays:
                 raise _given_twice(each)
-            self._arrays[each] = array
+            self._arrays[each] = read_array(path, member)
+
+    def _members(self, name: str | None, path: Path) -> Mapping[str, str | None]:
+        """For each input that the file gives, the name of its array there."""
+        if path.suffix.lower() == ".npy":
+            return {name or self._only_input(path): None}
+        held = array_names(path)
+        if not held:
+            raise Error(f"{path} holds no arrays")
+        if name is None:
+            is_unnamed = len(held) == 1 and held[0] not in self._names
+            if is_unnamed and len(self._own) == 1:
+                return {self._own[0]: held[0]}
+            return {each: each for each in held}
+        if name not in held and len(held) > 1:
+            raise unknown(f"array in {path}:", name, held)
+        return {name: name if name in held else held[0]}
 
 
 def _given_twice(name: str) -> Error:
