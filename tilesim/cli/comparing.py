@@ -59,6 +59,8 @@ def compare(
             show_standings(results)
     if done.interrupted:
         terminal.note(f"Interrupted after {len(results):,} of {counted(len(cases), 'case')}.")
+        if done.error:
+            raise done.error
         return Status.INTERRUPTED
     errors = [result["error"] for result in results if "error" in result]
     if len(errors) == len(results):

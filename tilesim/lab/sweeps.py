@@ -17,6 +17,7 @@ class Sweep:
 
     rows: list[tuple[Case, Result]]
     interrupted: bool
+    error: Error | None = None  # what interrupted it, unless that was Ctrl-C
 
 
 def sweep(
@@ -26,7 +27,7 @@ def sweep(
     on_progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Sweep:
     outcomes: dict[int, Result] = {}
-    interrupted = False
+    interrupted, error = False, None
     try:
         on_progress(0, len(cases))
         with closing(_outcomes(cases, jobs, scheduler)) as arriving:
@@ -35,7 +36,13 @@ def sweep(
                 on_progress(len(outcomes), len(cases))
     except KeyboardInterrupt:
         interrupted = True
-    return Sweep([(cases[index], outcomes[index]) for index in sorted(outcomes)], interrupted)
+    except Error as cause:
+        if not outcomes:
+            raise
+        interrupted, error = True, cause
+    return Sweep(
+        [(cases[index], outcomes[index]) for index in sorted(outcomes)], interrupted, error
+    )
 
 
 def _outcomes(

@@ -2,6 +2,7 @@ import csv
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -114,6 +115,48 @@ def test_a_cluster_that_cannot_see_the_files_gives_the_same_rows(
     with subprocess.Popen([sys.executable, "-c", CLUSTER], cwd=elsewhere, **pipes) as process:
         address = process.stdout.readline().strip()
         assert tilesim(f"{line} --scheduler {address}").results == local
+
+
+@contextmanager
+def mortal_workers(count):
+    """The address of a scheduler on the loopback, whose workers have four threads and no nanny."""
+    distributed = pytest.importorskip("distributed")
+    options = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(
+        n_workers=0, host="127.0.0.1", dashboard_address=None, scheduler_kwargs=options
+    ) as cluster:
+        address = cluster.scheduler_address
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", address, "--nthreads=4"]
+        command += ["--no-nanny", "--no-dashboard", "--host=127.0.0.1"]
+        command += ["--dashboard-address=127.0.0.1:0"]
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        workers = [subprocess.Popen(command, **quiet) for _ in range(count)]
+        try:
+            cluster.wait_for_workers(count, timeout=120)
+            yield address
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.wait()
+
+
+def test_a_case_that_kills_its_workers_fails_alone_and_the_last_death_ends_a_sweep(
+    tilesim, monkeypatch
+):
+    line = "compare m.py:double --tiles 8 --strategy unwind --json"
+    healthy = tilesim(f"{line} --dim rows=1,2,3").results
+    with mortal_workers(3) as address:
+        done = tilesim(f"{line} --dim rows=66,1,2,3 --scheduler {address}")
+        assert done.status == 0
+        killer, *rest = done.results
+        assert killer["error"] == "every worker that tried it died"
+        assert rest == healthy
+
+        monkeypatch.setattr("tilesim.lab.cluster.WORKER_SECONDS", 1)
+        ended = tilesim(f"{line} --dim rows=1,66,2 --scheduler {address}")
+    assert ended.status == 2
+    assert f"the last worker of {address} died" in ended.err
+    assert ended.results == healthy[:1]
 
 
 def test_a_scheduler_that_does_not_answer_is_named(tilesim, monkeypatch):
