@@ -13,7 +13,7 @@ from tilesim.lab import DEFAULT_TOLERANCE
 
 app = typer.Typer(
     help="Simulate tensor layouts, tile memory and cycles on a Graphcore-style IPU.",
-    epilog="Exit status: 0 fine; 1 a drift, or a plan that does not fit; 2 bad input.",
+    epilog="Exit status: 0 fine; 1 a drift, or a plan that does not fit; 2 bad input or a failure.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,

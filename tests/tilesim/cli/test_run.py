@@ -41,12 +41,52 @@ def test_every_kind_of_picture_gives_its_colours(tilesim, picture, file, expecte
     np.testing.assert_array_equal(np.load("o.npz")["same"], expected)
 
 
-def test_a_picture_is_turned_upright(tilesim):
+@pytest.mark.parametrize(
+    ("pixels", "file", "upright"), [(RGB, "p.png", RGB), (RGB[..., 0], "p.tif", GREY)]
+)
+def test_a_picture_is_turned_upright(tilesim, pixels, file, upright):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
-    Image.fromarray(RGB).save("p.png", exif=exif)
-    tilesim("run m.py:pixels --tiles 8 --input p.png --output o.npz")
-    np.testing.assert_array_equal(np.load("o.npz")["same"], np.rot90(RGB, -1))
+    Image.fromarray(pixels).save(file, exif=exif)
+    tilesim(f"run m.py:pixels --tiles 8 --input {file} --output o.npz")
+    np.testing.assert_array_equal(np.load("o.npz")["same"], np.rot90(upright, -1))
+
+
+@pytest.mark.parametrize(("scale", "white"), [(1, "255"), (257, "65,535")])
+def test_the_range_of_32_bit_pixels_is_stated(tilesim, scale, white):
+    Image.fromarray(RGB[..., 0].astype(np.int32) * scale).save("p.tif")
+    done = tilesim("run m.py:pixels --tiles 8 --input p.tif --output o.npz")
+    assert f"taken to run from 0 to {white}" in done.err
+    np.testing.assert_array_equal(np.load("o.npz")["same"], GREY)
+
+
+@pytest.mark.parametrize("file", ["p.tif", "p.png"])
+def test_of_several_frames_the_first_is_used_with_a_note(tilesim, file):
+    Image.fromarray(RGB).save(file, save_all=True, append_images=[Image.fromarray(255 - RGB)])
+    done = tilesim(f"run m.py:pixels --tiles 8 --input {file} --output o.npz")
+    assert f"{file} has 2 frames" in done.err
+    np.testing.assert_array_equal(np.load("o.npz")["same"], RGB)
+
+
+def test_an_archive_needs_no_name_and_may_hold_pickles_that_are_not_read(tilesim):
+    np.savez("lone.npz", RGB)
+    np.savez("mixed.npz", image=RGB, notes={"by": "me"})
+    for given in ("lone.npz", "image=mixed.npz"):
+        assert tilesim(f"run m.py:pixels --tiles 8 --input {given} --output o.npz").status == 0
+        np.testing.assert_array_equal(np.load("o.npz")["same"], RGB)
+    np.savez("pickled.npz", image={"by": "me"})
+    assert "'image' in pickled.npz" in tilesim("run m.py:pixels --input pickled.npz").err
+
+
+@pytest.mark.parametrize("failure", [ZeroDivisionError, EOFError, SystemExit])
+def test_an_unexpected_failure_does_not_pass_for_a_drift(tilesim, monkeypatch, failure):
+    def fail(*_):
+        raise failure(1)
+
+    monkeypatch.setattr("tilesim.cli.running.run", fail)
+    failed = tilesim("run m.py:pixels")
+    assert failed.status == 2
+    assert failure.__name__ in failed.err
 
 
 def test_dims_come_from_the_file_and_odd_names_survive(tilesim):

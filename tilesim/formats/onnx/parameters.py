@@ -21,7 +21,9 @@ def not_parameters(graph: onnx.GraphProto) -> set[str]:
     for value in graph.value_info:
         metadata = _metadata(value)
         sources = re.findall(r"'(.*?)'", metadata.get(FOLDED_FROM, ""))
-        if metadata.get(KIND) in ("BUFFER", "CONSTANT_TENSOR") or (sources and not any(source.startswith(parameters) for source in sources)):
+        if metadata.get(KIND) in ("BUFFER", "CONSTANT_TENSOR") or (
+            sources and not any(source.startswith(parameters) for source in sources)
+        ):
             found.add(value.name)
     return found
 
