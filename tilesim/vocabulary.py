@@ -39,6 +39,7 @@ CODE_PARTS = {
 WORK = {
     "forward": Style("Forward", "#3572c6"),
     "backward": Style("Backward", "#1f9488"),
+    "both": Style("Forward and backward", "#8f62c9"),
     "alone": Style("Taking turns", "#8794a8"),
     "link": Style("Link", "#ee8a2b"),
 }
@@ -81,6 +82,12 @@ def step_text(step: StepProfile) -> str:
 def tile_text(tile: int, tiles: int, chips: int) -> str:
     """`tile` is counted over all chips, which have `tiles` each."""
     return f"{tile % tiles} of chip {tile // tiles}" if chips > 1 else str(tile)
+
+
+def micro_batches_text(numbers: range) -> str:
+    if len(numbers) == 1:
+        return f"micro-batch {numbers[0]:,}"
+    return f"micro-batches {numbers[0]:,} to {numbers[-1]:,}"
 
 
 def unused_text(chips: Sequence[int]) -> str:

@@ -39,7 +39,7 @@ def show_chips(plan: ts.Plan) -> None:
         terminal.say(unused)
     terminal.say()
     terminal.heading(summary(profile))
-    if len(used) > 1:
+    if len(used) > 1 and profile.cycles:
         for line in picture(phases_of(profile), [chip.chip for chip in used], terminal.blocks()):
             terminal.say(line)
 

@@ -55,8 +55,10 @@ def show_phases(plan: ts.Plan) -> None:
         f"{profile.exchange_bytes:,} B cross tiles; {profile.copy_bytes:,} B are copied on a tile."
     )
     if profile.link_bytes:
-        waited = f"{profile.link_cycles:,} of the exchange cycles"
-        terminal.say(f"{profile.link_bytes:,} B cross links, in {waited}.")
+        waited = sum(step.cycles for step in profile.steps if step.kind == "link")
+        terminal.say(
+            f"{profile.link_bytes:,} B cross links; the run waits {waited:,} cycles for them."
+        )
     if floor := profile.floors.cycles:
         rate = "all chips'" if target.chips > 1 else "the chip's"
         share = percent(floor, profile.cycles)

@@ -69,6 +69,10 @@ class Target:
     def all_tiles(self) -> int:
         return self.chips * self.tiles
 
+    def tiles_of(self, chip: int) -> slice:
+        """A chip's part of an array over the tiles of all chips."""
+        return slice(chip * self.tiles, (chip + 1) * self.tiles)
+
     @classmethod
     def named(cls, name: str, /, **overrides: Any) -> Target:
         """A built-in chip, with any of its fields overridden."""

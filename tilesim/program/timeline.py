@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from tilesim.program.profile import Profile, StepProfile
 from tilesim.program.timing import Stretch
 from tilesim.text import counted
 
+MOST_BEATS_DRAWN = 16  # of a fill or a drain
 Body = tree.Sequence[StepProfile]
 
 
@@ -29,18 +31,9 @@ class Bar(NamedTuple):
     start: int
     cycles: int
     chip: int  # for a link, the one that sends
+    kind: str  # a key of `vocabulary.WORK`
     receiver: int | None = None  # only for a link
     stage: int | None = None
-    is_backward: bool = False
-
-    @property
-    def kind(self) -> str:
-        """A key of `vocabulary.WORK`."""
-        if self.receiver is not None:
-            return "link"
-        if self.stage is None:
-            return "alone"
-        return "backward" if self.is_backward else "forward"
 
 
 class Beat(NamedTuple):
@@ -91,15 +84,18 @@ def beats_of(profile: Profile) -> list[Beat]:
 
 
 def phases_of(profile: Profile) -> list[Phase]:
-    """For a picture, in which the full beats are shown once. Those with no cycles are left out."""
+    """For a picture: the full beats come once, and a long fill or drain as a sample."""
     phases = []
-    for name, beats in itertools.groupby(beats_of(profile), lambda beat: beat.phase):
-        now, bars = 0, []
-        for beat in beats:
+    for name, group in itertools.groupby(beats_of(profile), lambda beat: beat.phase):
+        beats, now, bars = list(group), 0, []
+        stride = math.ceil(len(beats) / MOST_BEATS_DRAWN)
+        for beat in beats[::stride]:
             bars += [(bar._replace(start=now + bar.start), beat) for bar in beat.bars if bar.cycles]
             now += beat.cycles
+        label = counted(beats[0].times, "full beat") if name == "full" else name
+        if stride > 1:
+            label += f", 1 beat in {stride}"
         if now:
-            label = counted(beat.times, "full beat") if name == "full" else name
             phases.append(Phase(label, now, bars))
     return phases
 
@@ -132,11 +128,19 @@ def _bars(stretch: Stretch, chips: Sequence[int], sends: Sequence[int]) -> Itera
     """A chip does its stages one after the other. The links start when the slowest chip is done."""
     done: Counter[int] = Counter()
     for stage, chip, cycles in zip(stretch.stages, stretch.chips, stretch.stage_cycles):
-        yield Bar(done[chip], cycles, chip, None, stage, is_backward=chip in chips[:stage])
+        yield Bar(done[chip], cycles, chip, _direction(stage, chips), stage=stage)
         done[chip] += cycles
     for stage, chip in zip(stretch.stages, stretch.chips):
         if stage < len(sends):
-            yield Bar(stretch.work_cycles, sends[stage], chip, chips[stage + 1], stage)
+            yield Bar(stretch.work_cycles, sends[stage], chip, "link", chips[stage + 1], stage)
+
+
+def _direction(stage: int, chips: Sequence[int]) -> str:
+    """Training goes out along the chips and comes back, and turns within its middle stage."""
+    turn = len(set(chips)) - 1
+    if stage > turn:
+        return "backward"
+    return "both" if stage == turn and chips[turn + 1 :] else "forward"
 
 
 def _taking_turns(phase: str, body: Body) -> Beat:
@@ -144,6 +148,9 @@ def _taking_turns(phase: str, body: Body) -> Beat:
     steps = [step for step in tree.Outline(body).leaves if step.busy_cycles]
     for (chip, receiver), turn in itertools.groupby(steps, lambda s: (s.from_chip, s.chip)):
         cycles = sum(step.busy_cycles for step in turn)
-        bars.append(Bar(now, cycles, chip, None if receiver == chip else receiver))
+        if receiver == chip:
+            bars.append(Bar(now, cycles, chip, "alone"))
+        else:
+            bars.append(Bar(now, cycles, chip, "link", receiver))
         now += cycles
     return Beat(phase, now, bars)

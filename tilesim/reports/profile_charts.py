@@ -23,9 +23,10 @@ EXCHANGE_BANDS = 128
 HEAT = ("#fdecc8", "#f8b95c", "#e8702a", "#b02f45", "#4a1466")
 
 
-def memory_by_tile(profile: Profile, target: Target) -> Json:
-    memory = profile.memory
-    sizes = {**memory.code, **memory.by_kind}
+def memory_by_tile(profile: Profile, target: Target, chip: int) -> Json:
+    """All chips have one scale."""
+    kinds = {**profile.memory.code, **profile.memory.by_kind}
+    sizes = {kind: held[target.tiles_of(chip)] for kind, held in kinds.items()}
     del sizes["code_and_stack"]
     chart = _stacked_kinds(sizes, target.tiles, "Tile")
     chart["layout"]["showlegend"] = False  # the chosen tile's table names the kinds
@@ -71,7 +72,7 @@ def timeline(steps: Sequence[StepProfile]) -> Json:
                     0.45 if phase == "compute" and step.kind == "copy" else 1 for *_, step in lane
                 ],
             },
-            "hovertext": [f"{_described(step)}<br>{cycles:,} cycles" for _, cycles, step in lane],
+            "hovertext": [f"{described(step)}<br>{cycles:,} cycles" for _, cycles, step in lane],
             "hoverinfo": "text",
         }
         for row, (phase, lane) in enumerate(lanes.items())
@@ -172,6 +173,6 @@ def _stacked_kinds(sizes: Mapping[str, Ints], count: int, across: str) -> Json:
     )
 
 
-def _described(step: StepProfile) -> str:
+def described(step: StepProfile) -> str:
     moved = f"<br>{step.bytes:,} B moved" if step.bytes else ""
     return f"<b>Step {step.index:,}</b><br>{whole(step_text(step))}{moved}"

@@ -9,8 +9,9 @@ from tilesim.dtypes import Ints
 from tilesim.hardware.target import Target
 from tilesim.layouts.picture import GOLDEN, HUES, Picture, picture
 from tilesim.program.profile import Profile, StepProfile
-from tilesim.program.totals import Total, main_layers
-from tilesim.reports import profile_charts, rendering
+from tilesim.program.timeline import summary
+from tilesim.program.totals import Total, grouped_totals, main_layers, op_of, type_of
+from tilesim.reports import chip_charts, profile_charts, rendering
 from tilesim.reports.charts import HEADROOM, Json, limit_marks
 from tilesim.reports.packing import packed, packed_runs
 from tilesim.reports.spans import in_time
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from tilesim.compiler.plan import Plan
 
 MOST_COPIES = 20
+MOST_LINKED = 4
 MOST_TENSORS = 1000
 MOST_REPEATS = 2000
 
@@ -27,22 +29,29 @@ MOST_REPEATS = 2000
 def profile_html(plan: Plan, title: str) -> str:
     """One page that needs no other file and no network."""
     profile, target = plan.profile, plan.target
-    timed = in_time(profile, MOST_REPEATS)
+    steps = profile.busy_steps
+    timelines, has_merged_loops = _timelines(profile, target)
     groupings = {"Types of op": profile.by_type, "Single ops": profile.by_op}
-    charted = dict(groupings)
+    charted = [grouped_totals(steps, type_of), grouped_totals(steps, op_of)]
     if profile.by_layer:
-        groupings["Layers"], charted["Layers"] = profile.by_layer, main_layers(profile.steps)
+        groupings["Layers"] = profile.by_layer
+        charted.append(main_layers(steps))
     figures = {
-        "memory": [profile_charts.memory_by_tile(profile, target)],
+        "memory": [
+            profile_charts.memory_by_tile(profile, target, chip) for chip in range(target.chips)
+        ],
         "liveness": [profile_charts.liveness(len(profile.steps))],
-        "timeline": [profile_charts.timeline(timed)],
-        "ops": [profile_charts.costliest(totals) for totals in charted.values()],
+        "timeline": list(timelines.values()),
+        "ops": [profile_charts.costliest(totals) for totals in charted],
     }
     if profile.exchange_bytes:
         figures["exchange"] = [profile_charts.exchange(profile, target)]
-    copies = sorted(
-        (step for step in profile.steps if step.kind == "copy"), key=lambda step: -step.cycles
-    )
+    links = [step for step in steps if step.kind == "link"]
+    if target.chips > 1:
+        figures["chip-memory"] = [chip_charts.memory(profile, target)]
+    if links:
+        figures["pipeline"] = [chip_charts.pipeline(profile)]
+    copies = sorted((step for step in steps if step.kind == "copy"), key=lambda step: -step.cycles)
     data = {
         "figures": figures,
         "totals": [[_row(total, profile) for total in each] for each in groupings.values()],
@@ -59,7 +68,13 @@ def profile_html(plan: Plan, title: str) -> str:
         target=target,
         options=vars(plan.options),
         groupings=list(groupings),
-        has_merged_loops=any(step.times > 1 for step in timed),
+        has_merged_loops=has_merged_loops,
+        timelines=list(timelines),
+        timeline_rows=max(len(each["layout"]["yaxis"]["tickvals"]) for each in timelines.values()),
+        used_chips=chip_charts.used(profile),
+        summary=summary(profile),
+        links=links,
+        most_linked=MOST_LINKED,
         copies=copies,
         most_copies=MOST_COPIES,
         places={tensor["name"]: place for place, tensor in enumerate(data["tensors"])},
@@ -67,12 +82,21 @@ def profile_html(plan: Plan, title: str) -> str:
     )
 
 
+def _timelines(profile: Profile, target: Target) -> tuple[dict[str, Json], bool]:
+    """By title, with whether their loops were too long to draw."""
+    if target.chips > 1:
+        return chip_charts.timelines(profile, MOST_REPEATS)
+    timed = in_time(profile, MOST_REPEATS)
+    return {"The run": profile_charts.timeline(timed)}, any(step.times > 1 for step in timed)
+
+
 def _row(total: Total, profile: Profile) -> Json:
-    columns = ("name", "ops", "cycles", "copy_share", "peak_use", "exchange_bytes")
-    return {
-        "share": total.busy_cycles / profile.busy_cycles,
-        **{key: getattr(total, key) for key in columns},
-    }
+    columns = ("name", "ops", "copy_share", "peak_use", "exchange_bytes")
+    row = {key: getattr(total, key) for key in columns}
+    row.update(cycles=total.busy_cycles, share=total.busy_cycles / profile.busy_cycles)
+    if profile.pipeline:
+        row["run_share"] = total.cycles / profile.cycles
+    return row
 
 
 def _memory(profile: Profile, target: Target) -> Json:
@@ -91,12 +115,15 @@ def _memory(profile: Profile, target: Target) -> Json:
                 "name": variable.name,
                 "kind": variable.kind,
                 "steps": [first, last],
+                "chip": variable.chip,
                 "row": rows[key],
                 "total": int(variable.bytes.sum()),
             }
         )
     return {
         "tiles": target.tiles,
+        "chips": target.chips,
+        "stepChips": [sorted({step.from_chip, step.chip}) for step in profile.steps],
         "limit": limit,
         "fullest": profile.memory.fullest_tile,
         "headroom": HEADROOM,
@@ -122,6 +149,7 @@ def _tensors(plan: Plan, copies: list[StepProfile]) -> Json:
             {
                 "name": tensor.name,
                 "type": f"{tensor.dtype} {tensor.shape}",
+                "chip": plan.chip(tensor),
                 "picture": places[plan.layout(tensor).key],
                 "explanation": plan.explain(tensor),
             }

@@ -29,6 +29,7 @@ def _environment() -> jinja2.Environment:
         percent=vocabulary.percent,
         rate=vocabulary.rate,
         size=vocabulary.size,
+        tile=vocabulary.tile_text,
         time=vocabulary.time,
         unused=vocabulary.unused_text,
     )

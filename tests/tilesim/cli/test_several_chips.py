@@ -9,7 +9,7 @@ import pytest
 import tilesim as ts
 from tilesim import usercode
 from tilesim.cli.profiling import memory_chart
-from tilesim.cli.sharing import picture
+from tilesim.cli.sharing import picture, show_chips
 from tilesim.lab.cases import Case
 from tilesim.lab.gates import Gate
 from tilesim.lab.parcels import pack, packed
@@ -144,8 +144,8 @@ def test_no_column_of_the_memory_chart_mixes_chips():
 
 
 def test_the_picture_is_to_scale():
-    fill = [Bar(0, 100, 0), Bar(100, 60, 0, receiver=1), Bar(100, 20, 1, receiver=0)]
-    full = [Bar(0, 245, 0), Bar(0, 480, 1)]
+    fill = [Bar(0, 100, 0, "forward"), Bar(100, 60, 0, "link", 1), Bar(100, 20, 1, "link", 0)]
+    full = [Bar(0, 245, 0, "forward"), Bar(0, 480, 1, "forward")]
     phases = [
         Phase("fill", 160, [(bar, None) for bar in fill]),
         Phase("9 full beats", 480, [(bar, None) for bar in full]),
@@ -155,3 +155,13 @@ def test_the_picture_is_to_scale():
         f"chip 1 |{'':16}|{'#' * 48}|",
         f" links |{'#' * 6:>16}|{'':48}|",
     ]
+
+
+def test_chips_that_only_stream_have_no_picture(capsys):
+    g = ts.Graph()
+    for chip in range(2):
+        with g.options(chip=chip):
+            g.output(f"y{chip}", ts.ops.reshape(g.input(f"x{chip}", (4,), "float32"), (2, 2)))
+    show_chips(ts.compile(g, ts.Target(tiles=4, chips=2)))
+    shown = capsys.readouterr().out
+    assert "The chips take turns" in shown and "|" not in shown

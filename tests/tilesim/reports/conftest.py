@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 
@@ -43,6 +45,25 @@ def looping():
     with g.scope("loop"):
         g.output("y", ts.ops.scan(ts.ops.softmax, sequences=[rows])[0])
     return ts.compile(g, ts.Target(tiles=4))
+
+
+@pytest.fixture(scope="session")
+def on_chips():
+    """Plans three layers, each on a chip of its own, and leaves a fourth chip unused."""
+
+    @functools.cache
+    def planned(micro_batches, train=False):
+        g = ts.Graph()
+        x = g.input("x", (8, 16), "float32")
+        for chip, shape in enumerate([(16, 32), (32, 96), (96, 16)]):
+            weight = g.constant(f"w{chip}", np.ones(shape, np.float32))
+            with g.options(chip=chip):
+                x = g.rename(x @ weight, f"{AWKWARD}{chip}")
+        g.output("y", x)
+        g = ts.training(g, "mse") if train else g
+        return ts.compile(g, ts.Target(tiles=4, chips=4), micro_batches=micro_batches)
+
+    return planned
 
 
 @pytest.fixture(scope="session")

@@ -108,6 +108,38 @@ def test_any_tile_can_be_chosen(opened, plan):
     assert plot_value(page, "memory", "layout.yaxis.range[1]") > limit
 
 
+def test_a_tile_of_any_chip_can_be_chosen_on_a_phone(opened, on_chips, awkward):
+    plan = on_chips(8, train=True)
+    page, profile = opened(profile_html(plan, "t"), width=390), plan.profile
+    for chip, tile in [(2, 1), (0, 3), (1, 3)]:
+        page.select_option("#chip", str(chip))
+        page.fill("#tile", str(tile))
+        number = 4 * chip + tile
+        expect(page.locator("#tile-title")).to_have_text(
+            f"Tile {tile} of chip {chip}: {profile.tile_bytes[number]:,} B"
+        )
+        assert listed(page) == live(profile.memory, profile.memory.peak_steps[number], number)
+    stack = plot_value(page, "memory", "data.map((kind) => kind.y[4])")
+    assert sum(stack) == profile.tile_bytes[7]
+    page.select_option("#scope", "All tiles of chip 1")
+    totals = profile.memory.live_totals(slice(4, 8))["temporary"].tolist()
+    assert plot_value(page, "liveness", "data[2].y")[1:-1] == totals
+    code = profile.memory.by_kind["code_and_stack"][4:8].sum()
+    assert plot_value(page, "liveness", "data[0].y[0]") == code
+
+    expect(page.locator("#pipeline .xtick")).to_contain_text(["fill", "4 full beats", "drain"])
+    expect(page.locator("#links")).to_contain_text(awkward)
+    page.select_option("#part", "After it")
+    expect(page.locator("#timeline .ytick")).to_have_text(["Chip 0", "Chip 1", "Chip 2", "Links"])
+    assert column(page, "totals", 3) == [f"{each.busy_cycles:,}" for each in profile.by_type]
+    assert column(page, "totals", 5) == [
+        f"{x.cycles / profile.cycles:.1%}" for x in profile.by_type
+    ]
+    page.fill("#tensor-search", "w2")
+    expect(page.locator("#tensor-title")).to_contain_text("on chip 2")
+    assert_holds_up(page)
+
+
 def test_ops_and_layers_can_be_searched_and_sorted(opened, plan, awkward):
     page, matmul = opened(profile_html(plan, "t")), f"matmul {awkward + '2'!r}"
     assert column(page, "totals", 3) == [f"{each.cycles:,}" for each in plan.profile.by_type]

@@ -1,15 +1,18 @@
 // The memory chart, the chosen tile, and what is live on it.
 const MOST_LIVE_ROWS = 200;
-const { tiles: TILES, limit: LIMIT } = DATA;
+const { tiles: TILES, chips: CHIPS, limit: LIMIT } = DATA;
 const STEPS = DATA.steps.length;
-const MEMORY = DATA.figures.memory[0];
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 const within = (number, count) => Math.min(Math.max(Math.round(number), 0), count - 1);
 const marker = (x) => ({ type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { width: 1.5, dash: "dot" } });
 
 let runs; // the variables' bytes on each tile, as `packed_runs` has them
-let tile = DATA.fullest;
-let shown; // the variables and the peak step of the chosen tile, or of all tiles
+const FULLEST = { chip: Math.floor(DATA.fullest / TILES), tile: DATA.fullest % TILES };
+let { chip, tile } = FULLEST;
+let shown; // the variables and the peak step of the chosen tile, or of all tiles of its chip
+const memory = () => DATA.figures.memory[chip];
+const ofChip = (chip) => (CHIPS > 1 ? ` of chip ${chip}` : "");
+const tileName = () => `Tile ${tile}${ofChip(chip)}`;
 
 function bytesOnTile(row) {
   let [low, high] = [0, runs.starts.length];
@@ -44,15 +47,15 @@ function onClick(id, count, choose) {
 }
 
 function drawMemory() {
-  const layout = { ...MEMORY.layout, ...(byId("zoom")?.checked ? DATA.zoomed : {}) };
-  return draw("memory", { data: MEMORY.data, layout: { ...layout, shapes: [marker(tile), ...layout.shapes] } });
+  const layout = { ...memory().layout, ...(byId("zoom")?.checked ? DATA.zoomed : {}) };
+  return draw("memory", { data: memory().data, layout: { ...layout, shapes: [marker(tile), ...layout.shapes] } });
 }
 
 function describeTile() {
-  const parts = MEMORY.data.map(({ name, fillcolor, y }) => ({ name, fillcolor, bytes: y[tile + 1] }));
+  const parts = memory().data.map(({ name, fillcolor, y }) => ({ name, fillcolor, bytes: y[tile + 1] }));
   const total = sum(parts.map(({ bytes }) => bytes));
   const over = total > LIMIT ? `, ${grouped(total - LIMIT)} B over the limit` : "";
-  byId("tile-title").textContent = `Tile ${tile}: ${grouped(total)} B${over}`;
+  byId("tile-title").textContent = `${tileName()}: ${grouped(total)} B${over}`;
   byId("tile-title").classList.toggle("bad", total > LIMIT);
   byId("tile-note").textContent = `Its peak is at step ${shown.peak}: ${DATA.steps[shown.peak]}`;
   byId("tile-parts").replaceChildren();
@@ -64,17 +67,25 @@ function describeTile() {
 function chooseTile(number) {
   tile = number;
   if (byId("tile").valueAsNumber !== tile) byId("tile").value = tile;
-  byId("scope").options[0].textContent = `Tile ${tile}${tile === DATA.fullest ? ", the fullest" : ""}`;
+  byId("scope").options[1].textContent = `All tiles${ofChip(chip)}`;
+  byId("scope").options[0].textContent = `${tileName()}${chip === FULLEST.chip && tile === FULLEST.tile ? ", the fullest" : ""}`;
   byId("scope").selectedIndex = 0;
   const drawings = [drawLiveness(), Plotly.relayout("memory", { "shapes[0].x0": tile, "shapes[0].x1": tile })];
   describeTile();
   return Promise.all(drawings);
 }
 
+function chooseChip(number, itsTile) {
+  chip = number;
+  if (CHIPS > 1) byId("chip").selectedIndex = chip;
+  return Promise.all([drawMemory(), chooseTile(itsTile)]);
+}
+
 function drawLiveness() {
   const onAll = byId("scope").selectedIndex === 1;
-  const variables = DATA.variables.map((each) => ({ ...each, bytes: onAll ? each.total : bytesOnTile(each.row) }));
-  const code = MEMORY.data.filter(({ meta }) => DATA.codeParts.includes(meta));
+  const own = DATA.variables.filter((each) => each.chip === chip);
+  const variables = own.map((each) => ({ ...each, bytes: onAll ? each.total : bytesOnTile(each.row) }));
+  const code = memory().data.filter(({ meta }) => DATA.codeParts.includes(meta));
   const codeBytes = sum(code.map(({ y }) => (onAll ? sum(y.slice(1, -1)) : y[tile + 1])));
   const figure = structuredClone(DATA.figures.liveness[0]);
   const totals = Array(STEPS).fill(0);
@@ -89,7 +100,8 @@ function drawLiveness() {
     sizes.forEach((size, step) => (totals[step] += size));
     trace.y = [sizes[0], ...sizes, sizes.at(-1)];
   }
-  const peak = totals.reduce((best, total, step) => (total > totals[best] ? step : best), 0);
+  const isHigher = (step, best) => totals[step] > totals[best] && DATA.stepChips[step].includes(chip);
+  const peak = totals.reduce((best, _, step) => (isHigher(step, best) ? step : best), 0);
   figure.layout.yaxis.range = [0, DATA.headroom * Math.max(totals[peak], 1)];
   if ((onAll ? TILES : 1) * LIMIT < figure.layout.yaxis.range[1]) Object.assign(figure.layout, DATA.limitMarks[Number(onAll)]);
   figure.layout.shapes = [marker(peak), ...(figure.layout.shapes ?? [])];
@@ -124,12 +136,12 @@ function showStep(step) {
 
 async function startMemory() {
   runs = { starts: await unpack(DATA.runs.starts), values: await unpack(DATA.runs.values) };
-  await drawMemory();
-  await chooseTile(tile);
+  await chooseChip(chip, tile);
   byId("zoom")?.addEventListener("change", drawMemory);
   byId("tile").addEventListener("input", ({ target }) => target.validity.valid && chooseTile(target.valueAsNumber));
+  byId("chip")?.addEventListener("change", ({ target }) => chooseChip(target.selectedIndex, tile));
   byId("tile").addEventListener("change", ({ target }) => target.reportValidity());
-  byId("fullest").addEventListener("click", () => chooseTile(DATA.fullest));
+  byId("fullest").addEventListener("click", () => chooseChip(FULLEST.chip, FULLEST.tile));
   onClick("memory", TILES, chooseTile);
   byId("scope").addEventListener("change", drawLiveness);
   byId("step").addEventListener("input", ({ target }) => showStep(target.valueAsNumber));

@@ -22,7 +22,7 @@ function colouring(byNumber) {
   return [(tile) => (tile * turn) % 1, { colorscale, zmin: 0, zmax: 1, showscale: false }];
 }
 
-function pictureFigure(picture, tiles) {
+function pictureFigure(picture, tiles, chip) {
   const [rows, columns] = [combinations(picture.down), combinations(picture.across)];
   const [shade, scale] = colouring(byId("colouring").selectedIndex === 1);
   const cells = (value) =>
@@ -35,7 +35,7 @@ function pictureFigure(picture, tiles) {
   const heat = {
     type: "heatmap",
     z: cells(shade),
-    text: cells((tile, index) => `[${index.join(", ")}] is on tile ${tile}`),
+    text: cells((tile, index) => `[${index.join(", ")}] is on tile ${tile}${ofChip(chip)}`),
     hoverinfo: "text",
     hoverongaps: false,
     ...scale,
@@ -56,8 +56,8 @@ async function showTensor() {
   const picture = DATA.pictures[tensor.picture];
   const tiles = await unpack(picture.tiles);
   if (chosen !== byId("tensor").value) return; // a later choice has overtaken this one
-  await draw("picture", pictureFigure(picture, tiles));
-  byId("tensor-title").textContent = `${tensor.name} · ${tensor.type}`;
+  await draw("picture", pictureFigure(picture, tiles, tensor.chip));
+  byId("tensor-title").textContent = `${tensor.name} · ${tensor.type}${DATA.chips > 1 ? ` · on chip ${tensor.chip}` : ""}`;
   byId("caption").textContent = picture.caption;
   byId("explanation").textContent = tensor.explanation;
 }

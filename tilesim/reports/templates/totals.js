@@ -11,9 +11,10 @@ function listTotals() {
   const found = all.filter(isWanted).sort((a, b) => order.sign * compare(a[order.key], b[order.key]));
   const table = byId("totals");
   table.replaceChildren();
-  for (const { name, ops, cycles, share, copy_share, peak_use, exchange_bytes } of found.slice(0, MOST_TOTAL_ROWS)) {
+  for (const { name, ops, cycles, share, copy_share, peak_use, exchange_bytes, run_share } of found.slice(0, MOST_TOTAL_ROWS)) {
     const use = peak_use ? percent(peak_use) : "";
-    addRow(table, [name, grouped(ops), grouped(cycles), percent(share), percent(copy_share), use, grouped(exchange_bytes)]);
+    const ofRun = run_share === undefined ? [] : [percent(run_share)];
+    addRow(table, [name, grouped(ops), grouped(cycles), percent(share), ...ofRun, percent(copy_share), use, grouped(exchange_bytes)]);
   }
   const cut = found.length > MOST_TOTAL_ROWS ? `; the first ${MOST_TOTAL_ROWS} are listed` : "";
   byId("op-count").textContent = `${grouped(found.length)} of ${grouped(all.length)}${cut}`;
