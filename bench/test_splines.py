@@ -67,7 +67,7 @@ def test_weighting_vertex(measure, plan, inputs):
     result = np.empty((EDGES, CHANNELS), np.float32)
     host = {"stream_in": inputs, "stream_out": {"weighted": result}}
     for phase in phases:
-        run = functools.partial(Launch(phase.tasks, addresses).run, host)
+        run = functools.partial(Launch([phase.tasks], addresses).run, host)
         if phase.tasks[0].step.action.kind == "compute":
             measure(run, 30)
         else:

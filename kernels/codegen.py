@@ -35,6 +35,18 @@ def shuffle(builder: Any, first: Any, second: Any, order: Sequence[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(I32, len(order))(list(order)))
 
 
+def joined(builder: Any, parts: Sequence[Any]) -> Any:
+    """Vectors of one type as one vector, made up to a power of two of them with the last."""
+    while len(parts) > 1:
+        if len(parts) % 2:
+            parts = [*parts, parts[-1]]
+        both = range(2 * parts[0].type.count)
+        parts = [
+            shuffle(builder, left, right, both) for left, right in zip(parts[::2], parts[1::2])
+        ]
+    return parts[0]
+
+
 def splat(builder: Any, scalar: Any, lanes: int) -> Any:
     one = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, I32(0))
     return shuffle(builder, one, one, [0] * lanes)
@@ -81,8 +93,9 @@ class VectorAccess:
         """A pointer of `kind` to `count` elements from `at`."""
         builder = self.builder
         if self.context.enable_boundscheck:
-            for index in (at, builder.add(at, builder.sub(count, I64(1)))):
-                cgutils.do_boundscheck(self.context, builder, index, self._array.nitems)
+            with builder.if_then(builder.icmp_signed(">", count, I64(0))):
+                for index in (at, builder.add(at, builder.sub(count, I64(1)))):
+                    cgutils.do_boundscheck(self.context, builder, index, self._array.nitems)
         return builder.bitcast(builder.gep(self._array.data, [at]), kind.as_pointer())
 
     def load(self, at: Any, lanes: int) -> Any:
@@ -91,6 +104,18 @@ class VectorAccess:
 
     def load_one(self, at: Any) -> Any:
         return self.builder.load(self.pointer(at, I64(1), self.element), typ=self.element)
+
+    @property
+    def address(self) -> Any:
+        return self.builder.ptrtoint(self._array.data, I64)
+
+    def load_after(self, address: Any, at: Any) -> Any:
+        """The element that is `at` after the one at an address within the array."""
+        builder = self.builder
+        if self.context.enable_boundscheck:
+            first = builder.sdiv(builder.sub(address, self.address), I64(self.itemsize))
+            return self.load_one(builder.add(first, at))
+        return builder.load(builder.gep(builder.inttoptr(address, self.element.as_pointer()), [at]))
 
     def store(self, at: Any, value: Any) -> None:
         self.builder.store(value, self.pointer(at, I64(value.type.count), value.type), align=1)

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -17,7 +18,7 @@ from tilesim.jit import helper
 from tilesim.kernels import codegen
 from tilesim.kernels.codegen import I8, I64, VectorAccess
 from tilesim.kernels.half import I32
-from tilesim.kernels.intrinsics import INDEX, intrinsic, prefetch
+from tilesim.kernels.intrinsics import INDEX, intrinsic, item_size, prefetch, viewed
 from tilesim.kernels.launching import built_in
 from tilesim.layouts.records import (
     DEPTH,
@@ -37,6 +38,7 @@ SQUARE = 8
 CHANNELS = 3
 PAST_CACHE_FROM_BYTES = 2048
 LOOKAHEAD_WORDS = 100
+PREFETCHED_BYTES = 1536
 # The words of `bases`, which `strided_copy` describes.
 IS_OWN, BUFFERS, FIRST_BASE = range(3)
 
@@ -125,16 +127,10 @@ def _shuffler(lines_in: int, width: int, lines_out: Sequence[Sequence[int]]) -> 
                 origin.load(builder.add(args[4], builder.mul(args[5], I64(line))), width)
                 for line in range(lines_in)
             ]
-            while len(parts) > 1:
-                if len(parts) % 2:
-                    parts.append(parts[-1])
-                both = range(2 * parts[0].type.count)
-                parts = [
-                    codegen.shuffle(builder, *pair, both) for pair in zip(parts[::2], parts[1::2])
-                ]
+            loaded = codegen.joined(builder, parts)
             for line, order in enumerate(lines_out):
                 place = builder.add(args[1], builder.mul(args[2], I64(line)))
-                value = codegen.shuffle(builder, parts[0], parts[0], [max(i, 0) for i in order])
+                value = codegen.shuffle(builder, loaded, loaded, [max(i, 0) for i in order])
                 if KEEP in order:
                     blend = [
                         lane + len(order) if i == KEEP else lane for lane, i in enumerate(order)
@@ -191,7 +187,7 @@ def _plane(to: Array, at: int, source: Array, start: int, move: Ints, own: bool)
     if move[DEPTH] > 1:
         lines = loop_count(move, 1)
         pitch, stride = loop_stride(move, 1, TO), loop_stride(move, 1, FROM)
-    if gap == 1 and step == 1 and not own and count * to.itemsize >= PAST_CACHE_FROM_BYTES:
+    if gap == 1 and step == 1 and not own and count * item_size(to) >= PAST_CACHE_FROM_BYTES:
         for line in range(lines):
             _copy_past_cache(to, at + line * pitch, source, start + line * stride, count)
     elif gap == 1 and step == 1:
@@ -217,7 +213,7 @@ def _plane(to: Array, at: int, source: Array, start: int, move: Ints, own: bool)
             step, stride = stride, step
         for line in range(lines):
             if step == -1:  # the CPU does not foresee lines that go forward but are read backward
-                for i in range(0, count, 64 // to.itemsize):
+                for i in range(0, count, 64 // item_size(to)):
                     prefetch(source, start + (line + 2) * stride - i)
             _line(to, at + line * pitch, gap, source, start + line * stride, step, count, own)
 
@@ -240,14 +236,22 @@ def strided_copy(source: Array, bases: Ints, records: Ints, to: Array) -> None:
     while position < len(records):
         # Most blocks are small, and each is on another tile, far from the host's cache.
         while ahead < min(len(records), position + LOOKAHEAD_WORDS):
-            move = records[ahead:]
+            move = viewed(records, ahead, np.int64)
             start = _source_start(move, bases)
-            prefetch(source, start)
-            prefetch(source, start + (loop_count(move, 0) - 1) * loop_stride(move, 0, FROM))
+            reach = (loop_count(move, 0) - 1) * loop_stride(move, 0, FROM)
+            prefetch(source, start + reach)
+            offset = 0
+            while offset <= min(max(reach, 0), PREFETCHED_BYTES // item_size(source)):
+                prefetch(source, start + offset)
+                offset += 64 // item_size(source)
             ahead += record_length(move, MOVE_OPERANDS)
-        move = records[position:]
+        move = viewed(records, position, np.int64)
         depth = move[DEPTH]
         at, start = home(move, TO, OFFSET), _source_start(move, bases)
+        position += record_length(move, MOVE_OPERANDS)
+        if own and depth == 1 and loop_stride(move, 0, TO) == loop_stride(move, 0, FROM) == 1:
+            copy_run(to, at, source, start, loop_count(move, 0))  # as most moves are
+            continue
         planes = 1
         for level in range(2, depth):
             planes *= loop_count(move, level)
@@ -260,7 +264,6 @@ def strided_copy(source: Array, bases: Ints, records: Ints, to: Array) -> None:
                 plane_at += index * loop_stride(move, level, TO)
                 plane_start += index * loop_stride(move, level, FROM)
             _plane(to, plane_at, source, plane_start, move, own)
-        position += record_length(move, MOVE_OPERANDS)
 
 
 @built_in

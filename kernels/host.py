@@ -8,12 +8,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from llvmlite.binding import get_process_triple
-from numba.core import config
-from numba.core.codegen import get_host_cpu_features
+
+from tilesim.jit_cache import cpu_features
 
 # Each row of a block has its address in a general register, and x86 has no room for many more.
 MOST_ROWS = 8
-REGISTERS_FOR_FACTORS = 2
 
 
 class Registers(NamedTuple):
@@ -21,10 +20,11 @@ class Registers(NamedTuple):
     number: int
 
     def rows_of(self, columns: int) -> int:
-        """How many rows of sums stay in registers, beside the line that is added to them."""
+        """How many rows of sums stay in registers, beside their weights or else their factors."""
         per_row = -(-columns // self.lanes)
-        rows = (self.number - per_row - REGISTERS_FOR_FACTORS) // per_row
-        return max(1, min(rows, MOST_ROWS))
+        beside_weights = (self.number - per_row - 1) // per_row
+        beside_factors = (self.number - 1) // (per_row + 1)
+        return min(max(beside_weights, beside_factors), MOST_ROWS)
 
 
 AVX512, AVX, SSE, NEON = Registers(16, 32), Registers(8, 16), Registers(4, 16), Registers(4, 32)
@@ -38,8 +38,7 @@ def registers_of(triple: str, features: str) -> Registers:
     return AVX if "+avx" in features.split(",") else SSE
 
 
-# Numba keeps compiled code apart by these same features.
-_features = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-REGISTERS = registers_of(get_process_triple(), _features)
+REGISTERS = registers_of(get_process_triple(), cpu_features())
+LANES = REGISTERS.lanes
 # For a loop over elements. Two narrow registers at a time hide its overhead.
-WIDTH = max(REGISTERS.lanes, 8)
+WIDTH = max(LANES, 8)

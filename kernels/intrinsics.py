@@ -229,9 +229,11 @@ def viewed(typing: Any, array: Any, start: Any, dtype: Any) -> Any:
 
 
 @intrinsic
-def holds_halves(typing: Any, array: Any) -> Any:
+def item_size(typing: Any, array: Any) -> Any:
     """Unlike `array.itemsize`, this is known when the vertex is compiled."""
-    return types.boolean(array), lambda context, *_: cgutils.bool_t(array.dtype == half)
+    return INDEX(array), lambda context, *_: I64(
+        context.get_abi_sizeof(context.get_data_type(array.dtype))
+    )
 
 
 @intrinsic

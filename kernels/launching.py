@@ -21,10 +21,12 @@ from tilesim.kernels.threads import on_threads, pool
 
 MAX_ARRAYS = 8
 RAISED, NO_HOST_MEMORY = -1, -2
+FIRST_TASK, END_TASK, PARALLEL = range(3)  # the columns of a phase
 ADDRESS, FIRST_ARRAY, ARRAYS, ACTIVE = range(4)  # the columns of a task
 BASE, OFFSETS, LENGTHS, ITEMSIZE, PER_THREAD = range(5)  # the columns of an array
 POSITION_BITS = 48
-ARRAY_WORDS = 5
+TASK_WORDS, ARRAY_WORDS = 4, 5
+NEXT_TILE, FAILED, SHARED_WORDS = 0, 15, 16  # what threads share, a cache line apart
 CLAIMS_PER_THREAD = 32
 
 
@@ -99,18 +101,18 @@ def most_threads(tiles: int) -> int:
     return min(int(numba.config.NUMBA_NUM_THREADS), tiles)
 
 
-def launch(tasks: Ints, arrays: Ints, tiles: int, parallel: bool = True) -> Ints | None:
-    """Run each tile's tasks in order. If any faults, give each tile's task and code, or zeros.
+def launch(phases: Ints, tasks: Ints, arrays: Ints, tiles: int) -> Ints | None:
+    """Run the phases in turn, and in each, every tile's tasks in order.
 
     On a tile, an array starts at BASE plus that tile's entry of OFFSETS, plus PER_THREAD for each
     thread before the one that runs it. OFFSETS, LENGTHS and ACTIVE are the addresses of rows with
-    a word for each tile, so tasks can share them. A tile stops at its first fault.
+    a word for each tile, so tasks can share them. A tile stops at its first fault, and no later
+    phase starts. The result then has each tile's task and code, or zeros.
     """
-    faults = np.zeros((tiles, 2), np.int64)
-    with pool() as available:
-        threads = min(available, tiles) if parallel else 1
-        failed = _run_tiles(tasks, arrays, faults, np.zeros(16, np.int64), threads)
-    return faults if failed else None
+    faults, shared = np.zeros((tiles, 2), np.int64), np.zeros(SHARED_WORDS, np.int64)
+    with pool() as threads:
+        _run_phases(phases, tasks, arrays, faults, shared, min(threads, tiles))
+    return faults if shared[FAILED] else None
 
 
 def _load_entry(builder: Any, row: Any, tile: Any) -> Any:
@@ -118,26 +120,26 @@ def _load_entry(builder: Any, row: Any, tile: Any) -> Any:
 
 
 @intrinsic
-def _entry(typing: Any, row: Any, tile: Any) -> Any:
-    """A tile's word of the row at an address."""
-    return INDEX(INDEX, INDEX), lambda context, builder, _, args: _load_entry(builder, *args)
-
-
-@intrinsic
-def _call(typing: Any, task: Any, arrays: Any, tile: Any, thread: Any) -> Any:
-    """Call a compiled vertex. All dtypes are passed alike, so only the number of arrays matters."""
+def _call(typing: Any, tasks: Any, number: Any, arrays: Any, tile: Any, thread: Any) -> Any:
+    """Call a task's vertex, if the tile has it. Arrays of all dtypes are passed alike."""
     kind = types.Array(types.uint8, 1, "C")
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        task_data = context.make_array(task)(context, builder, args[0]).data
-        spans = context.make_array(arrays)(context, builder, args[1]).data
+        all_tasks, number, all_arrays, tile, thread = args
 
         def word(data: Any, index: int) -> Any:
             return builder.load(builder.gep(data, [I64(index)]))
 
+        def row(kind: Any, table: Any, index: Any, words: int) -> Any:
+            data = context.make_array(kind)(context, builder, table).data
+            return builder.gep(data, [builder.mul(index, I64(words))])
+
+        task_data = row(tasks, all_tasks, number, TASK_WORDS)
+        spans = row(arrays, all_arrays, word(task_data, FIRST_ARRAY), ARRAY_WORDS)
         code = cgutils.alloca_once_value(builder, I64(0))
         done = builder.append_basic_block("called")
-        switch = builder.switch(word(task_data, ARRAYS), done)
+        is_idle = cgutils.is_null(builder, _load_entry(builder, word(task_data, ACTIVE), tile))
+        switch = builder.switch(builder.select(is_idle, I64(0), word(task_data, ARRAYS)), done)
         for count in range(1, MAX_ARRAYS + 1):
             builder.position_at_end(block := builder.append_basic_block(f"call{count}"))
             switch.add_case(I64(count), block)
@@ -146,10 +148,10 @@ def _call(typing: Any, task: Any, arrays: Any, tile: Any, thread: Any) -> Any:
                 base, offsets, lengths, size, per_thread = (
                     word(spans, ARRAY_WORDS * i + column) for column in range(ARRAY_WORDS)
                 )
-                base = builder.add(base, builder.mul(per_thread, args[3]))
-                address = builder.add(base, _load_entry(builder, offsets, args[2]))
+                base = builder.add(base, builder.mul(per_thread, thread))
+                address = builder.add(base, _load_entry(builder, offsets, tile))
                 data = builder.inttoptr(address, I8.as_pointer())
-                length = _load_entry(builder, lengths, args[2])
+                length = _load_entry(builder, lengths, tile)
                 values.append(make_array(context, builder, kind, data, length, size))
             callee = context.call_conv.get_function_type(INDEX, [kind] * count).as_pointer()
             pointer = builder.inttoptr(word(task_data, ADDRESS), callee)
@@ -161,7 +163,7 @@ def _call(typing: Any, task: Any, arrays: Any, tile: Any, thread: Any) -> Any:
         builder.position_at_end(done)
         return builder.load(code)
 
-    return INDEX(task, arrays, INDEX, INDEX), emit
+    return INDEX(tasks, INDEX, arrays, INDEX, INDEX), emit
 
 
 @intrinsic
@@ -174,25 +176,30 @@ def _claim(typing: Any, counter: Any, count: Any) -> Any:
 
 
 @jit.helper
-def _work(thread: int, tasks: Ints, arrays: Ints, faults: Ints, shared: Ints, batch: int) -> None:
+def _work(thread: int, phase: Any, tasks: Ints, arrays: Ints, faults: Ints, shared: Ints) -> None:
+    first_task, end_task, batch = phase
     tiles, first = len(faults), _claim(shared, batch)
     while first < tiles:
         for tile in range(first, min(first + batch, tiles)):
-            for number in range(len(tasks)):
-                task = tasks[number]
-                if not _entry(task[ACTIVE], tile):
-                    continue
-                code = _call(task, arrays[task[FIRST_ARRAY] :], tile, thread)
+            for number in range(first_task, end_task):
+                code = _call(tasks, number, arrays, tile, thread)
                 if code:
                     faults[tile, 0], faults[tile, 1] = number, code
-                    shared[-1] = 1
+                    shared[FAILED] = 1
                     break
         first = _claim(shared, batch)
 
 
 @jit.jit
-def _run_tiles(tasks: Ints, arrays: Ints, faults: Ints, shared: Ints, threads: int) -> int:
-    # Threads claim tiles as they go, because the busy tiles are often all at one end.
-    batch = max(1, len(faults) // (CLAIMS_PER_THREAD * threads))
-    on_threads(threads, _work, (tasks, arrays, faults, shared, batch))
-    return int(shared[-1])
+def _run_phases(
+    phases: Ints, tasks: Ints, arrays: Ints, faults: Ints, shared: Ints, available: int
+) -> None:
+    for index in range(len(phases)):
+        threads = available if phases[index, PARALLEL] else 1
+        # Threads claim tiles as they go, because the busy tiles are often all at one end.
+        batch = max(1, len(faults) // (CLAIMS_PER_THREAD * threads))
+        phase = phases[index, FIRST_TASK], phases[index, END_TASK], batch
+        shared[NEXT_TILE] = 0
+        on_threads(threads, _work, (phase, tasks, arrays, faults, shared))
+        if shared[FAILED]:
+            break

@@ -5,23 +5,24 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba import types
 
 from tilesim.dtypes import Array
 from tilesim.jit import helper
 from tilesim.kernels import codegen
 from tilesim.kernels.codegen import I64, VectorAccess
+from tilesim.kernels.half import I32
 from tilesim.kernels.intrinsics import (
     INDEX,
     Vector,
     intrinsic,
     load,
-    make_array,
     read,
     registers,
     rounded,
     splat,
     store,
+    viewed,
+    write,
     zeros,
 )
 from tilesim.kernels.launching import built_in
@@ -47,19 +48,14 @@ def _load_pixels(typing: Any, image: Any, at: Any, count: Any) -> Any:
 
 
 @intrinsic
-def _as_pixels(typing: Any, halves: Any) -> Any:
-    """Four halves as one word."""
-    words = types.Array(types.uint64, 1, "C")
+def _four_bytes(typing: Any, image: Any, at: Any) -> Any:
+    """As one word, with the first byte lowest."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        array = context.make_array(halves)(context, builder, args[0])
-        data, length = (
-            builder.bitcast(array.data, I64.as_pointer()),
-            builder.lshr(array.nitems, I64(2)),
-        )
-        return make_array(context, builder, words, data, length, I64(8))
+        raw = VectorAccess(context, builder, image, args[0]).load(args[1], 4)
+        return builder.zext(builder.bitcast(raw, I32), I64)
 
-    return words(halves), emit
+    return INDEX(image, INDEX), emit
 
 
 @helper
@@ -80,6 +76,12 @@ def _normalize(image: Array, offsets: Array, scales: Array, out: Array, scale: A
         store(out, 4 * pixel, len(out) - 4 * pixel, values * factor)
 
 
+@helper
+def _looked_up(table: Array, pixel: int) -> Any:
+    red, green, blue = pixel & 255, pixel >> 8 & 255, pixel >> 16 & 255
+    return read(table, red) | read(table, 256 + green) | read(table, 512 + blue)
+
+
 @built_in
 def normalize(image: Array, offsets: Array, scales: Array, out: Array, scale: Array) -> None:
     _normalize(image, offsets, scales, out, scale)
@@ -94,7 +96,7 @@ def normalize_bytes(image: Array, offsets: Array, scales: Array, out: Array, sca
     greys, table, pixels = (
         registers(ENTRIES, np.uint8),
         registers(ENTRIES, np.uint64),
-        _as_pixels(out),
+        viewed(out, 0, np.uint64),
     )
     for grey in range(256):
         greys[3 * grey] = greys[3 * grey + 1] = greys[3 * grey + 2] = grey
@@ -102,8 +104,7 @@ def normalize_bytes(image: Array, offsets: Array, scales: Array, out: Array, sca
     for channel in range(3):
         for grey in range(256):
             table[256 * channel + grey] = pixels[grey] & np.uint64(0xFFFF << 16 * channel)
-    red, green, blue = table[:256], table[256:512], table[512:]
-    for i in range(len(pixels)):
-        pixels[i] = (
-            red[read(image, 3 * i)] | green[read(image, 3 * i + 1)] | blue[read(image, 3 * i + 2)]
-        )
+    last = len(pixels) - 1
+    for i in range(last):  # one load for the three channels, since loads set the pace
+        write(pixels, i, _looked_up(table, _four_bytes(image, 3 * i)))
+    write(pixels, last, _looked_up(table, _four_bytes(image, 3 * last - 1) >> 8))

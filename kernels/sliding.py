@@ -16,21 +16,23 @@ import numpy as np
 
 from tilesim.dtypes import Array, Ints
 from tilesim.jit import helper
-from tilesim.kernels.host import MOST_ROWS, REGISTERS, WIDTH
+from tilesim.kernels.host import LANES, MOST_ROWS, REGISTERS, WIDTH
 from tilesim.kernels.intrinsics import (
     allocate,
     copy_floats,
     fma,
     free,
-    holds_halves,
+    item_size,
     load,
     maximum,
+    prefetch,
     read,
     registers,
     rounded,
     splat,
     store,
     viewed,
+    width_of,
     write,
     zeros,
 )
@@ -40,8 +42,10 @@ from tilesim.kernels.products import (
     load_block,
     rounded_block,
     row_starts,
+    rows_of,
     store_block,
     zero_block,
+    zero_row,
 )
 
 GROUPS, BATCH, CHANNELS, OUTPUT_CHANNELS, DOWN, ACROSS, ACCUMULATES, EDGES = (
@@ -59,10 +63,13 @@ EXTENT, OUTPUTS, KERNEL, STRIDE, DILATION, FIRST = range(6)  # after DOWN, and a
 OFFSET, PITCH, TERMS, RUN_WORDS = range(4)
 # The matrix unit rounds half partials each time that it has added so many products to them.
 HALF_TERMS = 16
-COLUMNS = 16  # the matrix unit's too, so a tile seldom has another number
-ROWS = REGISTERS.rows_of(COLUMNS)
+HALF_BYTES = 2
+# The matrix unit takes so many output channels at a time, and so most tiles have them.
+COLUMNS, NARROW = 16, 8
+ROWS, NARROW_ROWS = REGISTERS.rows_of(COLUMNS), REGISTERS.rows_of(NARROW)
 BLOCK = MOST_ROWS * COLUMNS
-STACK_FLOATS = 16384
+STACK_FLOATS = 32768
+PREFETCH_PACE = 4  # weights for each term of a block's sums
 
 
 @helper
@@ -123,13 +130,19 @@ def _pad(x: Array, sizes: Ints, down: Any, across: Any, padded: Array) -> None:
 @helper
 def _list_terms(sizes: Ints, down: Any, across: Any, pixels: Ints, runs: Ints) -> int:
     """Write the first pixel of each window, and one window's runs. Give the words of those."""
+    images, heights, widths = sizes[BATCH], sizes[DOWN + OUTPUTS], sizes[ACROSS + OUTPUTS]
+    if down[0] == heights and across[0] == widths:  # each pixel is a window: make them one line
+        images, heights, widths = 1, 1, images * heights * widths
+        gap = 1
+    else:
+        gap = across[1]
     at = 0
-    for image in range(sizes[BATCH]):
-        for y in range(sizes[DOWN + OUTPUTS]):
-            first, x = (image * down[0] + y * down[1]) * across[0], 0
-            while x < sizes[ACROSS + OUTPUTS]:
-                write(pixels, at, first + x * across[1])
-                at, x = at + 1, x + 1
+    for image in range(images):
+        for y in range(heights):
+            first = (image * down[0] + y * down[1]) * across[0]
+            for x in range(widths):
+                write(pixels, at + x, first + x * gap)
+            at += widths
     for spare in range(MOST_ROWS):  # for the rows of the last block that are not stored
         write(pixels, at + spare, 0)
     all_pixels, kernel_x = (
@@ -152,6 +165,51 @@ def _list_terms(sizes: Ints, down: Any, across: Any, pixels: Ints, runs: Ints) -
     return words
 
 
+@helper
+def _multiply(
+    nothing: Any, windows: Any, right: Array, pitch: int, weight: Array, result: Any
+) -> None:
+    """One group's sums, in blocks like `nothing`. `right` is its `weight` in rows of `pitch`."""
+    left, pixels, runs, words, first_pixel = windows
+    out, first_row, rows, columns, accumulates = result
+    like, ragged = zero_row(nothing), registers(BLOCK, np.float32)
+    lanes, row, column, ahead = width_of(like), 0, 0, len(weight)
+    while row < rows:
+        height, width = min(rows_of(nothing), rows - row), columns - column
+        at, sums = (first_row + row) * columns + column, nothing
+        if accumulates:
+            for i in range(height):
+                store(ragged, i * lanes, lanes, load(like, out, at + i * columns, width))
+            sums = load_block(sums, ragged, 0, lanes)
+        for i in range(rows_of(nothing)):
+            prefetch(out, at + i * columns)
+        run = done = 0
+        while run < words:
+            step, terms = read(runs, run + PITCH), read(runs, run + TERMS)
+            # The next tile's weights lie after these, and are seldom in the host's cache yet.
+            end = min(ahead + terms * PREFETCH_PACE, 2 * len(weight))
+            while ahead < end:
+                prefetch(weight, ahead)
+                ahead += 64 // item_size(weight)
+            offset = read(runs, run + OFFSET) + first_pixel * step
+            starts = row_starts(sums, left, viewed(pixels, row, np.int64), step, offset)
+            for k in range(terms):
+                sums = add_products(sums, right, done * pitch + column, lanes, left, starts, k)
+                done += 1
+                if item_size(out) == HALF_BYTES and done % HALF_TERMS == 0:
+                    sums = rounded_block(sums, out)
+            run += RUN_WORDS
+        if height == rows_of(nothing) and width >= lanes:
+            store_block(out, at, columns, sums)
+        else:
+            store_block(ragged, 0, lanes, sums)
+            for i in range(height):
+                store(out, at + i * columns, width, load(like, ragged, i * lanes, lanes))
+        column += lanes
+        if column == pitch:
+            row, column = row + height, 0
+
+
 @built_in
 def convolve(x: Array, weight: Array, out: Array, sizes: Ints) -> int:
     """x [g, b, y, x, in] with weight [g, ky, kx, in, out], into partials [g, b, y, x, out].
@@ -168,11 +226,11 @@ def convolve(x: Array, weight: Array, out: Array, sizes: Ints) -> int:
     if is_padded:
         down, across = _with_padding(sizes, DOWN), _with_padding(sizes, ACROSS)
     group_pixels = batch * down[0] * across[0]
-    pitch = (columns + COLUMNS - 1) & -COLUMNS
-    copies_x = is_padded or holds_halves(x)
-    copies_weight = pitch != columns or holds_halves(weight)
+    pitch = NARROW if columns <= NARROW else (columns + COLUMNS - 1) & -COLUMNS
+    copies_x = is_padded or item_size(x) == HALF_BYTES
+    copies_weight = pitch != columns or item_size(weight) == HALF_BYTES
 
-    x_at = depth * pitch if copies_weight else 0
+    x_at = (depth * pitch + COLUMNS) & -COLUMNS if copies_weight else 0
     pixels_at = x_at + (groups * group_pixels * sizes[CHANNELS] + 2 * COLUMNS & -2) * copies_x
     runs_at = pixels_at + 2 * (rows + MOST_ROWS)
     needed = runs_at + 2 * RUN_WORDS * taps * (len(sizes) - EDGES)
@@ -187,43 +245,20 @@ def convolve(x: Array, weight: Array, out: Array, sizes: Ints) -> int:
     elif copies_x:
         copy_floats(left, 0, x, 0, len(x))
 
-    like, ragged = zeros(COLUMNS), registers(BLOCK, np.float32)
-    nothing = zero_block(like, ROWS)
     for group in range(groups):
         right = viewed(weight, group * depth * columns, np.float32)
         if copies_weight:
-            right = room
-            for k in range(depth):
-                store(right, (k + 1) * pitch - COLUMNS, COLUMNS, like)
-                copy_floats(right, k * pitch, weight, (group * depth + k) * columns, columns)
-        row = column = 0
-        while row < rows:
-            height, width = min(ROWS, rows - row), columns - column
-            at, sums = (group * rows + row) * columns + column, nothing
-            if sizes[ACCUMULATES]:
-                for i in range(height):
-                    store(ragged, i * COLUMNS, COLUMNS, load(like, out, at + i * columns, width))
-                sums = load_block(sums, ragged, 0, COLUMNS)
-            run = done = 0
-            while run < words:
-                step = read(runs, run + PITCH)
-                offset = read(runs, run + OFFSET) + group * group_pixels * step
-                starts = row_starts(sums, pixels, row, step, offset)
-                for k in range(read(runs, run + TERMS)):
-                    line = load(like, right, done * pitch + column, COLUMNS)
-                    sums, done = add_products(sums, line, left, starts, k), done + 1
-                    if holds_halves(out) and done % HALF_TERMS == 0:
-                        sums = rounded_block(sums, out)
-                run += RUN_WORDS
-            if height == ROWS and width >= COLUMNS:
-                store_block(out, at, columns, sums)
-            else:
-                store_block(ragged, 0, COLUMNS, sums)
-                for i in range(height):
-                    store(out, at + i * columns, width, load(like, ragged, i * COLUMNS, COLUMNS))
-            column += COLUMNS
-            if column == pitch:
-                row, column = row + height, 0
+            right, lines = room, 1 if pitch == columns else depth
+            length = depth * columns if pitch == columns else columns
+            for k in range(lines):
+                store(right, (k + 1) * pitch - NARROW, NARROW, zeros(NARROW))
+                copy_floats(right, k * pitch, weight, (group * depth + k) * columns, length)
+        windows = left, pixels, runs, words, group * group_pixels
+        result = out, group * rows, rows, columns, sizes[ACCUMULATES]
+        if pitch == NARROW:
+            _multiply(zero_block(NARROW_ROWS, NARROW, LANES), windows, right, pitch, weight, result)
+        else:
+            _multiply(zero_block(ROWS, COLUMNS, LANES), windows, right, pitch, weight, result)
     if needed > STACK_FLOATS:
         free(room)
     return 0

@@ -9,6 +9,7 @@ import numpy as np
 
 from tilesim.dtypes import Array, Ints
 from tilesim.jit import helper
+from tilesim.kernels.host import LANES, REGISTERS, WIDTH
 from tilesim.kernels.intrinsics import (
     fma,
     load,
@@ -16,55 +17,71 @@ from tilesim.kernels.intrinsics import (
     read,
     registers,
     store,
+    viewed,
     width_of,
     write,
     zeros,
 )
 from tilesim.kernels.launching import Vertex, built_in, fault
+from tilesim.kernels.products import (
+    add_products,
+    row_starts,
+    rows_of,
+    store_block,
+    zero_block,
+    zero_row,
+)
 
-COLUMNS = 32
+COLUMNS, NARROW = 32, 8
+# A tile has few terms for each kernel, so the rows of a larger block would often be idle.
+MOST_ROWS = 4
+ROWS = min(REGISTERS.rows_of(COLUMNS), MOST_ROWS)
+BLOCK = MOST_ROWS * COLUMNS
 EDGES = 128
 TERMS = 2048
+LISTED = TERMS + MOST_ROWS
 BUCKETS = 256
 SUMS = EDGES * COLUMNS
 # Elements of later kernels fetched for each input channel. An even pace lets memory and
 # arithmetic overlap, where a burst would stall.
 PREFETCH_PACE = 8
+LINE_FLOATS = 16
 LARGEST_INDEX = 2**31 - 1
 
 
 @helper
-def _add_term(sums: Array, edge: int, factor: float, product: Any) -> None:
-    at, width = edge * COLUMNS, width_of(product)
-    store(sums, at, width, fma(product, factor, load(product, sums, at, width)))
-
-
-@helper
-def _weigh(like: Any, columns: int, arrays: Any, lists: Any, shape: Any, sums: Array) -> None:
-    """Add the listed terms to `sums`, two of one kernel at a time, to load its weights once."""
-    x, weight, basis, index = arrays
-    heads, links, edges = lists
+def _weigh(nothing: Any, columns: int, arrays: Any, listed: Any, shape: Any, sums: Array) -> None:
+    """Add the listed terms to `sums`, several of one kernel at a time, to load its weights once."""
+    x, weight, basis, index, out = arrays
+    count, terms, edges = listed
     inputs, outputs, first_kernel = shape
-    ahead = 0
-    for bucket in range(len(heads)):
-        a = heads[bucket]
-        while a >= 0:
-            kernel = index[a]
-            b = links[a] if links[a] >= 0 and index[links[a]] == kernel else a
-            at = (kernel - first_kernel) * inputs * outputs
-            row_a, row_b = edges[a] * inputs, edges[b] * inputs
-            sum_a = sum_b = like
-            ahead = max(ahead, at + inputs * outputs)
-            for i in range(inputs):
-                line = load(like, weight, at + i * outputs, columns)
-                prefetch(weight, ahead + i * PREFETCH_PACE)
-                sum_a = fma(line, read(x, row_a + i), sum_a)
-                sum_b = fma(line, read(x, row_b + i), sum_b)
-            ahead += inputs * PREFETCH_PACE
-            _add_term(sums, edges[a], read(basis, a), sum_a)
-            if b != a:
-                _add_term(sums, edges[b], read(basis, b), sum_b)
-            a = links[b]
+    like, products = zero_row(nothing), registers(BLOCK, np.float32)
+    lanes, first, ahead = width_of(like), 0, 0
+    while first < count:
+        kernel, end = read(index, read(terms, first)), first + 1
+        while (
+            end < min(first + rows_of(nothing), count) and read(index, read(terms, end)) == kernel
+        ):
+            end += 1
+        at, block = (kernel - first_kernel) * inputs * outputs, nothing
+        starts = row_starts(block, x, viewed(edges, first, np.int64), inputs, 0)
+        ahead = max(ahead, at + inputs * outputs)
+        for i in range(inputs):
+            prefetch(weight, ahead + i * PREFETCH_PACE)
+            block = add_products(block, weight, at + i * outputs, columns, x, starts, i)
+        ahead += inputs * PREFETCH_PACE
+        store_block(products, 0, lanes, block)
+        for row in range(rows_of(nothing)):
+            if first + row < end:
+                to = read(edges, first + row) * COLUMNS
+                factor = read(basis, read(terms, first + row))
+                product = load(like, products, row * lanes, lanes)
+                store(sums, to, lanes, fma(product, factor, load(like, sums, to, lanes)))
+        # The inputs of the next edges, and the places of these results, at the same even pace.
+        for line in range(2):
+            prefetch(x, min(len(x), EDGES * inputs) + first * PREFETCH_PACE + line * LINE_FLOATS)
+            prefetch(out, first * PREFETCH_PACE + line * LINE_FLOATS)
+        first = end
 
 
 @built_in
@@ -77,12 +94,14 @@ def spline_weighting(
     are added in an order that depends on that edge alone, so the tile count never shows.
     """
     inputs, outputs, splines, first_kernel, end_kernel, kernels = sizes[:6]
-    for term in range(len(index)):
+    wrong = 0
+    for term in range(len(index)):  # with no way out, this loop takes whole vectors
+        wrong += (index[term] < 0) | (index[term] >= kernels)
+    for term in range(len(index) if wrong else 0):
         if not 0 <= index[term] < kernels:
             return fault(3, term)
     sums = registers(SUMS, np.float32)
-    heads = registers(BUCKETS, np.int32)[: min(BUCKETS, kernels)]
-    lists = heads, registers(TERMS, np.int32), registers(TERMS, np.int32)
+    terms, edge_of = registers(LISTED, np.int64), registers(LISTED, np.int64)
     shape, total = (inputs, outputs, first_kernel), len(out) // outputs
     batch = max(1, min(EDGES, TERMS // splines))
     for first in range(0, total, batch):
@@ -90,38 +109,63 @@ def spline_weighting(
         column = 0
         while column < outputs:
             left = outputs - column
-            width = COLUMNS if left >= COLUMNS else 16 if left >= 16 else min(left, 8)
-            for i in range(edges * COLUMNS):
-                sums[i] = 0
+            width = COLUMNS if left >= COLUMNS else 16 if left >= 16 else min(left, NARROW)
+            for edge in range(edges):
+                store(sums, edge * COLUMNS, COLUMNS, zeros(COLUMNS))
             for spline in range(0, splines, TERMS):  # runs once unless an edge overflows the lists
                 start, each = first * splines + spline, min(TERMS, splines - spline)
-                arrays = x[first * inputs :], weight[column:], basis[start:], index[start:]
-                _list_terms(arrays[3], edges, each, first_kernel, end_kernel, lists)
+                arrays = (
+                    x[first * inputs :],
+                    weight[column:],
+                    basis[start:],
+                    index[start:],
+                    out[first * outputs :],
+                )
+                count = _list_terms(
+                    arrays[3], edges, each, first_kernel, end_kernel, terms, edge_of
+                )
+                listed = count, terms, edge_of
                 if width == COLUMNS:
-                    _weigh(zeros(COLUMNS), COLUMNS, arrays, lists, shape, sums)
+                    _weigh(zero_block(ROWS, COLUMNS, LANES), COLUMNS, arrays, listed, shape, sums)
                 elif width == 16:
-                    _weigh(zeros(16), 16, arrays, lists, shape, sums)
+                    _weigh(zero_block(MOST_ROWS, 16, LANES), 16, arrays, listed, shape, sums)
                 else:
-                    _weigh(zeros(8), width, arrays, lists, shape, sums)
+                    _weigh(zero_block(MOST_ROWS, NARROW, LANES), width, arrays, listed, shape, sums)
             for edge in range(edges):
-                for part in range(0, width, 8):
-                    row = load(zeros(8), sums, edge * COLUMNS + part, 8)
+                for part in range(0, width, WIDTH):
+                    row = load(zeros(WIDTH), sums, edge * COLUMNS + part, WIDTH)
                     store(out, (first + edge) * outputs + column + part, width - part, row)
             column += width
     return 0
 
 
 @helper
-def _list_terms(index: Array, edges: int, each: int, first: int, end: int, lists: Any) -> None:
-    """Chain together the terms whose kernels fall in the same bucket."""
-    heads, links, edge_of = lists
-    for bucket in range(len(heads)):
-        heads[bucket] = -1
-    for edge in range(edges):
-        for term in range(edge * each, (edge + 1) * each):
-            if first <= index[term] < end:
-                bucket = index[term] & (BUCKETS - 1)
-                links[term], edge_of[term], heads[bucket] = heads[bucket], edge, term
+def _list_terms(
+    index: Array, edges: int, each: int, first: int, end: int, terms: Ints, edge_of: Ints
+) -> int:
+    """Sort the terms of this tile's kernels by their kernels' buckets, and give their number."""
+    places, count = registers(BUCKETS, np.int32), 0
+    for bucket in range(BUCKETS):
+        places[bucket] = 0
+    for term in range(edges * each):
+        kernel = read(index, term)
+        if first <= kernel < end:
+            write(places, kernel & (BUCKETS - 1), read(places, kernel & (BUCKETS - 1)) + 1)
+    for bucket in range(min(end, BUCKETS)):
+        places[bucket], count = count, count + places[bucket]
+    edge, edge_end = 0, each
+    for term in range(edges * each):
+        if term == edge_end:
+            edge, edge_end = edge + 1, edge_end + each
+        kernel = read(index, term)
+        if first <= kernel < end:
+            place = read(places, kernel & (BUCKETS - 1))
+            write(places, kernel & (BUCKETS - 1), place + 1)
+            write(terms, place, term)
+            write(edge_of, place, edge)
+    for spare in range(MOST_ROWS):  # for the rows of the last block that are not used
+        write(edge_of, count + spare, 0)
+    return count
 
 
 @built_in

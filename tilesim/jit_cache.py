@@ -16,7 +16,9 @@ from typing import Any
 
 import numba
 import platformdirs
+from llvmlite.binding import get_host_cpu_name
 from numba.core import caching
+from numba.core.codegen import get_host_cpu_features
 from numba.core.runtime import rtsys
 
 _OWN_IMPORTS = re.compile(r"^from (tilesim\S*) import (\([^)]*\)|.*)", re.MULTILINE)
@@ -26,6 +28,20 @@ def cache_folder() -> Path:
     if numba.config.CACHE_DIR:
         return Path(numba.config.CACHE_DIR, "tilesim")
     return platformdirs.user_cache_path("tilesim", appauthor=False)
+
+
+@functools.cache
+def cpu_features() -> str:
+    """Those that Numba compiles for."""
+    named = numba.config.CPU_FEATURES
+    return str(get_host_cpu_features() if named is None else named)
+
+
+@functools.cache
+def _cpu_stamp() -> str:
+    """Hosts may share a cache folder, and those that write to one file at once can mix it up."""
+    cpu = f"{numba.config.CPU_NAME or get_host_cpu_name()} {cpu_features()}"
+    return f"{zlib.crc32(cpu.encode()):08x}"
 
 
 @functools.cache
@@ -86,7 +102,7 @@ class _Locator(caching._CacheLocator):  # type: ignore[misc]
         return self._stamp
 
     def get_disambiguator(self) -> str:
-        return self._stamp + ("_checked" if numba.config.BOUNDSCHECK else "")
+        return f"{self._stamp}_{_cpu_stamp()}" + ("_checked" if numba.config.BOUNDSCHECK else "")
 
 
 class _Results(caching.CompileResultCacheImpl):  # type: ignore[misc]

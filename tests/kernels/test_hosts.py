@@ -1,6 +1,5 @@
-"""The blocks of the product vertices on CPUs that this one need not be."""
+"""The convolution's blocks on CPUs that this one need not be."""
 
-import functools
 import re
 from unittest import mock
 
@@ -21,10 +20,14 @@ HOSTS = {
 }
 
 
-@functools.cache
-def convolve_in_blocks_of(rows):
+def convolve_for(registers):
+    blocks = {
+        "LANES": registers.lanes,
+        "ROWS": registers.rows_of(sliding.COLUMNS),
+        "NARROW_ROWS": registers.rows_of(sliding.NARROW),
+    }
     signature = *[numba.float32[::1]] * 3, numba.int64[::1]
-    with mock.patch.object(sliding, "ROWS", rows):
+    with mock.patch.multiple(sliding, **blocks):
         return numba.njit(signature, **jit.LEAN)(sliding.convolve.function)
 
 
@@ -48,7 +51,7 @@ def innermost_loops(text):
 @pytest.mark.parametrize("name", HOSTS)
 def test_a_block_of_sums_stays_in_the_widest_registers(name):
     triple, cpu, features, multiply_add, in_one_step = HOSTS[name]
-    convolve = convolve_in_blocks_of(host.registers_of(triple, features).rows_of(sliding.COLUMNS))
+    convolve = convolve_for(host.registers_of(triple, features))
 
     rng, (rows, depth, columns) = np.random.default_rng(0), (19, 21, 37)
     a, b = (
@@ -59,6 +62,7 @@ def test_a_block_of_sums_stays_in_the_widest_registers(name):
     assert np.array_equal(out.reshape(rows, -1), a.reshape(rows, -1) @ b.reshape(depth, -1))
 
     loops = innermost_loops(assembly(convolve, triple, cpu))
-    (loop,) = [loop for loop in loops if re.search(multiply_add, loop)]
-    assert len(re.findall(multiply_add, loop)) == in_one_step
-    assert not re.search(r"%rsp|\[sp", loop), loop
+    loops = [loop for loop in loops if re.search(multiply_add, loop)]
+    assert max(len(re.findall(multiply_add, loop)) for loop in loops) == in_one_step
+    for loop in loops:
+        assert not re.search(r"%rsp|\[sp", loop), loop

@@ -41,6 +41,7 @@ def test_register_blocks_and_panels_of_a_matmul(dtype, rows, depth, columns):
         pytest.param((1, 4, 9, 9), (6, 2, 3, 2), (1, 2), (2, 0), (2, 3), 2, id="dilated"),
         pytest.param((1, 250, 4, 5), (17, 250, 3, 3), (1, 1), (1, 1), (1, 1), 1, id="deep"),
         pytest.param((1, 130, 5, 5), (3, 130, 3, 3), (1, 1), (2, 2), (2, 2), 1, id="deep dilated"),
+        pytest.param((1, 3, 9, 11), (9, 3, 2, 3), (4, 5), (9, 8), (7, 3), 1, id="sparse, padded"),
         pytest.param((2, 19, 6, 7), (19, 1, 3, 2), (2, 1), (1, 1), (1, 2), 19, id="depthwise"),
     ],
 )

@@ -15,8 +15,8 @@ COUNT_ELEMENTS = "from tilesim.layouts import blocked; print(blocked((6,), (2,))
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME is for Linux")
 
 
-def count_elements(cache_home):
-    environment = {**os.environ, "XDG_CACHE_HOME": str(cache_home)}
+def count_elements(cache_home, **settings):
+    environment = {**os.environ, "XDG_CACHE_HOME": str(cache_home), **settings}
     environment.pop("NUMBA_CACHE_DIR", None)
     command = [sys.executable, "-c", COUNT_ELEMENTS]
     return int(subprocess.run(command, env=environment, capture_output=True, check=True).stdout)
@@ -33,6 +33,8 @@ def test_the_cache_is_in_the_users_folder_and_mends_itself(tmp_path):
         file.write_bytes(file.read_bytes()[:20])
     assert count_elements(tmp_path) == 6
     assert all(file.stat().st_size > 20 for file in files)
+    assert count_elements(tmp_path, NUMBA_CPU_NAME="generic") == 6
+    assert len(list((tmp_path / "tilesim").rglob("*.nb?"))) == 2 * len(files), "CPUs share a file"
 
 
 @on_linux

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import math
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +16,7 @@ from tilesim import progress
 from tilesim.constants import resolved
 from tilesim.dtypes import Array, DType
 from tilesim.engine.aliases import Aliases, SafeAliases
-from tilesim.engine.launches import Addresses, Launch
+from tilesim.engine.launches import Addresses, Launch, work
 from tilesim.engine.memory import Memory, PackedMemory, TileMemory
 from tilesim.engine.phases import Phase, phases
 from tilesim.engine.tasks import Task, Tasks
@@ -24,7 +26,18 @@ from tilesim.program import tree
 from tilesim.program.actions import Stream
 from tilesim.program.program import Program, Step
 
+# Python takes over after about so much work, to show progress and to notice Ctrl-C.
+CYCLES_PER_LAUNCH = 100_000_000
+
 _Host = Mapping[str, Mapping[str, Array]]
+
+
+@dataclass(eq=False)
+class _Stretch:
+    """The phases of one launch."""
+
+    phases: list[Phase]
+    updates_states: bool
 
 
 class _Loop(NamedTuple):
@@ -37,7 +50,7 @@ class _Stages(NamedTuple):
     bodies: list[list[_Part]]
 
 
-_Part = Phase | _Loop | _Stages
+_Part = _Stretch | _Loop | _Stages
 
 
 class Engine:
@@ -55,19 +68,16 @@ class Engine:
         self.aliases = SafeAliases(program)
         preloads = _preloads(program, self.aliases)
         self._maker, self._prepared = Tasks(program, self.aliases), 0
-        self._phases: list[Phase] = []
+        self._stretches: list[_Stretch] = []
         self._body = self._prepare(program.body)
-        self.memory = PackedMemory(program, self.aliases, self._phases)
+        in_order = [phase for stretch in self._stretches for phase in stretch.phases]
+        self.memory = PackedMemory(program, self.aliases, in_order)
         _load(program, self.aliases, self.memory, preloads)
         addresses = Addresses(self.memory, program.target.tiles)
-        self.launches = {phase: Launch(phase.tasks, addresses) for phase in self._phases}
-        self._updating = {
-            phase
-            for phase in self._phases
-            if any(task.step in self._state_writers for task in phase.tasks)
-        }
-        for phase in self._phases:
-            phase.tasks.clear()
+        self._launches = {}
+        for stretch in self._stretches:
+            self._launches[stretch] = Launch([phase.tasks for phase in stretch.phases], addresses)
+            stretch.phases.clear()  # their tasks hold a row for each operand
 
     def _prepare(self, body: tree.Sequence[Step]) -> list[_Part]:
         """No phase reaches across the edge of a loop."""
@@ -91,9 +101,17 @@ class Engine:
                 steps.append(part)
         return [*prepared, *self._in_phases(steps)]
 
-    def _in_phases(self, steps: Iterable[Step]) -> list[Phase]:
-        made = list(phases(self._tasks(steps), self.aliases))
-        self._phases += made
+    def _in_phases(self, steps: Sequence[Step]) -> list[_Stretch]:
+        updates_states = not self._state_writers.isdisjoint(steps)
+        made: list[_Stretch] = []
+        cycles = math.inf
+        for phase in phases(self._tasks(steps), self.aliases):
+            if cycles > CYCLES_PER_LAUNCH:
+                made.append(_Stretch([], updates_states))
+                cycles = 0
+            made[-1].phases.append(phase)
+            cycles += work(phase.tasks)
+        self._stretches += made
         return made
 
     def _tasks(self, steps: Iterable[Step]) -> Iterator[Task]:
@@ -130,9 +148,9 @@ class Engine:
 
     def _run_part(self, part: _Part, host: _Host, micro_batch: int | None) -> None:
         """Only an outermost loop can hold streams, and then its iterations are micro-batches."""
-        if isinstance(part, Phase):
-            self._is_half_updated |= part in self._updating
-            self.launches[part].run(host, micro_batch or 0)
+        if isinstance(part, _Stretch):
+            self._is_half_updated |= part.updates_states
+            self._launches[part].run(host, micro_batch or 0)
             return
         if isinstance(part, _Stages):
             for body, entry in part.pipeline.order():
@@ -190,4 +208,4 @@ def _load(program: Program, aliases: Aliases, memory: Memory, preloads: Iterable
 
 def _one_by_one(tasks: Iterable[Task], memory: Memory, host: _Host, micro_batch: int = 0) -> None:
     for task in tasks:
-        Launch([task], Addresses(memory, len(task.active))).run(host, micro_batch)
+        Launch([[task]], Addresses(memory, len(task.active))).run(host, micro_batch)

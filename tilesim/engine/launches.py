@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -80,12 +81,15 @@ class Addresses:
 
 
 class Launch:
-    """Tasks that each tile runs one after another."""
+    """Phases that run in one call of compiled code."""
 
-    def __init__(self, tasks: Sequence[Task], addresses: Addresses) -> None:
+    def __init__(self, phases: Sequence[Sequence[Task]], addresses: Addresses) -> None:
+        tasks = [task for phase in phases for task in phase]
         self.calls = [(task.step, task.call) for task in tasks]
         self._addresses = addresses
-        self._parallel = sum(map(_work, tasks)) >= PARALLEL_FROM_CYCLES
+        edges = itertools.pairwise(itertools.accumulate(map(len, phases), initial=0))
+        parallel = (work(phase) >= PARALLEL_FROM_CYCLES for phase in phases)
+        self.phases = np.array([(*span, each) for span, each in zip(edges, parallel)], np.int64)
         self._streams: list[tuple[int, Stream]] = []
         table: list[tuple[int, ...]] = []
         arrays: list[tuple[int, ...]] = []
@@ -103,7 +107,7 @@ class Launch:
         for position, stream in self._streams:
             offset = micro_batch * stream.cost.host_bytes
             self.arrays[position, BASE] = host[stream.kind][stream.name].ctypes.data + offset
-        faults = launch(self.table, self.arrays, self._addresses.tiles, self._parallel)
+        faults = launch(self.phases, self.table, self.arrays, self._addresses.tiles)
         if faults is not None:
             raise self._refusal(faults)
 
@@ -132,8 +136,12 @@ class Launch:
         return Error(f"{step.label}: {name!r} holds {value} at {position}, but {rule}")
 
 
-def _work(task: Task) -> float:
+def work(tasks: Sequence[Task]) -> float:
     """Roughly, the cycles of all tiles together."""
+    return sum(map(_cycles, tasks))
+
+
+def _cycles(task: Task) -> float:
     action = task.step.action
     if isinstance(action, Compute):
         return float(action.tile_cycles.sum())
