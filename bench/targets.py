@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from tilesim.kernels.host import AVX512, REGISTERS
+
 SHIFTS = ("square", "wide", "square_to_input", "wide_to_input")
 
 
@@ -18,11 +20,20 @@ def _shift(variant):
     return Ratio(f"compile: shift, {variant}, n = 512 / 128", larger, smaller, at_most=16)
 
 
+def _network(label, name):
+    peer, single, half = f"onnx_runtime[{name}]", f"network[{name}-model]", f"network[{name}-half]"
+    inferences = 3 if REGISTERS == AVX512 else 2
+    return [
+        Ratio(f"{label}: run / ONNX Runtime", single, peer, at_most=inferences),
+        Ratio(f"{label}: half / float32", half, single, at_most=1.3),
+    ]
+
+
 RATIOS = [
     Ratio("image-pipeline: NumPy / tilesim", "image_numpy", "image[unwind]", at_least=8),
     Ratio("image-pipeline: torch / tilesim", "image_torch", "image[unwind]", at_least=1.3),
     Ratio("image-pipeline: linear / unwind", "image[linear]", "image[unwind]", at_most=2),
-    Ratio("image-pipeline: tilesim / plain copy", "image[unwind]", "image_plain_copy", at_most=2),
+    Ratio("image-pipeline: tilesim / plain copy", "image[unwind]", "image_plain_copy", at_most=1.3),
     Ratio("image-pipeline: one thread / two", "image_one_thread", "image[unwind]", at_least=1.7),
     Ratio(
         "spline-weighting: torch-spline-conv / tilesim", "weighting_peer", "weighting", at_least=100
@@ -37,7 +48,7 @@ RATIOS = [
         "spline-weighting: vertex / sgemm, FLOP/s",
         "weighting_sgemm",
         "weighting_vertex",
-        at_least=0.5,
+        at_least=0.7,
     ),
     Ratio("spline-weighting: one thread / two", "weighting_one_thread", "weighting", at_least=1.7),
     Ratio("spline-conv: torch-spline-conv / tilesim", "layer_peer", "layer", at_least=20),
@@ -51,13 +62,16 @@ RATIOS = [
         "step[spline-conv]",
         at_least=20,
     ),
-    Ratio("ResNet-50: run / ONNX Runtime", "resnet_run", "resnet_onnx_runtime", at_most=5),
-    Ratio("ResNet-50: run / sgemm of the same FLOPs", "resnet_run", "resnet_sgemm"),
-    Ratio("ResNet-50: one thread / two", "resnet_one_thread", "resnet_run", at_least=1.7),
+    *_network("ResNet-50", "resnet50"),
+    *_network("BERT-base", "bert"),
+    Ratio("ResNet-50: run / sgemm of the same FLOPs", "network[resnet50-model]", "resnet_sgemm"),
+    Ratio(
+        "ResNet-50: one thread / two", "resnet_one_thread", "network[resnet50-model]", at_least=1.7
+    ),
     Ratio(
         "ResNet-50: compile / ONNX Runtime",
         "resnet_compile",
-        "resnet_onnx_runtime",
+        "onnx_runtime[resnet50]",
         at_most=30,
     ),
     Ratio(

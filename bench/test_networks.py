@@ -1,4 +1,6 @@
 import functools
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -6,9 +8,12 @@ import pytest
 
 import tilesim as ts
 from tests.support.networks import NETWORKS, resnet50
+from tilesim.workloads import models
 
 pytestmark = pytest.mark.benchmark(group="networks")
 RESNET_MULTIPLICATIONS = 4.09e9
+TIMED, TOKENS = ("resnet50", "bert"), 128
+TOLERANCES = {"model": 1e-3, "half": 3e-2}  # as shares of the largest output
 
 
 @functools.cache
@@ -18,24 +23,41 @@ def network(name):
 
 
 @functools.cache
-def session():
-    return onnxruntime.InferenceSession(network("resnet50")[1].SerializeToString())
+def timed(name):
+    """A graph, the same network in ONNX Runtime, and inputs for both."""
+    if name == "resnet50":
+        graph, model, feeds = network(name)
+        return graph, onnxruntime.InferenceSession(model.SerializeToString()), feeds
+    graph, rng, shape = models.bert(sequence=TOKENS), np.random.default_rng(0), (1, TOKENS)
+    feeds = {
+        "tokens": rng.integers(models.VOCABULARY, size=shape, dtype=np.int32),
+        "segments": rng.integers(2, size=shape, dtype=np.int32),
+        "mask": np.arange(TOKENS).reshape(shape) < 100,
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        ts.save(graph, path := Path(folder, "bert.onnx"))
+        return graph, onnxruntime.InferenceSession(path), feeds
 
 
-def test_resnet_onnx_runtime(measure):
-    feeds = network("resnet50")[2]
-    assert measure(lambda: session().run(None, feeds), 30)[0].shape == (1, 1000)
+@pytest.mark.parametrize("name", TIMED)
+def test_onnx_runtime(measure, name):
+    graph, session, feeds = timed(name)
+    (result,), (output,) = measure(lambda: session.run(None, feeds), 20), graph.outputs.values()
+    assert result.shape == output.shape and np.isfinite(result).all()
 
 
-def test_resnet_run(measure):
-    graph, _, feeds = network("resnet50")
-    plan, (expected,) = ts.compile(graph), session().run(None, feeds)
+@pytest.mark.parametrize("precision", TOLERANCES)
+@pytest.mark.parametrize("name", TIMED)
+def test_network(measure, name, precision):
+    graph, session, feeds = timed(name)
+    plan, (expected,) = ts.compile(graph, precision=precision), session.run(None, feeds)
     (result,) = measure(lambda: plan.run(feeds), 9).values()
-    np.testing.assert_allclose(result, expected, atol=1e-3 * expected.max(), rtol=0)
+    tolerance = TOLERANCES[precision] * np.abs(expected).max()
+    np.testing.assert_allclose(result, expected, atol=tolerance, rtol=0)
 
 
 def test_resnet_one_thread(measure, one_thread):
-    test_resnet_run(measure)
+    test_network(measure, "resnet50", "model")
 
 
 def test_resnet_sgemm(measure):
