@@ -32,16 +32,20 @@ class Measured(NamedTuple):
     dims: dict
     memory_proportion: float
     items_a_second: int
+    chip: str = "c600"
+    micro_batches: int | None = None  # of a step of training
 
     @property
     def seconds(self):
-        return self.dims["batch"] / self.items_a_second
+        return self.dims["batch"] * (self.micro_batches or 1) / self.items_a_second
 
     def profile(self, strategy="unwind"):
         graph = WORKLOADS[self.workload](**self.dims)
-        options = {"precision": "half", "partials": "half"}
+        options = {"precision": "half", "partials": "half", "micro_batches": self.micro_batches}
+        if self.micro_batches:
+            graph = ts.training(graph, "cross-entropy", "momentum", recompute=True)
         return ts.compile(
-            graph, "c600", strategy, memory_proportion=self.memory_proportion, **options
+            graph, self.chip, strategy, memory_proportion=self.memory_proportion, **options
         ).profile
 
 
@@ -54,30 +58,38 @@ INFERENCE = [
     Measured("BERT-large", "bert", {"batch": 18, "layers": 24, "hidden": 1024}, 0.15, 1473),
     Measured("ViT-B/16", "vit", {"batch": 8}, 1.0, 2600),
 ]
+# From Graphcore's MLPerf Training v1.1 logs, for one of 16 replicas.
+TRAINING = [
+    Measured(
+        "ResNet-50 training", "resnet50", {"batch": 20, "batch_norm": 1}, 0.15, 1838, "mk2", 10
+    )
+]
 MOST_MEDIAN_ERROR, MOST_ERROR = 0.10, 0.25
-CODE_BYTES = range(15_000, 100_001)
+CODE_BYTES = range(15_000, 100_001)  # of inference
 
 
 def score_networks():
     """Print the table, and give the targets that it misses."""
-    print(f"{'':18}{'ms':>8}{'silicon':>9} ratio{'fullest tile':>14}{'code':>9}")
+    print(f"{'':24}{'ms':>8}{'silicon':>9} ratio{'fullest tile':>14}{'code':>9}")
     errors, misses = [], []
-    for row in INFERENCE:
+    for row in (*INFERENCE, *TRAINING):
         profile, name = row.profile(), f"{row.network} x {row.dims['batch']}"
         ratio = profile.seconds / row.seconds
         code = profile.memory.fullest_by_kind()["code_and_stack"]
         print(
-            f"{name:18}{1e3 * profile.seconds:8.3f}{1e3 * row.seconds:9.3f}{ratio:6.2f}"
+            f"{name:24}{1e3 * profile.seconds:8.3f}{1e3 * row.seconds:9.3f}{ratio:6.2f}"
             f"{profile.max_tile_bytes:14,}{code:9,}"
         )
-        errors.append(abs(ratio - 1))
         if not profile.fits:
             misses.append(f"{name} does not fit")
-        if errors[-1] > MOST_ERROR:
+        if abs(ratio - 1) > MOST_ERROR:
             misses.append(f"{name} is off by more than {MOST_ERROR:.0%}")
+        if row in TRAINING:
+            continue
+        errors.append(abs(ratio - 1))
         if code not in CODE_BYTES:
             misses.append(f"{name} has {code:,} B of code, unlike any real network")
-    print(f"median error {statistics.median(errors):.1%}, worst {max(errors):.1%}")
+    print(f"inference: median error {statistics.median(errors):.1%}, worst {max(errors):.1%}")
     if statistics.median(errors) > MOST_MEDIAN_ERROR:
         misses.append(f"the median error is over {MOST_MEDIAN_ERROR:.0%}")
     return misses

@@ -3,8 +3,9 @@
 `sizes` starts with the block's groups, batch, input channels and output channels. For the height
 and then the width there follow: the input's and the output's extent, the kernel's, the stride, the
 dilation, and where the first window starts in the block (negative inside the padding). Then comes
-1 if the sums are to be added to what the output holds, and last the edges of the input's segments:
-it holds all pixels of one range of channels, then all of the next.
+1 if the sums are to be added to what the output holds, and then the edges of the input's segments:
+it holds all pixels of one range of channels, then all of the next. The weights have such segments
+of their columns, whose ends are read backwards from the end of `sizes`.
 """
 
 from __future__ import annotations
@@ -228,9 +229,10 @@ def convolve(x: Array, weight: Array, out: Array, sizes: Ints) -> int:
     group_pixels = batch * down[0] * across[0]
     pitch = NARROW if columns <= NARROW else (columns + COLUMNS - 1) & -COLUMNS
     copies_x = is_padded or item_size(x) == HALF_BYTES
-    copies_weight = pitch != columns or item_size(weight) == HALF_BYTES
+    has_whole_rows = pitch == columns == sizes[len(sizes) - 1]
+    copies_weight = not has_whole_rows or item_size(weight) == HALF_BYTES
 
-    x_at = (depth * pitch + COLUMNS) & -COLUMNS if copies_weight else 0
+    x_at = (depth * pitch + 2 * COLUMNS) & -COLUMNS if copies_weight else 0
     pixels_at = x_at + (groups * group_pixels * sizes[CHANNELS] + 2 * COLUMNS & -2) * copies_x
     runs_at = pixels_at + 2 * (rows + MOST_ROWS)
     needed = runs_at + 2 * RUN_WORDS * taps * (len(sizes) - EDGES)
@@ -248,11 +250,16 @@ def convolve(x: Array, weight: Array, out: Array, sizes: Ints) -> int:
     for group in range(groups):
         right = viewed(weight, group * depth * columns, np.float32)
         if copies_weight:
-            right, lines = room, 1 if pitch == columns else depth
-            length = depth * columns if pitch == columns else columns
+            right, lines = room, 1 if has_whole_rows else depth
             for k in range(lines):
                 store(right, (k + 1) * pitch - NARROW, NARROW, zeros(NARROW))
-                copy_floats(right, k * pitch, weight, (group * depth + k) * columns, length)
+                first, edge = 0, len(sizes) - 1
+                while first < columns:
+                    width = read(sizes, edge) - first
+                    start = groups * depth * first + (group * depth + k) * width
+                    length = depth * columns if has_whole_rows else width
+                    copy_floats(right, k * pitch + first, weight, start, length)
+                    first, edge = first + width, edge - 1
         windows = left, pixels, runs, words, group * group_pixels
         result = out, group * rows, rows, columns, sizes[ACCUMULATES]
         if pitch == NARROW:

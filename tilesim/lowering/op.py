@@ -42,6 +42,8 @@ class Op:
     )
     mixes_precisions: ClassVar[bool] = False  # whether it takes half and float as they come
     shares_code: ClassVar[bool] = False  # whether equal uses always become Calls of one function
+    aligns_gradients: ClassVar[bool] = False  # whether in training they lie like its inputs
+    kept_inputs: ClassVar[frozenset[int]] = frozenset()  # constants whose copies stay on the tiles
 
     @property
     def name(self) -> str:

@@ -74,13 +74,23 @@ def overwrite_dead_inputs(
     analysis = _Analysis(draft)
     merged: dict[int, int] = {}
     notes: dict[Node, str] = {}
+    found = {
+        node: [analysis.obstacle(each, fragment, position) for each in fragment.overwritable]
+        for node, (position, fragment) in candidates.items()
+    }
+    # Steps can be one function only if they all overwrite the same operand.
+    needed_in_a_call = {
+        (fragment, index)
+        for node, (position, fragment) in candidates.items()
+        for index, obstacle in enumerate(found[node])
+        if obstacle and analysis.steps[position].purpose.function
+    }
     for node, (position, fragment) in candidates.items():
         step, obstacles = analysis.steps[position], []
-        for operand in fragment.overwritable:
-            name, obstacle = (
-                step.tensor_behind(operand),
-                analysis.obstacle(operand, fragment, position),
-            )
+        for index, operand in enumerate(fragment.overwritable):
+            name, obstacle = step.tensor_behind(operand), found[node][index]
+            if not obstacle and step.purpose.function and (fragment, index) in needed_in_a_call:
+                obstacle = "is needed in another use of the same code"
             if obstacle is None:
                 variable = step.variables[operand.slots[0]]
                 merged[step.variables[fragment.outputs[0].slots[0]]] = merged.get(

@@ -8,16 +8,10 @@ from tilesim.dtypes import FLOAT
 from tilesim.graph.tensor import Tensor
 from tilesim.lowering.op import Composite
 from tilesim.ops.elementwise.transcendental import sqrt
-from tilesim.ops.normalization.moments import mixed
-from tilesim.ops.operands import as_tensor
+from tilesim.ops.normalization.moments import mixed, scaled
 
 MOMENTUM = 0.9
 BETAS, EPSILON = (0.9, 0.999), 1e-8
-
-
-def _plus_scaled(x: Tensor, y: Tensor, factor: float) -> Tensor:
-    """`x + factor * y`. The factor is a float32, since half would lose a small one."""
-    return mixed("multiply_add", x.dtype, y, as_tensor(x.graph, "optimizer", factor, FLOAT), x)
 
 
 @dataclass(frozen=True)
@@ -26,7 +20,7 @@ class Sgd(Composite):
     mixes_precisions = True
 
     def expand(self, weight: Tensor, grad: Tensor) -> Tensor:
-        return _plus_scaled(weight, grad, -self.rate)
+        return scaled(grad, -self.rate, weight)
 
 
 @dataclass(frozen=True)
@@ -35,8 +29,8 @@ class Momentum(Composite):
     mixes_precisions = True
 
     def expand(self, weight: Tensor, grad: Tensor, velocity: Tensor) -> list[Tensor]:
-        velocity = _plus_scaled(grad, velocity, MOMENTUM)
-        return [_plus_scaled(weight, velocity, -self.rate), velocity]
+        velocity = scaled(velocity, MOMENTUM, grad)
+        return [scaled(velocity, -self.rate, weight), velocity]
 
 
 @dataclass(frozen=True)
@@ -53,8 +47,10 @@ class Adam(Composite):
     def expand(
         self, weight: Tensor, grad: Tensor, mean: Tensor, square: Tensor, *decays: Tensor
     ) -> list[Tensor]:
-        mean = _plus_scaled(mean * BETAS[0], grad, 1 - BETAS[0])
-        square = _plus_scaled(square * BETAS[1], mixed("multiply", FLOAT, grad, grad), 1 - BETAS[1])
+        mean = scaled(grad, 1 - BETAS[0], scaled(mean, BETAS[0]))
+        square = scaled(
+            mixed("multiply", FLOAT, grad, grad), 1 - BETAS[1], scaled(square, BETAS[1])
+        )
         step = mean / (sqrt(square / (1 - decays[1])) + EPSILON)
         size = -self.rate / (1 - decays[0])
         return [mixed("multiply_add", weight.dtype, step, size, weight), mean, square]

@@ -11,14 +11,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilesim.dtypes import FLOAT
 from tilesim.errors import Error
 from tilesim.graph.context import Context, Loop
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.ops.loops.bookkeeping import Carry
 from tilesim.ops.loops.updating import Averaged, Update
-from tilesim.ops.normalization.moments import mixed
+from tilesim.ops.normalization.moments import scaled
 from tilesim.ops.operands import as_tensor
 from tilesim.ops.views.axes import broadcast_to
 from tilesim.passes.rewriting import Rewriter, Rewritten
@@ -65,8 +64,7 @@ def _in_micro_batches(rewriter: Rewriter, count: int) -> None:
         with graph.within(Context(prefix="accumulate/", scope="accumulate", loops=(loop,))):
             if node in means:
                 total, (part,) = totals[means.index(node)], rewriter.inputs_of(node)
-                share = as_tensor(graph, "micro-batches", 1 / count, FLOAT)
-                following[node] = mixed("multiply_add", total.dtype, part, share, total)
+                following[node] = scaled(part, 1 / count, total)
             elif node not in later:
                 context = replace(node.context, loops=(loop, *node.context.loops))
                 rewriter.keep(node, context)

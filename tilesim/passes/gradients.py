@@ -10,6 +10,7 @@ import numpy as np
 from tilesim.errors import Error
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.op import Composite, Op, stand_ins
+from tilesim.ops.aligning import Align
 from tilesim.ops.loops.scanning import Scan, scan
 from tilesim.ops.operands import as_tensor, require_float, tensor
 from tilesim.ops.views.axes import broadcast_to, reverse, zeros_like
@@ -29,12 +30,18 @@ class _Link(NamedTuple):
 def gradients(y: Tensor, xs: Sequence[Tensor], seed: Any = 1.0) -> list[Tensor]:
     """For each of `xs`, the gradient of `sum(y * seed)`: zero if `y` does not depend on it."""
     xs = list(xs) if isinstance(xs, Iterable) and not isinstance(xs, Tensor) else [xs]
-    found = dict(backward(y, xs, seed))
+    found = dict(backward(y, xs, seed, aligned=False))
     return [found[x] for x in xs]
 
 
-def backward(y: Tensor, xs: Sequence[Tensor], seed: Any = 1.0) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each of `xs` with its gradient, as soon as the ops that make that are in the graph."""
+def backward(
+    y: Tensor, xs: Sequence[Tensor], seed: Any = 1.0, aligned: bool = True
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each of `xs` with its gradient, as soon as the ops that make that are in the graph.
+
+    If `aligned`, the gradients of convolutions and the like come to lie like their inputs. Then
+    the elementwise ops between them exchange nothing, and equal layers meet equal layouts.
+    """
     graph = tensor("gradients", y).graph
     for each in [y, *xs, seed] if isinstance(seed, Tensor) else [y, *xs]:
         graph.require_own(each, "gradients")
@@ -57,7 +64,7 @@ def backward(y: Tensor, xs: Sequence[Tensor], seed: Any = 1.0) -> Iterator[tuple
     for link in path:
         result = link.node.outputs[0]
         with graph.scope(f"grad({result.name})"), graph.serving(result):
-            _flow(link, grads)
+            _flow(link, grads, aligned)
         for x in link.node.inputs:
             if x in waiting and x in grads and last_link.get(x) is link:
                 del waiting[x]
@@ -99,7 +106,7 @@ def _is_differentiable(link: _Link) -> bool:
     return False
 
 
-def _flow(link: _Link, grads: dict[Tensor, Tensor]) -> None:
+def _flow(link: _Link, grads: dict[Tensor, Tensor], aligned: bool = False) -> None:
     """Add to `grads` what flows from a node's outputs to its inputs."""
     node, op = link.node, link.node.op
     arriving = [grads.get(output) for output in node.outputs]
@@ -115,6 +122,8 @@ def _flow(link: _Link, grads: dict[Tensor, Tensor]) -> None:
         else:
             parts = _own_gradients(link, arriving)
         for x, part in parts:
+            if aligned and op.aligns_gradients and part is not None:
+                part = Align()(part, x)
             _accumulate(grads, x, part)
 
 

@@ -14,6 +14,7 @@ from tilesim.passes.crossing import cross
 from tilesim.passes.expanding import expand_composites
 from tilesim.passes.folding import fold_constants
 from tilesim.passes.halving import halve
+from tilesim.passes.joining import join_alignments
 from tilesim.passes.locating import locate
 from tilesim.passes.recomputing import recompute
 from tilesim.passes.rewriting import Rewritten
@@ -34,6 +35,7 @@ def in_plain_ops(graph: Graph, options: Options) -> Rewritten:
     result = Rewritten.unchanged(graph)
     if options.precision == "half":
         result = expand_composites(graph, options.partials, _has_no_half_form).then(halve)
+    result = result.then(join_alignments)
     result = result.then(lambda each: expand_composites(each, options.partials))
     return result.then(fold_constants).then(lambda each: close(each, options.micro_batches))
 

@@ -79,7 +79,7 @@ def _segments(
         # A checkpoint waits in a ring buffer for as many micro-batches as are under way.
         depth = 2 * later_chips + 1 if is_pipelined else 1
         crossing, saved = _sizes(on_chip[chip], wanted)
-        cuts = _best_cuts(depth * crossing, saved)
+        cuts = _best_cuts(depth * crossing, saved, working=np.maximum(crossing[:-1], crossing[1:]))
         for position, node in enumerate(on_chip[chip]):
             segment[node] = chip, bisect.bisect_right(cuts, position)
         if depth == 1:
@@ -107,26 +107,31 @@ def _sizes(forward: Sequence[Node], wanted: set[Tensor]) -> tuple[Ints, Ints]:
     return np.cumsum(changes), saved[:-1]
 
 
-def _best_cuts(crossing: Ints, saved: Ints) -> list[int]:
-    """While a segment's backward ops run, the earlier checkpoints and its own tensors are live."""
+def _best_cuts(crossing: Ints, saved: Ints, working: Ints) -> list[int]:
+    """While a node's backward ops run, the earlier checkpoints and its segment so far are live.
+
+    So are the gradients of the tensors that are live around it, which are its `working` bytes.
+    """
     before = np.concatenate([[0], np.cumsum(saved)])
     best: list[int] = []
-    too_low, enough = 0, int(before[-1])
+    too_low, enough = 0, int((before[1:] + working).max(initial=0))
     while enough - too_low > enough // 100 + 1:
         peak = (too_low + enough) // 2
-        if (cuts := _cuts_within(crossing, before, peak)) is None:
+        if (cuts := _cuts_within(crossing, before, working, peak)) is None:
             too_low = peak
         else:
             best, enough = cuts, peak
     return best
 
 
-def _cuts_within(crossing: Ints, before: Ints, peak: int) -> list[int] | None:
+def _cuts_within(crossing: Ints, before: Ints, working: Ints, peak: int) -> list[int] | None:
     """For each place in turn, the fewest bytes of checkpoints that allow a cut there."""
     held, previous = np.full(len(before), np.inf), np.zeros(len(before), np.int64)
     held[0] = 0
+    highest = np.zeros_like(before)  # in the segment from each earlier place to this one
     for place in range(1, len(before)):
-        fits = held[:place] + before[place] - before[:place] <= peak
+        highest[:place] = np.maximum(highest[:place], before[place] + working[place - 1])
+        fits = held[:place] + highest[:place] - before[:place] <= peak
         candidates = np.where(fits, held[:place], np.inf)
         previous[place] = candidates.argmin()
         held[place] = candidates.min() + crossing[place]

@@ -13,17 +13,16 @@ from tilesim.errors import Error, unknown
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.ops import optimizers
+from tilesim.ops.aligning import Align
 from tilesim.ops.loops.updating import Averaged
 from tilesim.ops.losses import cross_entropy, mse_loss
-from tilesim.ops.normalization.batch import BatchNorm
-from tilesim.ops.views.remapping import remap
+from tilesim.ops.normalization.batch import FIRST_STATISTIC, BatchNorm, TrackedBatchNorm
 from tilesim.options import CHOICES
 from tilesim.passes.gradients import backward
 from tilesim.passes.pruning import prune
 from tilesim.passes.rewriting import Rewriter
 
 TARGET, LOSS = "target", "loss"
-FIRST_STATISTIC = 3  # of an inference batch norm's inputs
 
 
 def training(
@@ -55,7 +54,7 @@ def training(
         # Each gradient is moved to its weight as soon as it is whole, so that it waits there.
         for weight, grad in backward(step.outputs[LOSS], states):
             with step.serving(weight):
-                means[weight] = Averaged()(remap(grad, weight))
+                means[weight] = Averaged()(Align()(grad, weight))
     with step.scope("update"):
         _optimize(step, means, optimizer, rate)
     step = prune(step).graph
@@ -124,7 +123,8 @@ def _named(graph: Graph, weights: Iterable[Tensor | str]) -> list[Tensor]:
 
 
 def _forward(graph: Graph, result: Tensor, trained: list[Tensor], loss: str | None) -> Graph:
-    rewriter, changing = Rewriter(graph), set(trained).intersection(graph.constants)
+    running = _running_statistics(graph, result).difference(trained)
+    rewriter, changing = Rewriter(graph), running.union(trained).intersection(graph.constants)
     step = rewriter.graph
 
     def free_name(name: str) -> str:
@@ -152,7 +152,34 @@ def _forward(graph: Graph, result: Tensor, trained: list[Tensor], loss: str | No
             classes = max(y.shape[-1:], default=1) or 1
             y = cross_entropy(y, step.input(TARGET, y.shape[:-1], INT32, sample=(0, classes)))
     step.output(LOSS, y)
+    # After the loss, so that a label which it refuses leaves them as they were.
+    _track(step, {rewriter.tensors[each] for each in running})
     return prune(step).graph
+
+
+def _running_statistics(graph: Graph, result: Tensor) -> set[Tensor]:
+    """Those that `result` needs for nothing else: an exporter may merge equal initializers."""
+    needed, found = {result}, set[Tensor]()
+    for node in reversed(graph.nodes):
+        if not needed.isdisjoint(node.outputs):
+            first = FIRST_STATISTIC if isinstance(node.op, TrackedBatchNorm) else len(node.inputs)
+            needed.update(node.inputs[:first])
+            found.update(node.inputs[first:])
+    return found.intersection([*graph.constants, *graph.states]).difference(needed, graph.updates)
+
+
+def _track(step: Graph, running: set[Tensor]) -> None:
+    """A layer that is applied twice updates its statistics twice."""
+    latest: dict[Tensor, Tensor] = {}
+    for node in list(step.nodes):
+        if isinstance(node.op, TrackedBatchNorm):
+            states, averages = node.inputs[FIRST_STATISTIC:], node.op.averages(node.inputs[0])
+            for state, average, of_batch in zip(states, averages, node.outputs[1:]):
+                if state in running:
+                    with step.within(node.context):
+                        latest[state] = average(latest.get(state, state), of_batch)
+    for state, new in latest.items():
+        step.update(state, new)
 
 
 def _optimize(step: Graph, grads: dict[Tensor, Tensor], optimizer: str, rate: float) -> None:

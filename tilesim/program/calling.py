@@ -6,7 +6,7 @@ A function works at fixed addresses, so each Call copies its arguments in and it
 from __future__ import annotations
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -70,6 +70,10 @@ class _Sharer:
         self._units: dict[Part, _Unit] = {}  # by first part
         self._find_units(draft.body)
         self._uses = Counter(unit.signature for unit in self._units.values())
+        # A function gives out all that any of its callers needs, by their places in its frame.
+        self._results: dict[Hashable, set[int]] = defaultdict(set)
+        for unit in self._units.values():
+            self._results[unit.signature].update(map(unit.variables.index, unit.results))
         self._functions: dict[Hashable, tree.Function] = {}
         self._copies: dict[Hashable, Compute] = {}
 
@@ -113,8 +117,7 @@ class _Sharer:
         if not self._kept.isdisjoint(arguments) or not self._reads_enough(steps, arguments):
             return None
         roles = tuple(
-            (id(self._rows(self._variables[each].bytes)), each in arguments, each in results)
-            for each in number
+            (id(self._rows(self._variables[each].bytes)), each in arguments) for each in number
         )
         signature = touched, tuple(outline.times), roles, steps[0].purpose.chip
         return _Unit(body, list(number), arguments, results, signature)
@@ -145,7 +148,8 @@ class _Sharer:
 
     def _call(self, unit: _Unit) -> list[Part]:
         inner = {each: each for each in unit.variables}
-        for each in dict.fromkeys([*unit.arguments, *unit.results]):
+        results = [unit.variables[place] for place in sorted(self._results[unit.signature])]
+        for each in dict.fromkeys([*unit.arguments, *results]):
             inner[each] = len(self._variables)
             outer = self._variables[each]
             name = f"{outer.name} in its function"
@@ -159,7 +163,7 @@ class _Sharer:
         return [
             self._copying([(each, inner[each]) for each in unit.arguments], purpose, "arguments"),
             tree.Call(function, tree.mapped(unit.body, rebound), tuple(inner.values())),
-            self._copying([(inner[each], each) for each in unit.results], purpose, "results"),
+            self._copying([(inner[each], each) for each in results], purpose, "results"),
         ]
 
     def _copying(self, pairs: Sequence[tuple[int, int]], op: Purpose, part: str) -> Step:

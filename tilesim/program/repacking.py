@@ -18,7 +18,11 @@ from tilesim.program.variables import Variable
 
 # Each times the number of tiles.
 MOST_PAIRS = 500_000_000
-MOST_ADDRESSES = 8_000_000
+MOST_ADDRESSES = 12_000_000
+# Variables that are live for this share of the steps, such as sums of gradients, are stacked at
+# the bottom, where they are nobody's rivals. Tiny ones, such as statistics, need less.
+LASTING, LASTING_IF_TINY = 0.75, 0.05
+TINY_BYTES = 8  # on average over the tiles
 
 
 def repacked(
@@ -30,12 +34,19 @@ def repacked(
     """The address of each group of variables that must share one, and the high-water mark."""
     if len(groups) * len(base) > MOST_ADDRESSES:
         return None
-    rivals = _rivals(groups, lifetimes, MOST_PAIRS // len(base))
+    sizes = np.stack([variables[group[0]].bytes for group in groups])
+    firsts, lasts = np.array([lifetimes[group[0]] for group in groups]).T
+    shares = np.where(sizes.mean(axis=1) < TINY_BYTES, LASTING_IF_TINY, LASTING)
+    is_lasting = lasts - firsts > shares * lasts.max()
+    passing = [() if lasting else group for group, lasting in zip(groups, is_lasting)]
+    rivals = _rivals(passing, lifetimes, MOST_PAIRS // len(base))
     if rivals is None:
         return None
-    sizes = np.stack([variables[group[0]].bytes for group in groups])
     addresses, height = np.zeros_like(sizes), np.full(len(groups), -1.0)
-    for group in np.argsort(-sizes.max(axis=1), kind="stable").tolist():
+    for group in np.flatnonzero(is_lasting):
+        addresses[group], base = base, base + sizes[group]
+    order = np.argsort(-sizes.max(axis=1), kind="stable")
+    for group in order[~is_lasting[order]].tolist():
         placed = np.array([each for each in rivals[group] if height[each] >= 0], np.int64)
         addresses[group] = base
         _rise(group, placed[np.argsort(height[placed], kind="stable")], addresses, sizes)

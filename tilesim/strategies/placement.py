@@ -92,7 +92,7 @@ class Placement:
 
     def site(self, node: Node) -> Site:
         site = self.planner.site(node, self.options.get(node))
-        wanted = self.preloaded.get(node)
+        wanted = self.preloaded.get(node) or node.op.kept_inputs
         return replace(site, preloaded=wanted & self.constant_inputs(node)) if wanted else site
 
     def constant_inputs(self, node: Node) -> frozenset[int]:

@@ -20,7 +20,7 @@ from tilesim.formats.onnx.operands import (
 )
 from tilesim.formats.onnx.writer import UINT64, Writer, common, element_type
 from tilesim.graph.tensor import Node, Tensor
-from tilesim.ops.elementwise.op import ByChannel, Elementwise, formula_named
+from tilesim.ops.elementwise.op import ByChannel, Elementwise, Scaling, formula_named
 
 # Writes a formula of operands that all have the given dtype, and gives the name of its result.
 FormulaWriter = Callable[[Writer, DType, list[str]], str]
@@ -62,7 +62,7 @@ def writes(formula: str) -> Callable[[FormulaWriter], FormulaWriter]:
     return register
 
 
-@exports(Elementwise, ByChannel)
+@exports(Elementwise, ByChannel, Scaling)
 def _write_elementwise(w: Writer, op: Elementwise, node: Node, xs: list[str]) -> Entry:
     """In dtypes that runtimes have kernels for."""
     formula, conditions = op.name, int(op.name == "where")

@@ -206,6 +206,13 @@ class ByChannel(Elementwise):
         return each_once(needed, dtype.itemsize)
 
 
+@dataclass(frozen=True)
+class Scaling(Elementwise):
+    """Its second input is a constant number, which each tile keeps, as PopLibs' vertices do."""
+
+    kept_inputs = frozenset([1])
+
+
 def _streamed_dtype(site: Site) -> DType:
     """The dtype that sets the pace. What is broadcast stays in a register, and does not."""
     streamed = [site.inputs[index].dtype for index in _full_sized(site)] + [site.outputs[0].dtype]

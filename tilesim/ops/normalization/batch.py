@@ -11,6 +11,7 @@ from tilesim.dtypes import FLOAT
 from tilesim.errors import Error
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.lowering.op import Composite, graph_of
+from tilesim.ops.aligning import Align
 from tilesim.ops.elementwise.arithmetic import reciprocal
 from tilesim.ops.elementwise.defining import cast
 from tilesim.ops.elementwise.transcendental import sqrt
@@ -20,6 +21,7 @@ from tilesim.ops.normalization.moments import (
     half_centred,
     mean_square,
     mixed,
+    scaled,
     wide_mean,
 )
 from tilesim.ops.normalization.norms import checked_float
@@ -28,6 +30,7 @@ from tilesim.ops.reductions.reduce import Reduce
 from tilesim.ops.views.axes import reshape, zeros_like
 
 ROLES = ("scale", "bias", "mean", "variance")
+FIRST_STATISTIC = 3  # of the inputs of a batch norm that has running statistics
 
 
 def _require_channels(op: str, x: Tensor, statistics: Sequence[Tensor]) -> None:
@@ -84,16 +87,16 @@ def _operands(op: str, x: Tensor, *given: Any) -> list[Tensor]:
 @dataclass(frozen=True)
 class BatchNormTraining(Composite):
     epsilon: float
-    shares_code = True
+    shares_code = aligns_gradients = True
 
-    def infer(self, x: Tensor, scale: Tensor, bias: Tensor) -> list[Spec]:
-        _require_channels(self.name, x, (scale, bias))
-        return [x.spec, Spec(scale.shape, FLOAT), Spec(scale.shape, FLOAT)]
+    def infer(self, x: Tensor, *operands: Tensor) -> list[Spec]:
+        _require_channels(self.name, x, operands)
+        return [x.spec, Spec(x.shape[1:2], FLOAT), Spec(x.shape[1:2], FLOAT)]
 
     def keeps_float(self, index: int) -> bool:
         return index > 0
 
-    def expand(self, x: Tensor, scale: Tensor, bias: Tensor) -> list[Tensor]:
+    def expand(self, x: Tensor, scale: Tensor, bias: Tensor, *running: Tensor) -> list[Tensor]:
         mean = wide_mean(x, _other_axes(x))
         halved = half_centred(x, mean)
         variance = mean_square(halved, _other_axes(x)) * 4
@@ -104,7 +107,7 @@ class BatchNormTraining(Composite):
     def gradients(
         self, node: Node, grads: Sequence[Tensor | None], indices: Sequence[int]
     ) -> Iterator[Tensor | None]:
-        (x, scale, _), (_, mean, variance) = node.inputs, node.outputs
+        (x, scale, *_), (_, mean, variance) = node.inputs, node.outputs
         of_y, of_mean, of_variance = grads
         of_y = zeros_like(x) if of_y is None else of_y
         parts = list(BatchNormGradient(self.epsilon).apply(of_y, x, scale, mean, variance))
@@ -115,6 +118,38 @@ class BatchNormTraining(Composite):
             halved = half_centred(x, _by_channel(mean, x))
             parts[0] = mixed("multiply_add", x.dtype, halved, slope, parts[0])
         return (cast(parts[index], node.inputs[index].dtype) for index in indices)
+
+
+@dataclass(frozen=True)
+class TrackedBatchNorm(BatchNormTraining):
+    """It also takes the running mean and variance, which a step of training updates."""
+
+    momentum: float  # the share of the old value that stays, as in ONNX
+
+    @property
+    def name(self) -> str:
+        return "batch_norm_training"
+
+    def varies_with(self, index: int) -> bool:
+        return index < FIRST_STATISTIC
+
+    def averages(self, x: Tensor) -> list[RunningAverage]:
+        """For the mean and the variance. As in torch, the running variance is the unbiased one."""
+        count, share = x.size // max(x.shape[1], 1), 1 - self.momentum
+        unbiased = share * count / max(count - 1, 1)
+        return [RunningAverage(self.momentum, each) for each in (share, unbiased)]
+
+
+@dataclass(frozen=True)
+class RunningAverage(Composite):
+    old_share: float
+    new_share: float
+
+    def keeps_float(self, index: int) -> bool:
+        return True
+
+    def expand(self, old: Tensor, new: Tensor) -> Tensor:
+        return cast(scaled(old, self.old_share, scaled(new, self.new_share)), old.dtype)
 
 
 @dataclass(frozen=True)
@@ -129,6 +164,7 @@ class BatchNormGradient(Composite):
 
     def expand(self, grad: Tensor, x: Tensor, *statistics: Tensor) -> list[Tensor]:
         scale, mean, variance = (_by_channel(each, x) for each in statistics)
+        grad = Align()(grad, x)
         inverse = reciprocal(sqrt(variance + self.epsilon))
         values = mixed("multiply_add", x.dtype, x, inverse, -mean * inverse)
         total = Reduce("sum", _other_axes(x), keepdims=True, wide=True)

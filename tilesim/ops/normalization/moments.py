@@ -14,7 +14,7 @@ from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.lowering.op import Composite
 from tilesim.ops.elementwise.arithmetic import MULTIPLY_ADD, reciprocal
 from tilesim.ops.elementwise.defining import cast
-from tilesim.ops.elementwise.op import ByChannel, Elementwise, formula_named
+from tilesim.ops.elementwise.op import ByChannel, Elementwise, Scaling, formula_named
 from tilesim.ops.elementwise.transcendental import sqrt
 from tilesim.ops.operands import as_tensor
 from tilesim.ops.reductions.reduce import Reduce
@@ -30,6 +30,14 @@ class Standardized(NamedTuple):
 def mixed(formula: str, dtype: DType, *operands: Tensor) -> Tensor:
     """An elementwise op on float16 and float32 operands as they are, with a result of `dtype`."""
     return Elementwise(formula_named(formula), dtype)(*operands)
+
+
+def scaled(x: Tensor, factor: float, plus: Tensor | None = None) -> Tensor:
+    """`x * factor + plus`, in the last one's dtype. The factor is float32: it may be tiny."""
+    number = as_tensor(x.graph, "factor", factor, FLOAT)
+    if plus is None:
+        return Scaling(formula_named("multiply"), x.dtype)(x, number)
+    return Scaling(MULTIPLY_ADD, plus.dtype)(x, number, plus)
 
 
 def mean_square(x: Tensor, axes: tuple[int, ...]) -> Tensor:

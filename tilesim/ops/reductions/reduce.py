@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import math
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,6 +22,7 @@ from tilesim.layouts import Layout, linear, packing, sharing
 from tilesim.layouts.loops import Loops, nest, walk
 from tilesim.layouts.overlap import restrict
 from tilesim.layouts.table import HOME, START, TILE
+from tilesim.limits import Shape
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op
 from tilesim.lowering.site import Site
@@ -90,7 +92,7 @@ class Reduce(Op):
             b, x.whole(), out, nests, _first_stage_cycles(b.target, x, out, nests), self.squares
         )
 
-        final = linear(held.shape, b.target.tiles, vertex_costs.vector_width(spec.dtype))
+        final = _owners(held.shape, spec.dtype, b.target.tiles, x.shape)
         while out.layout.elements > spec.size:
             teams, owners = _next_stage(final, out.layout.elements // spec.size, spec.dtype)
             out = self._across_tiles(b, out, owners, teams, spec.dtype if teams == 1 else wide)
@@ -190,6 +192,16 @@ def _first_stage_cycles(target: Target, x: Value, out: Value, nests: Loops) -> A
     sharing = np.maximum(workers // np.maximum(out.layout.tile_elements, 1), 1)
     combining = np.where(sharing > 1, 12 + sharing - 1, 0)
     return workers * (17 + combining + np.ceil(work / workers))
+
+
+def _owners(shape: Shape, dtype: DType, tiles: int, source: Shape) -> Layout:
+    """Where a result is summed, in pieces that are worth a message.
+
+    As PopLibs does, it starts on a tile that a hash picks, or every small result and all their
+    code would fall on the first tiles.
+    """
+    layout = linear(shape, tiles, sharing.LEAST_SHARE_BYTES // dtype.itemsize)
+    return layout.rotated(zlib.crc32(repr(source).encode()) % tiles)
 
 
 def _tiles_used(layout: Layout) -> int:

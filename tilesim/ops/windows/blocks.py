@@ -22,7 +22,7 @@ from tilesim.ops.windows.window import Piece, Reading, Window
 
 GROUPS_LAST = (1, 2, 3, 4, 0)
 HEIGHT, WIDTH, CHANNELS = 2, 3, 4
-MOST_CUTS = 128
+MOST_CUTS = 512
 CLEAN = 0.9  # the share of an input that must lie within single groups of channels
 
 Cuts = tuple[int, ...]
@@ -38,11 +38,11 @@ def needed(
     """What each tile's vertex takes or gives."""
     grid = problem.grid(target, partition)
     if role == WEIGHT:
-        return grid.blocks(problem.weight_shape, ["g", None, None, "k", "n"], _order(problem))
+        return _weight_blocks(problem, grid, cuts)
     if role == OUTPUT:
         return grid.blocks(problem.output_shape, "gbyxn", _order(problem))
     y, x = _readings(problem, grid)
-    edges = _segment_edges(grid, cuts)
+    edges = _segment_edges(grid, "k", cuts)
     boxes = [
         rows
         for first, end in itertools.pairwise(edges.T)
@@ -51,10 +51,24 @@ def needed(
     return Layout(problem.input_shape, by_tile(np.concatenate(boxes)), grid.tiles, dense=True)
 
 
-def channel_cuts(problem: Problem, target: Target, lying: Layout) -> Cuts:
-    """The channels at which an input's boxes begin, if they make a clean grid.
+def _weight_blocks(problem: Problem, grid: Grid, cuts: Cuts) -> Layout:
+    shape, start, boxes = problem.weight_shape, grid.span("n")[0], []
+    whole = grid.blocks(shape, ["g", None, None, "k", "n"], _order(problem))
+    if not cuts:
+        return whole
+    for first, end in itertools.pairwise(_segment_edges(grid, "n", cuts).T):
+        rows = whole.rows.copy()
+        rows[:, CHANNELS, START], rows[:, CHANNELS, COUNT] = start + first, end - first
+        rows[:, HOME, OFFSET] = first * rows[:, :CHANNELS, COUNT].prod(axis=1)
+        table.set_strides(rows, _order(problem))
+        boxes.append(rows[end > first])
+    return Layout(shape, by_tile(np.concatenate(boxes)), grid.tiles, dense=True)
 
-    The matrix unit takes its input one group of channels after another. With groups that match
+
+def channel_cuts(problem: Problem, target: Target, lying: Layout) -> Cuts:
+    """The channels at which an input's boxes begin, or the weights' columns, if in a clean grid.
+
+    The matrix unit takes its operands one group of channels after another. With groups that match
     those boxes, each box arrives in one piece, and not row by row.
     """
     channels = lying.rows[:, CHANNELS]
@@ -71,9 +85,9 @@ def channel_cuts(problem: Problem, target: Target, lying: Layout) -> Cuts:
     return tuple(cuts[cuts > 0].tolist())
 
 
-def _segment_edges(grid: Grid, cuts: Cuts) -> Ints:
+def _segment_edges(grid: Grid, axis: str, cuts: Cuts) -> Ints:
     """`[tile, edge]`, counted from each tile's first channel. Spare edges repeat the last."""
-    start, count = grid.span("k")
+    start, count = grid.span(axis)
     inner = np.array([*cuts, np.iinfo(np.int64).max])
     first, end = np.searchsorted(inner, start, "right"), np.searchsorted(inner, start + count)
     chosen = np.minimum(first[:, None] + np.arange((end - first).max() + 1), len(cuts))
@@ -81,12 +95,14 @@ def _segment_edges(grid: Grid, cuts: Cuts) -> Ints:
     return np.column_stack([np.zeros_like(start), ends])
 
 
-def stored(problem: Problem, partition: Partition, target: Target, role: int) -> Layout:
+def stored(
+    problem: Problem, partition: Partition, target: Target, role: int, cuts: Cuts = ()
+) -> Layout:
     """A block that several tiles need is divided evenly among them."""
     if role == OUTPUT:
         return stored_once(needed(problem, partition, target, role), problem.result_dtype.itemsize)
     if role == WEIGHT:  # the excess of all layers would fall on the same tiles
-        blocks = needed(problem, partition, target, role)
+        blocks = needed(problem, partition, target, role, cuts)
         return stored_once(blocks, problem.dtype.itemsize, slack=0)
     grid = problem.grid(target, partition)
     y, x = problem.y.owns(*grid.span("y")), problem.x.owns(*grid.span("x"))
@@ -116,7 +132,7 @@ def created(
     return in_turn(problem, passes, entries, role)
 
 
-def sizes(problem: Problem, grid: Grid, accumulates: bool, cuts: Cuts) -> Ints:
+def sizes(problem: Problem, grid: Grid, accumulates: bool, cuts: tuple[Cuts, Cuts]) -> Ints:
     """The params of a window vertex."""
     columns: list[Any] = [grid.span(axis)[1] for axis in "gbkn"]
     for axis, window, reading in zip("yx", (problem.y, problem.x), _readings(problem, grid)):
@@ -129,7 +145,8 @@ def sizes(problem: Problem, grid: Grid, accumulates: bool, cuts: Cuts) -> Ints:
             reading.dilation,
             reading.first,
         ]
-    return grid.params(*columns, int(accumulates), *_segment_edges(grid, cuts).T)
+    channels, outputs = _segment_edges(grid, "k", cuts[0]), _segment_edges(grid, "n", cuts[1])
+    return grid.params(*columns, int(accumulates), *channels.T, *outputs.T[:0:-1])
 
 
 def work(problem: Problem, grid: Grid) -> costs.Block:

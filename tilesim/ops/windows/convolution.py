@@ -36,7 +36,7 @@ class Conv(WindowOp):
     windows: tuple[Window, ...]
     groups: int
     wide: bool = False  # whether the result of halves is float32
-    shares_code = True
+    shares_code = aligns_gradients = True
 
     def infer(self, x: Tensor, weight: Tensor) -> Spec:
         shape, dtype = output_spec(x, weight.shape[0], self.windows)
@@ -66,7 +66,7 @@ class BiasedConv(Composite):
 
     windows: tuple[Window, ...]
     groups: int
-    shares_code = True
+    shares_code = aligns_gradients = True
 
     @property
     def name(self) -> str:

@@ -87,7 +87,7 @@ class _Local(NamedTuple):
 
     x: Value
     weight: Value  # pooling has none, and ignores it
-    cuts: blocks.Cuts
+    cuts: tuple[blocks.Cuts, blocks.Cuts]
 
 
 class _Steps:
@@ -97,10 +97,15 @@ class _Steps:
         self, b: Builder, problem: Problem, partition: Partition, landing: Layout | None = None
     ) -> None:
         self._b, self._problem, self._partition, self._landing = b, problem, partition, landing
+        self._column_cuts: blocks.Cuts = ()
 
     def write(self, operands: Sequence[Value]) -> Value:
         b, problem = self._b, self._problem
         passes = problem.passes(b.target, self._partition)
+        has_all_columns = len(passes) == 1 or self._partition.pass_axis != "n"
+        if problem.saves_code and has_all_columns and WEIGHT not in b.site.preloaded:
+            lying = operands[WEIGHT].layout
+            self._column_cuts = b.site.once(blocks.channel_cuts, problem, b.target, lying)
         if len(passes) == 1:
             return self._one_pass(problem, operands)
         if self._partition.pass_axis == "k":
@@ -173,15 +178,17 @@ class _Steps:
         cuts = b.site.once(blocks.channel_cuts, problem, b.target, operands[INPUT].layout)
         x = b.fetch(operands[INPUT], self._needed(problem, INPUT, cuts))
         if not problem.has_weights:
-            return _Local(x, x, cuts)
-        return _Local(x, b.fetch(operands[WEIGHT], self._needed(problem, WEIGHT)), cuts)
+            return _Local(x, x, (cuts, ()))
+        weight = b.fetch(operands[WEIGHT], self._needed(problem, WEIGHT, self._column_cuts))
+        return _Local(x, weight, (cuts, self._column_cuts))
 
     def _needed(self, problem: Problem, role: int, cuts: blocks.Cuts = ()) -> Layout:
         b = self._b
         return b.site.once(blocks.needed, problem, self._partition, b.target, role, cuts)
 
     def _stored(self, problem: Problem, role: int) -> Layout:
-        return self._b.site.once(blocks.stored, problem, self._partition, self._b.target, role)
+        b, cuts = self._b, self._column_cuts if role == WEIGHT else ()
+        return b.site.once(blocks.stored, problem, self._partition, b.target, role, cuts)
 
     def _run_vertex(self, problem: Problem, local: _Local, accumulates: bool, out: Value) -> None:
         b = self._b
@@ -198,7 +205,11 @@ class _Steps:
 
 
 def _vertex_figures(
-    problem: Problem, partition: Partition, target: Target, accumulates: bool, cuts: blocks.Cuts
+    problem: Problem,
+    partition: Partition,
+    target: Target,
+    accumulates: bool,
+    cuts: tuple[blocks.Cuts, blocks.Cuts],
 ) -> tuple[Ints, Array, Footprint, int]:
     grid = problem.grid(target, partition)
     sizes, block = blocks.sizes(problem, grid, accumulates, cuts), blocks.work(problem, grid)

@@ -35,6 +35,7 @@ __all__ = ["average_pool", "max_pool"]
 class Pool(WindowOp):
     kind: str  # "max" or "sum"
     windows: tuple[Window, ...]
+    aligns_gradients = True
 
     @property
     def name(self) -> str:

@@ -26,6 +26,7 @@ from tilesim.ops.views.axes import (
     transpose,
     zeros_like,
 )
+from tilesim.ops.views.remapping import remap
 from tilesim.ops.views.slicing import along, concat, index
 from tilesim.ops.windows.backward import Convolve, ConvWeightGradient, bias_gradient, convolved_to
 from tilesim.ops.windows.window import Window
@@ -109,6 +110,8 @@ class ConvTranspose(Composite):
     conv: Convolve
     spreads: tuple[Spread, ...]
     groups: int
+    rearranges: bool = False  # weights that lie for the forward pass, into a temporary
+    shares_code = aligns_gradients = True
 
     def infer(self, x: Tensor, weight: Tensor, *bias: Tensor) -> Spec:
         sizes = (spread.outputs for spread in self.spreads)
@@ -182,7 +185,8 @@ class ConvTranspose(Composite):
             kernel = spread.taps(kernel, 3 + 2 * axis, phases)
         kernel = transpose(kernel, [0, *range(4, kernel.ndim, 2), 2, 1, *range(3, kernel.ndim, 2)])
         outputs = math.prod(kernel.shape[: 2 + len(chosen)])
-        return reshape(kernel, (outputs, channels, *(phases.taps for phases in chosen)))
+        kernel = reshape(kernel, (outputs, channels, *(phases.taps for phases in chosen)))
+        return remap(kernel) if self.rearranges else kernel
 
 
 def conv_gradient(
@@ -197,5 +201,5 @@ def conv_gradient(
         return zeros_like(node.inputs[which])
     if which == 0:
         spreads = (Spread(w.kernel, w.stride, w.dilation, w.before, w.size) for w in windows)
-        return ConvTranspose(conv, tuple(spreads), groups)(grad, weight)
+        return ConvTranspose(conv, tuple(spreads), groups, rearranges=True)(grad, weight)
     return ConvWeightGradient(conv, tuple(windows), groups)(x, grad)

@@ -56,7 +56,7 @@ def _conv_transpose(node: OnnxNode) -> Tensor:
 
 @exports(ConvTranspose)
 def _write_conv_transpose(w: Writer, op: ConvTranspose, node: Node, xs: list[str]) -> Entry:
-    write_expansion(w, op, node, xs)
+    write_expansion(w, replace(op, rearranges=False), node, xs)
     steps = {
         "strides": [spread.stride for spread in op.spreads],
         "dilations": [spread.dilation for spread in op.spreads],
@@ -65,7 +65,16 @@ def _write_conv_transpose(w: Writer, op: ConvTranspose, node: Node, xs: list[str
     beyond = [spread.start + spread.outputs - size for spread, size in zip(op.spreads, sizes)]
     padding = [(spread.start, max(-extra, 0)) for spread, extra in zip(op.spreads, beyond)]
     ends = {"padding": padding, "output_padding": [max(extra, 0) for extra in beyond]}
-    return op.name, {"groups": op.groups, **steps, **ends}
+    builder = "conv_input_gradient" if op.rearranges else op.name
+    return builder, {"groups": op.groups, **steps, **ends}
+
+
+@restores("conv_input_gradient")
+def _restore_input_gradient(grad: Tensor, weight: Tensor, **keywords: Any) -> Tensor:
+    spare_grad, spare_weight = stand_ins([grad, weight])
+    node = ops.conv_transpose(spare_grad, spare_weight, **keywords).producer
+    assert node is not None and isinstance(node.op, ConvTranspose)
+    return replace(node.op, rearranges=True)(grad, weight)
 
 
 @converts("LpPool")

@@ -17,6 +17,8 @@ from tilesim.formats.onnx.operands import (
     widened,
 )
 from tilesim.graph.tensor import Tensor
+from tilesim.ops.normalization.batch import TrackedBatchNorm
+from tilesim.ops.normalization.norms import checked_float
 
 
 @converts("Softmax", "LogSoftmax")
@@ -56,10 +58,9 @@ def _batch_normalization(node: OnnxNode) -> list[Tensor]:
         if any(node.outputs[1:]):
             raise Error("outputs after the first need training_mode, from opset 14 on")
         return [ops.batch_norm(x, scale, bias, running[0], running[1], epsilon)]
-    y, *of_batch = ops.batch_norm_training(x, scale, bias, epsilon)
+    epsilon = checked_float("batch_norm_training", "epsilon", epsilon)
+    y, *of_batch = TrackedBatchNorm(epsilon, momentum).apply(*map(floats, node.first(5)))
     outputs = [y]
     for old, new in zip(running, of_batch):
-        if floats(old).shape != new.shape:
-            raise Error(f"{old.name!r} has shape {old.shape}; it needs axis 1 of {x.shape}")
         outputs.append(ops.cast(old * momentum + new * (1 - momentum), old.dtype))
     return outputs
