@@ -103,6 +103,17 @@ def test_a_baseline_keeps_its_chips_and_tells_older_readers(tilesim, planned):
     assert "result 1: 'chips' must be at most 64" in tilesim("check b.json").err
 
 
+def test_the_largest_size_is_found_on_all_the_chips(tilesim):
+    Path("net.py").write_text(
+        NET.replace("batch=16", "layers=1, batch=1").replace("(2)", "(layers)")
+    )
+    Path("one.toml").write_text("tiles = 1\nbytes_per_tile = 100_000\n")  # for one 64 kB weight
+    (result,) = tilesim(
+        "fit net.py:net --target one.toml --chips 2 --largest layers --json"
+    ).results
+    assert (result["dims"]["layers"], result["chips"]) == (2, 2)
+
+
 def test_a_parcel_plans_on_the_cases_chips(planned):
     plan = planned(2)
     case = Case("net.py:net", {}, "mk2", 4, "unwind", plan.options, chips=2)
