@@ -58,7 +58,8 @@ def test_a_block_of_sums_stays_in_the_widest_registers(name):
         rng.integers(-3, 4, shape).astype(np.float32) for shape in (rows * depth, depth * columns)
     )
     out, one_pixel = np.empty(rows * columns, np.float32), [1, 1, 1, 1, 1, 0]
-    convolve(a, b, out, np.array([1, rows, depth, columns, *one_pixel, *one_pixel, 0, 0, depth]))
+    sizes = [1, rows, depth, columns, *one_pixel, *one_pixel, 0, 0, depth, columns]
+    convolve(a, b, out, np.array(sizes))
     assert np.array_equal(out.reshape(rows, -1), a.reshape(rows, -1) @ b.reshape(depth, -1))
 
     loops = innermost_loops(assembly(convolve, triple, cpu))
