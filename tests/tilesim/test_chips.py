@@ -119,6 +119,14 @@ def test_training_gives_the_weights_of_plain_accumulation(
         np.testing.assert_allclose(plan.state(name), plain.state(name), rtol=1e-4, atol=1e-5)
 
 
+def test_the_chips_update_their_weights_at_once():
+    step = ts.training(perceptron([64] * 4, [0, 1, 2]), "mse", "adam")
+    profile = ts.compile(step, chips(3), micro_batches=4).profile
+    updates = [each for each in profile.steps if each.op == "adam"]
+    alone = [sum(each.busy_cycles for each in updates if each.chip == chip) for chip in range(3)]
+    assert min(alone) <= sum(each.cycles for each in updates) <= max(alone)
+
+
 def test_ring_buffers_are_as_deep_as_the_micro_batches_under_way():
     def rings(recompute):
         g = perceptron([64] * 10, [0, 0, 0, 1, 1, 1, 2, 2, 2])

@@ -85,8 +85,7 @@ class _Crosser:
 
     def _add_pipeline(self, nodes: Sequence[Node], sources: Sequence[Tensor]) -> None:
         routes, work = self._routes, defaultdict(list)
-        for sender, receiver in list(self._outgoing):
-            self._receive(sender, receiver)
+        self._receive_all()
         for (_, place), onward in routes.onward.items():
             for reader in onward:
                 if reader.chip == place.chip:
@@ -116,6 +115,8 @@ class _Crosser:
         for _, run in itertools.groupby(nodes, self._unit_of):
             unit = list(run)
             own = {output for node in unit for output in node.outputs}
+            if self._stages and self._is_outside_loop(unit[0]) and not self._is_sent_on(own):
+                self._receive_all()
             for node in unit:
                 if node in self._schedule.executed:
                     for tensor, place in self._routes.needs(node, self._planner):
@@ -124,6 +125,9 @@ class _Crosser:
             for node in unit:
                 self._copy(node, self._routes.home(node.outputs[0]), node.context)
             self._dispatch(output for node in unit for output in node.outputs)
+
+    def _is_outside_loop(self, node: Node) -> bool:
+        return self._old.micro_batch not in node.context.loops
 
     def _unit_of(self, node: Node) -> Hashable:
         inner = [each for each in node.context.loops if each is not self._old.micro_batch]
@@ -189,6 +193,15 @@ class _Crosser:
         with self._making(place, "links", Written("link", tensor.name)):
             sent = Send(waits=place.stage is not None)(value)
         return self._named(sent, f"{tensor.name} leaving chip {place.chip}")
+
+    def _is_sent_on(self, tensors: Iterable[Tensor]) -> bool:
+        return any(self._routes.onward.get((each, self._routes.home(each))) for each in tensors)
+
+    def _receive_all(self) -> None:
+        """Round a pipeline, links come early, so that the chips can then work at once."""
+        for sender, receiver in list(self._outgoing):
+            if sender.stage is None:
+                self._receive(sender, receiver)
 
     def _receive(self, sender: Place, receiver: Place) -> None:
         """Everything that is ready goes in one transfer."""

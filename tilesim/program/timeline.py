@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tilesim.program import tree
 from tilesim.program.profile import Profile, StepProfile
-from tilesim.program.timing import Stretch
+from tilesim.program.timing import Clocks, Stretch
 from tilesim.text import counted
 
 MOST_BEATS_DRAWN = 16  # of a fill or a drain
@@ -69,9 +69,9 @@ def beats_of(profile: Profile) -> list[Beat]:
     """In order. Their cycles, `times` times each, add up to the profile's."""
     before, pipeline, after = parts_of(profile)
     if pipeline is None:
-        return [_taking_turns("run", before)]
+        return [_outside_pipeline("run", before)]
     sends = [cycles_of(body) // pipeline.count for body in pipeline.bodies[1::2]]
-    beats, number = [_taking_turns("before", before)], 0
+    beats, number = [_outside_pipeline("before", before)], 0
     for stretch in profile.pipeline:
         if len(stretch.stages) == len(pipeline.chips):
             phase = "full"
@@ -80,7 +80,7 @@ def beats_of(profile: Profile) -> list[Beat]:
         bars = list(_bars(stretch, pipeline.chips, sends))
         beats.append(Beat(phase, stretch.cycles // stretch.beats, bars, number, stretch.beats))
         number += stretch.beats
-    return [*beats, _taking_turns("after", after)]
+    return [*beats, _outside_pipeline("after", after)]
 
 
 def phases_of(profile: Profile) -> list[Phase]:
@@ -143,14 +143,13 @@ def _direction(stage: int, chips: Sequence[int]) -> str:
     return "both" if stage == turn and chips[turn + 1 :] else "forward"
 
 
-def _taking_turns(phase: str, body: Body) -> Beat:
-    now, bars = 0, []
+def _outside_pipeline(phase: str, body: Body) -> Beat:
+    clocks, bars = Clocks(at_once=phase != "run"), []
     steps = [step for step in tree.Outline(body).leaves if step.busy_cycles]
     for (chip, receiver), turn in itertools.groupby(steps, lambda s: (s.from_chip, s.chip)):
         cycles = sum(step.busy_cycles for step in turn)
         if receiver == chip:
-            bars.append(Bar(now, cycles, chip, "alone"))
+            bars.append(Bar(clocks.start(chip, cycles), cycles, chip, "alone"))
         else:
-            bars.append(Bar(now, cycles, chip, "link", receiver))
-        now += cycles
-    return Beat(phase, now, bars)
+            bars.append(Bar(clocks.start(None, cycles), cycles, chip, "link", receiver))
+    return Beat(phase, clocks.end, bars)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -51,6 +52,25 @@ def stretches(
     return found
 
 
+class Clocks:
+    """When steps start. Before and after a pipeline the chips work `at_once`, between links."""
+
+    def __init__(self, at_once: bool = False, start: int = 0) -> None:
+        self._at_once, self._last_wait, self.end = at_once, start, start
+        self._done: dict[int, int] = {}
+
+    def start(self, chip: int | None, cycles: int) -> int:
+        """Of the next step of a chip, or with None of a link, which all chips wait for."""
+        if chip is None or not self._at_once:
+            self._done.clear()
+            self._last_wait = self.end = self.end + cycles
+            return self.end - cycles
+        start = self._done.get(chip, self._last_wait)
+        self._done[chip] = start + cycles
+        self.end = max(self.end, start + cycles)
+        return start
+
+
 @dataclass(frozen=True)
 class ChipProfile:
     chip: int
@@ -93,6 +113,26 @@ class Timing:
         for number, section in enumerate(sections):
             for position in section:
                 self.waits[position] = program.times[position] // pipeline.count * beats[number]
+        self._work_at_once(range(sections[0].start))
+        self._work_at_once(range(sections[-1].stop, len(program.steps)))
+
+    def _work_at_once(self, positions: range) -> None:
+        """Between two links, only the slowest chip is waited for."""
+        steps, times = self._program.steps, self._program.times
+        for is_link, group in itertools.groupby(
+            positions, lambda i: steps[i].action.kind == "link"
+        ):
+            if is_link:
+                continue
+            run, loads = list(group), Counter[int]()
+            for position in run:
+                loads[steps[position].purpose.chip] += (
+                    times[position] * steps[position].action.cost.cycles
+                )
+            ((slowest, _),) = loads.most_common(1)
+            for position in run:
+                if steps[position].purpose.chip != slowest:
+                    self.waits[position] = 0
 
     def chips(self) -> list[ChipProfile]:
         program, total = self._program, sum(cost.cycles for cost in self.costs)

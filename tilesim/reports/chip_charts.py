@@ -10,6 +10,7 @@ import numpy as np
 from tilesim.hardware.target import Target
 from tilesim.program.profile import Profile, StepProfile
 from tilesim.program.timeline import Bar, Beat, cycles_of, parts_of, phases_of
+from tilesim.program.timing import Clocks
 from tilesim.reports import charts
 from tilesim.reports.charts import BYTES_AXIS, CYCLES_AXIS, HEADROOM, Json, axis, figure
 from tilesim.reports.profile_charts import described
@@ -96,7 +97,7 @@ def timelines(profile: Profile, most_repeats: int) -> tuple[dict[str, Json], boo
     figures = {"The pipeline": _by_stage(stages)}
     for title, body in {"Before it": parts.before, "After it": parts.after}.items():
         if cycles_of(body):
-            figures[title] = _by_chip(steps[body], chips)
+            figures[title] = _by_chip(steps[body], chips, at_once=True)
     return figures, is_merged
 
 
@@ -108,10 +109,9 @@ def _by_stage(stages: dict[str, list[StepProfile]]) -> Json:
     return _timeline(placed, list(stages))
 
 
-def _by_chip(steps: Sequence[StepProfile], chips: list[int]) -> Json:
-    """For chips that take turns."""
+def _by_chip(steps: Sequence[StepProfile], chips: list[int], at_once: bool = False) -> Json:
     placed: dict[str, list[Placed]] = defaultdict(list)
-    for phase, start, cycles, step in _in_a_row(steps):
+    for phase, start, cycles, step in _in_a_row(steps, at_once):
         row = len(chips) if step.kind == "link" else chips.index(step.chip)
         placed[phase].append((row, start, cycles, f"{described(step)}<br>{cycles:,} cycles"))
     return _timeline(placed, [*(f"Chip {chip}" for chip in chips), "Links"])
@@ -121,9 +121,12 @@ def used(profile: Profile) -> list[int]:
     return [chip.chip for chip in profile.chips if chip.used]
 
 
-def _in_a_row(steps: Sequence[StepProfile]) -> Iterator[tuple[str, int, int, StepProfile]]:
-    now = 0
+def _in_a_row(
+    steps: Sequence[StepProfile], at_once: bool = False
+) -> Iterator[tuple[str, int, int, StepProfile]]:
+    clocks = Clocks(at_once)
     for step in steps:
+        now = clocks.start(None if step.kind == "link" else step.chip, step.cycles)
         for phase, cycles in spans(step):
             if phase in PHASES:
                 yield phase, now, cycles, step

@@ -8,6 +8,7 @@ from typing import Any
 from tilesim.hardware.target import Target
 from tilesim.program.profile import Profile, StepProfile
 from tilesim.program.timeline import Bar, Beat, beats_of, parts_of
+from tilesim.program.timing import Clocks
 from tilesim.reports.spans import passes, repeats_in, spans
 from tilesim.reports.trace_events import (
     THREADS,
@@ -104,13 +105,14 @@ class ChipsTrace:
             facts["bytes"] = beat.times * sum(step.bytes for step in steps)
             yield self._slice(f"send from {name}", "link", place, start, cycles, facts)
 
-    def _step_events(self, steps: Sequence[StepProfile], now: int) -> Iterator[Event]:
+    def _step_events(self, steps: Sequence[StepProfile], start: int) -> Iterator[Event]:
+        clocks = Clocks(at_once=self._pipeline is not None, start=start)
         for step in steps:
+            now = clocks.start(None if step.kind == "link" else step.chip, step.cycles)
             name, process = step_name(step), FIRST_PROCESS + step.chip
             if step.kind == "link":
                 place = self._links_process, self._link_threads[step.from_chip, step.chip]
                 yield self._slice(name, "link", place, now, step.cycles, details(step, step.cycles))
-                now += step.cycles
                 continue
             yield self._counter(step, now)
             for phase, cycles in spans(step):
