@@ -1,6 +1,8 @@
 """Check seeded random graphs, layouts and tile counts against NumPy, with bounds checks on.
 
 python -m bench.soak [--graphs 10000] [--first-seed 0]
+
+A seed alone decides its graph, so ranges of seeds can run side by side.
 """
 
 import argparse
@@ -11,10 +13,11 @@ import traceback
 # Numba reads this as it is imported.
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
 
-from tests.support.random_graphs import STRATEGIES, RandomGraph
+from tests.support.random_programs import soak_case
+from tilesim.catalog import RULES, STRATEGIES
 
-# The searches take most of the time, so they get every fifth graph between them.
-TURNS = (*STRATEGIES[:3], "unwind") * 2 + STRATEGIES[3:]
+# The searches take most of the time, so they get 3 graphs in 19 between them.
+TURNS = (*(*RULES, "unwind") * 3, "unwind", *(name for name in STRATEGIES if name not in RULES))
 
 
 def main():
@@ -24,12 +27,13 @@ def main():
     args = parser.parse_args()
     failed = 0
     for done, seed in enumerate(range(args.first_seed, args.first_seed + args.graphs), 1):
-        strategy, inplace = TURNS[seed % len(TURNS)], seed % 3 > 0
+        strategy, inplace = TURNS[seed % len(TURNS)], seed % 5 > 0
         try:
-            RandomGraph(seed).check(strategy, inplace)
+            soak_case(seed).check(strategy, inplace)
         except Exception:
             failed += 1
-            print(f"seed {seed} ({strategy}, inplace={inplace}):\n{traceback.format_exc()}")
+            trace = traceback.format_exc()
+            print(f"seed {seed} ({strategy}, inplace={inplace}):\n{trace}", flush=True)
         if done % 500 == 0:
             print(f"{done} graphs checked", flush=True)
     print(f"{args.graphs - failed} passed, {failed} failed")

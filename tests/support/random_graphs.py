@@ -1,12 +1,13 @@
-"""Seeded random graphs of all ops, each built beside its NumPy result.
+"""Seeded random graphs of the exact ops, each built beside its NumPy result.
 
 Values are small whole numbers, so sums are exact in any order and results compare bit for bit.
+`random_programs` has the ops that round, and gradients and states.
 """
 
 import numpy as np
 
 import tilesim as ts
-from tests.support import oracle, references
+from tests.support import oracle, references, twins
 from tests.support.running import run_on_garbage
 from tilesim import ops
 
@@ -16,7 +17,8 @@ LARGEST_VALUE = 40
 
 
 class RandomGraph:
-    def __init__(self, seed, dtypes=("float32", "float16", "int32")):
+    def __init__(self, seed, dtypes=("float32", "float16", "int32"), more_moves=()):
+        moves = [*MOVES, *more_moves]
         self.rng = rng = np.random.default_rng(seed)
         self.tiles = int(rng.choice([1, 2, 3, 5, 8, 16, 37, 64, 200, 1472], p=[0.11] * 9 + [0.01]))
         self.dtype = np.dtype(rng.choice(dtypes))
@@ -25,7 +27,7 @@ class RandomGraph:
         for _ in range(rng.integers(1, 12)):
             tensors = [x for x in self.values if x.dtype == self.dtype]
             x = tensors[-1] if rng.random() < 0.6 else tensors[rng.integers(len(tensors))]
-            made = MOVES[rng.integers(len(MOVES))](self, x, self.values[x])
+            made = moves[rng.integers(len(moves))](self, x, self.values[x])
             if made is not None and made[0].size <= LARGEST_SIZE:
                 self.keep(*made)
         tensors = list(self.values)
@@ -287,6 +289,78 @@ def spline(g, x, v):
     return ops.spline_weighting(x, weight, *ops.spline_basis(pseudo, *arguments)), expected
 
 
+def logic(g, x, v):
+    (a, b), (c, d) = _broadcastable(g, x), _broadcastable(g, x)
+    test, connective = (
+        str(g.rng.choice(COMPARISONS)),
+        f"logical_{g.rng.choice(['and', 'or', 'xor'])}",
+    )
+    last = str(g.rng.choice(["logical_not", "logical_not", "isnan", "isinf"]))
+
+    def formula(m, x, a, c):
+        return getattr(m, connective)(getattr(m, test)(x, a), getattr(m, last)(c))
+
+    return ops.cast(formula(ops, x, a, c), x.dtype), formula(np, v, b, d).astype(v.dtype)
+
+
+def bits(g, x, v):
+    name, dtype = str(g.rng.choice(ON_BITS)), str(g.rng.choice(["int8", "int32", "int64"]))
+    other, value = g.indices(_broadcastable(g, x)[0].shape, 0, 4)
+    result = ops.bitwise_not(getattr(ops, name)(ops.cast(x, dtype), ops.cast(other, dtype)))
+    with np.errstate(divide="ignore"):
+        expected = ~getattr(np, name)(v.astype(dtype), value.astype(dtype))
+    return ops.cast(result, x.dtype), expected.astype(v.dtype)
+
+
+def at_an_offset(g, x, v):
+    if not x.ndim:
+        return None
+    axis = int(g.rng.integers(x.ndim))
+    size = int(g.rng.integers(x.shape[axis] + 1))
+    offset, at = g.indices((), 0, x.shape[axis] - size + 1)
+    if g.rng.random() < 0.4:
+        return ops.dynamic_slice(x, offset, size, axis), twins.dynamic_slice(v, at, size, axis)
+    update, value = g.partner((*x.shape[:axis], size, *x.shape[axis + 1 :]))
+    expected = twins.dynamic_update_slice(v, value, at, axis)
+    return ops.dynamic_update_slice(x, update, offset, axis), expected
+
+
+def positions(g, x, v):
+    if not 0 < x.ndim < 5 or not x.size:
+        return None
+    axis, depth = int(g.rng.integers(x.ndim)), int(g.rng.integers(1, 6))
+    marks = ops.one_hot(ops.argmin(x, axis), depth)
+    return ops.cast(marks, x.dtype), (v.argmin(axis)[..., None] == range(depth)).astype(v.dtype)
+
+
+def quantization(g, x, v):
+    if x.dtype != np.float32 or not x.size:
+        return None
+    if g.rng.random() < 0.5:
+        return ops.dequantize(ops.quantize(x, 2.0, 3), 2.0, 3), 2 * np.round(v / 2).clip(-3, 252)
+    # These ends make the scale 1.
+    flat = ops.concat([ops.reshape(x, (-1,)), g.source((2,), np.float32([-100, 155]))[0]])
+    return ops.reshape(ops.dequantize(*ops.dynamic_quantize(flat))[:-2], x.shape), v
+
+
+def integer_products(g, x, v):
+    if x.ndim not in (2, 3, 4) or not x.size:
+        return None
+    small, shifted = ops.cast(x, "int8"), v.astype(np.float64) - 1
+    if x.ndim == 2:
+        other, value = g.indices((x.shape[1], int(g.rng.integers(1, 9))), 0, 4)
+        result = ops.matmul_integer(small, ops.cast(other, "uint8"), 1, 2)
+        return ops.cast(result, x.dtype), (shifted @ (value - 2)).astype(v.dtype)
+    other, value = g.indices((3, x.shape[1], *[2] * (x.ndim - 2)), 0, 4)
+    settings = [1] * (x.ndim - 2), [(1, 0)] * (x.ndim - 2), [1] * (x.ndim - 2), 1
+    result = ops.conv_integer(small, ops.cast(other, "uint8"), 1, 2, *settings)
+    return ops.cast(result, x.dtype), references.conv(shifted, value - 2, *settings).astype(v.dtype)
+
+
+COMPARISONS = ["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"]
+ON_BITS = ["bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift", "mod", "fmod"]
+# Their many vertices take long to compile, so only the soak has them.
+SOAK_MOVES = [logic, bits, at_an_offset, at_an_offset, positions, quantization, integer_products]
 MOVES = [
     transpose,
     reverse,

@@ -55,9 +55,12 @@ def cross_entropy(logits, labels):
     return -np.log(np.take_along_axis(softmax(logits), np.array(labels)[..., None], -1)).mean()
 
 
-def attention(q, k, v, mask, causal, softcap):
-    scores = softcap * np.tanh(q @ k.mT / math.sqrt(q.shape[-1]) / softcap) + mask
-    return softmax(np.where(np.tri(*scores.shape[2:]) >= causal, scores, -np.inf)) @ v
+def attention_with_scores(q, k, v, mask, causal, softcap):
+    k, v = (np.repeat(each, q.shape[1] // each.shape[1], 1) for each in (k, v))
+    scores = q @ k.mT / math.sqrt(q.shape[-1])
+    scores = (softcap * np.tanh(scores / softcap) if softcap else scores) + mask
+    shares = softmax(np.where(np.tri(*scores.shape[2:]) >= causal, scores, -np.inf))
+    return shares @ v, shares
 
 
 def scattered(x, places, updates, reduction):
@@ -82,7 +85,7 @@ def gather_nd(x, index, batch_dims):
 
 
 def dynamic_slice(x, offset, size, axis):
-    return x.take(range(offset, offset + size), axis)
+    return x.take(np.arange(size) + offset, axis)
 
 
 def dynamic_update_slice(x, update, offset, axis):
@@ -135,30 +138,109 @@ def scan(step, carried, sequences, shared):
     return [*carried, *map(np.stack, zip(*collected))]
 
 
-def lstm(x, weight, recurrence, bias, direction):
-    assert direction == "reverse"
-    hidden = cell = np.zeros((x.shape[1], recurrence.shape[2]))
-    outputs = []
-    for entry in x[::-1]:
-        sums = entry @ weight[0].T + hidden @ recurrence[0].T + sum(np.split(bias[0], 2))
-        admitted, shown, kept, candidate = np.split(sums, 4, 1)
-        cell = sigmoid(kept) * cell + sigmoid(admitted) * np.tanh(candidate)
-        hidden = sigmoid(shown) * np.tanh(cell)
-        outputs.insert(0, hidden[None])
-    return np.stack(outputs), hidden[None], cell[None]
+def recurrent(cell, states):
+    """A layer in one direction. `cell` takes the input's sums, the recurrence, and the states."""
+
+    def layer(x, weight, recurrence, bias, direction):
+        order = -1 if direction == "reverse" else 1
+        held, outputs = [np.zeros((x.shape[1], recurrence.shape[2]))] * states, []
+        given, recalled = np.split(bias[0], 2)
+        for entry in x[::order]:
+            held = cell(
+                entry @ weight[0].T + given, lambda h: h @ recurrence[0].T + recalled, *held
+            )
+            outputs.append(held[0][None])
+        return np.stack(outputs[::order]), *(each[None] for each in held)
+
+    return layer
 
 
+def lstm_cell(given, recall, hidden, cell):
+    admitted, shown, kept, candidate = np.split(given + recall(hidden), 4, 1)
+    cell = sigmoid(kept) * cell + sigmoid(admitted) * np.tanh(candidate)
+    return sigmoid(shown) * np.tanh(cell), cell
+
+
+def gru_cell(given, recall, hidden):
+    kept, reset, _ = np.split(sigmoid(given + recall(hidden)), 3, 1)
+    candidate = np.tanh(np.split(given + recall(reset * hidden), 3, 1)[2])
+    return [(1 - kept) * candidate + kept * hidden]
+
+
+def resize(x, sizes, mode):
+    """With half-pixel coordinates."""
+    for axis, size in enumerate(sizes, 2):
+        length = x.shape[axis]
+        taps = np.arange(-2, length + 2)
+        gaps = (np.arange(size)[:, None] + 0.5) * length / size - 0.5 - taps
+        t = np.abs(gaps)
+        if mode == "cubic":
+            far = np.where(t < 2, -0.75 * (t**3 - 5 * t**2 + 8 * t - 4), 0)
+            shares = np.where(t <= 1, 1.25 * t**3 - 2.25 * t**2 + 1, far)
+        else:
+            shares = np.maximum(1 - t, 0) if mode == "linear" else (gaps > -0.5) & (gaps <= 0.5)
+        rows = x.take(taps, axis, mode="clip")
+        x = np.moveaxis(np.tensordot(shares, rows, (1, axis)), 0, axis)
+    return x
+
+
+def depth_to_space(x, block):
+    n, c, h, w = x.shape
+    spread = x.reshape(n, block, block, -1, h, w).transpose(0, 3, 4, 1, 5, 2)
+    return spread.reshape(n, c // block**2, h * block, w * block)
+
+
+def space_to_depth(x, block):
+    return np.concatenate([x[..., i::block, j::block] for i, j in np.ndindex(block, block)], 1)
+
+
+def rotary_embedding(x, cos, sin):
+    pairs = cos.shape[-1]
+    a, b, rest = np.split(x, [pairs, 2 * pairs], -1)
+    return np.concatenate([a * cos - b * sin, a * sin + b * cos, rest], -1)
+
+
+# Each activation's settings for a test, and its definition.
+ACTIVATIONS = {
+    "swish": ((), lambda x: x * sigmoid(x)),
+    "silu": ((), lambda x: x * sigmoid(x)),
+    "softplus": ((), lambda x: np.logaddexp(0, x)),
+    "softsign": ((), lambda x: x / (1 + abs(x))),
+    "mish": ((), lambda x: x * np.tanh(np.logaddexp(0, x))),
+    "hard_swish": ((), lambda x: x * np.clip(x + 3, 0, 6) / 6),
+    "leaky_relu": ((0.1,), lambda x, a: np.where(x >= 0, x, a * x)),
+    "prelu": ((-2.0,), lambda x, a: np.where(x >= 0, x, a * x)),
+    "elu": ((2.0,), lambda x, a: np.where(x > 0, x, a * (np.exp(x) - 1))),
+    "selu": ((2.0, 3.0), lambda x, a, c: c * np.where(x > 0, x, a * np.exp(x) - a)),
+    "celu": ((2.0,), lambda x, a: np.maximum(0, x) + np.minimum(0, a * (np.exp(x / a) - 1))),
+    "hard_sigmoid": ((0.25, 0.6), lambda x, a, b: np.maximum(0, np.minimum(1, a * x + b))),
+    "thresholded_relu": ((1.0,), lambda x, a: np.where(x > a, x, 0)),
+    "shrink": ((1.0, 0.25), lambda x, t, b: np.where(abs(x) > t, x - np.sign(x) * b, 0)),
+}
 OWN = [
     *(sigmoid, gelu, softmax, layer_norm, group_norm_with_statistics, local_response_norm),
-    *(batch_norm, batch_norm_training, cross_entropy, attention, scatter_elements, gather_nd),
-    *(conv, conv_transpose, spline_basis, normalize_image, scan, lstm),
-    *(dynamic_slice, dynamic_update_slice),
+    *(batch_norm, batch_norm_training, cross_entropy, attention_with_scores, gather_nd),
+    *(conv, conv_transpose, spline_basis, normalize_image, scan, scatter_elements),
+    *(dynamic_slice, dynamic_update_slice, resize, depth_to_space, space_to_depth),
+    rotary_embedding,
     *(references.spline_weighting, references.scatter_add, references.dropout),
 ]
 NUMPY = SimpleNamespace(
-    **vars(np),
+    **{name: each for name, each in vars(np).items() if name != "resize"},
     **{function.__name__: function for function in OWN},
+    **{name: definition for name, (_, definition) in ACTIVATIONS.items()},
     erf=erf,
+    detach=lambda x: x,
+    gather_elements=np.take_along_axis,
+    attention=lambda *operands, **keywords: attention_with_scores(*operands, **keywords)[0],
+    group_norm=lambda *operands: group_norm_with_statistics(*operands)[0],
+    instance_norm=lambda x, *rest: group_norm_with_statistics(x, x.shape[1], *rest)[0],
+    logsumexp=lambda x, axis, keepdims: np.log(np.sum(np.exp(x), axis, keepdims=keepdims)),
+    hardmax=lambda x, axis=-1: 1.0 * (x == x.max(axis, keepdims=True)),
+    rnn=recurrent(lambda given, recall, hidden: [np.tanh(given + recall(hidden))], 1),
+    gru=recurrent(gru_cell, 1),
+    lstm=recurrent(lstm_cell, 2),
+    max_pool_with_indices=lambda *arguments: [pool(np.max, -np.inf)(*arguments)],
     reverse=np.flip,
     gather=np.take,
     relu=lambda x: np.maximum(x, 0),
@@ -172,6 +254,8 @@ NUMPY = SimpleNamespace(
     scatter_nd=lambda x, index, *rest: scattered(x, tuple(np.transpose(index)), *rest),
     dequantize=lambda q, scale, zero: (np.float64(q) - zero) * scale,
     max_pool=pool(np.max, -np.inf),
-    average_pool=pool(np.nanmean, np.nan),
+    average_pool=pool(
+        lambda each, axes: np.nansum(each, axes) / np.sum(~np.isnan(each), axes), np.nan
+    ),
     lp_pool=pool(lambda windows, axes: np.sqrt(np.sum(windows**2, axes)), 0),
 )

@@ -5,6 +5,7 @@ import pytest
 
 import tilesim as ts
 from tests.support.running import evaluate
+from tests.support.twins import ACTIVATIONS
 from tests.tilesim.ops.test_elementwise import FLOATS, INTEGERS
 from tilesim import ops
 
@@ -16,19 +17,7 @@ IN_NUMPY = [*SMOOTH.split(), "floor", "ceil", "trunc", "round", "sign", "isnan",
 # Each has its settings, and its definition.
 FUNCTIONS = {
     **{name: ((), getattr(np, name)) for name in IN_NUMPY},
-    "swish": ((), lambda x: x / (1 + np.exp(-x))),
-    "softplus": ((), lambda x: np.logaddexp(0, x)),
-    "softsign": ((), lambda x: x / (1 + abs(x))),
-    "mish": ((), lambda x: x * np.tanh(np.logaddexp(0, x))),
-    "hard_swish": ((), lambda x: x * np.clip(x + 3, 0, 6) / 6),
-    "leaky_relu": ((0.1,), lambda x, a: np.where(x >= 0, x, a * x)),
-    "prelu": ((-2.0,), lambda x, a: np.where(x >= 0, x, a * x)),
-    "elu": ((2.0,), lambda x, a: np.where(x > 0, x, a * (np.exp(x) - 1))),
-    "selu": ((2.0, 3.0), lambda x, a, c: c * np.where(x > 0, x, a * np.exp(x) - a)),
-    "celu": ((2.0,), lambda x, a: np.maximum(0, x) + np.minimum(0, a * (np.exp(x / a) - 1))),
-    "hard_sigmoid": ((0.25, 0.6), lambda x, a, b: np.maximum(0, np.minimum(1, a * x + b))),
-    "thresholded_relu": ((1.0,), lambda x, a: np.where(x > a, x, 0)),
-    "shrink": ((1.0, 0.25), lambda x, t, b: np.where(abs(x) > t, x - np.sign(x) * b, 0)),
+    **ACTIVATIONS,
     "clip": ((-1.0, 2.0), np.clip),
     "mod": ((0.75,), np.mod),
     "fmod": ((0.75,), np.fmod),

@@ -1,5 +1,9 @@
-"""Gradients against finite differences of NumPy in float64."""
+"""Gradients against finite differences of NumPy in float64.
 
+The strategies take turns at the cases. With TILESIM_ALL_STRATEGIES=1, each has every case.
+"""
+
+import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +11,7 @@ import pytest
 
 import tilesim as ts
 from tests.support.running import evaluate, run_on_garbage
-from tests.support.twins import NUMPY
+from tests.support.twins import ACTIVATIONS, NUMPY
 from tests.tilesim.onnx.models import assert_same, on_runtime
 from tests.tilesim.onnx.test_saving import round_trip
 from tilesim import catalog, ops
@@ -40,11 +44,19 @@ def window_case(name, *settings):
     return lambda m, *xs: getattr(m, name)(*xs, *settings)
 
 
+def each_of(names, *settings):
+    return lambda m, *xs: joined(m, *(getattr(m, name)(*xs, *settings) for name in names.split()))
+
+
+def layer(name):
+    return lambda m, *xs: joined(m, *getattr(m, name)(*xs, direction="forward"))
+
+
 # A function of `ops` or NumPy, and the shapes of its arguments.
 CASES = {
     "transpose": (lambda m, x: m.transpose(x, (1, 2, 0)), (2, 3, 4)),
     "reverse": (lambda m, x: m.reverse(x, [0, 2]), (2, 3, 4)),
-    "reshape": (lambda m, x: m.reshape(x, (4, 6)), (2, 3, 4)),
+    "reshape": (lambda m, x: m.squeeze(m.expand_dims(m.reshape(x, (4, 6)), 1)), (2, 3, 4)),
     "broadcast": (lambda m, x: m.broadcast_to(x, (2, 3, 4)), (3, 1)),
     "slice": (lambda m, x: x[1:6:2, ::-3, 1], (7, 8, 2)),
     "empty slice": (lambda m, x: m.concat([x[3:1], x[:1]]), (4, 2)),
@@ -63,7 +75,7 @@ CASES = {
     "sum": (lambda m, x: m.sum(x, (0, 2)), (2, 3, 4)),
     "mean": (lambda m, x: m.mean(x, 1, keepdims=True) * x, (2, 3, 4)),
     "scalar": (lambda m, x: m.sum(x * x), (5,)),
-    "matmul": (lambda m, a, b: a @ b, (2, 3, 4), (4, 5)),
+    "matmul": (lambda m, a, b: m.matmul(a, b), (2, 3, 4), (4, 5)),
     "broadcast matmul": (lambda m, a, b: a @ b, (2, 1, 3, 4), (3, 4, 2)),
     "vector matmul": (lambda m, a, b, c: a @ b @ c, (3,), (3, 4), (4,)),
     "unused": (lambda m, a, b: a * 2, (3,), (2,)),
@@ -72,13 +84,41 @@ CASES = {
         (5,),
     ),
     "activations": (lambda m, x: joined(m, m.sigmoid(x), m.gelu(x), m.gelu(x, True)), (7,)),
+    "more activations": (
+        lambda m, x: joined(
+            m, *(getattr(m, name)(x * 2, *own) for name, (own, _) in ACTIVATIONS.items())
+        ),
+        (7,),
+    ),
+    "trigonometry": (each_of("tan arctan sinh cosh arcsinh expm1 reciprocal negative"), (3,)),
+    "inverses": (
+        lambda m, x: each_of("arcsin arccos arctanh log1p")(m, x / 3) * m.arccosh(x[0] * x[0] + 1),
+        (3,),
+    ),
+    "rounding": (lambda m, x: each_of("floor ceil trunc round sign hardmax")(m, x) * x[0], (3,)),
+    "named arithmetic": (each_of("add subtract divide mod fmod"), (3, 1), (2,)),
+    "clip": (lambda m, x, a, b: m.clip(x, -a * a, m.power(b, 2)), (3, 4), (4,), ()),
     "power": (lambda m, a, b: m.abs(a) ** b + a**3, (3, 1), (4,)),
     "choices": (
         lambda m, a, b: joined(m, m.maximum(a, b), m.minimum(a, b), m.where(a > b, a * a, b)),
         (3, 1),
         (4,),
     ),
-    "triangle": (lambda m, x: m.tril(x, 1), (3, 4)),
+    "triangle": (each_of("tril triu", 1), (3, 4)),
+    "logsumexp": (lambda m, x: m.logsumexp(x, (0, 2), keepdims=True), (2, 3, 2)),
+    "dropout": (lambda m, x: m.dropout(x, 0.4, 3, 5), (4, 5)),
+    "dynamic slices": (
+        lambda m, x, y: m.dynamic_update_slice(x, y * m.dynamic_slice(x, 1, 2, 1), 2, 1),
+        *[(3, 5), (3, 1)],
+    ),
+    "resize": (
+        lambda m, x: joined(
+            m, *(m.resize(x, (2, 6), mode=mode) for mode in ("nearest", "linear", "cubic"))
+        ),
+        (1, 2, 5, 3),
+    ),
+    "blocks": (each_of("depth_to_space space_to_depth", 2), (1, 4, 2, 4)),
+    "rotary": (each_of("rotary_embedding"), (1, 2, 3, 5), (3, 2), (3, 2)),
     "dequantize": (lambda m, scale: m.dequantize(np.uint8([[1, 9], [7, 0]]), scale, 3), (2,)),
     "extremes": (
         lambda m, x: joined(m, m.max(x, (0, 2)), m.min(x, 1), m.top_k(x, 2)[0]),
@@ -90,6 +130,10 @@ CASES = {
     "group_norm": (
         lambda m, x, *rest: joined(m, *m.group_norm_with_statistics(x, 2, *rest)),
         *[(2, 4, 2), (4,), (4,)],
+    ),
+    "instance_norm": (
+        lambda m, x, *rest: m.instance_norm(x, *rest) * m.group_norm(x, 1, *rest),
+        *[(2, 2, 3), (2,), (2,)],
     ),
     "norms": (
         lambda m, x, scale: joined(
@@ -124,6 +168,7 @@ CASES = {
         lambda m, x: joined(
             m,
             m.take_along_axis(x, np.int32([[[1], [1]], [[0], [-1]]]), 1),
+            m.gather_elements(x, np.int32([[[1, 1]], [[0, -1]]]), 1),
             m.gather_nd(x, [[[2, 0], [2, 0]], [[-1, 1], [0, 0]]], 1),
         ),
         (2, 3, 2),
@@ -134,12 +179,16 @@ CASES = {
             (2, 3),
             (2, 2),
         )
-        for reduction in ("none", "add", "mul", "max")
+        for reduction in ("none", "add", "mul", "max", "min")
     },
     "einsum": (lambda m, a, b: m.einsum("iij,kj,k->ik", a, b, b[:, 0]), (2, 2, 3), (2, 3)),
     "attention": (
         lambda m, *xs: m.attention(*xs, causal=True, softcap=2.0),
         *[(1, 2, 3, 2), (1, 1, 3, 2), (1, 1, 3, 2), (3,)],
+    ),
+    "attention's scores": (
+        lambda m, *xs: joined(m, *m.attention_with_scores(*xs, causal=False, softcap=0)),
+        *[(1, 1, 2, 2), (1, 1, 3, 2), (1, 1, 3, 1), (3,)],
     ),
     "image": (lambda m, *xs: m.normalize_image(*xs, 0.5), (4, 3), (3,), (3,)),
     "conv 1-D": (window_case("conv", [3], [(4, 0)], [2], 1), (2, 2, 9), (3, 2, 3), (3,)),
@@ -169,6 +218,10 @@ CASES = {
         (2,),
     ),
     "max_pool": (window_case("max_pool", [3, 2], [2, 1], [(1, 1), (0, 1)], [1, 2]), (1, 2, 5, 4)),
+    "max_pool_with_indices": (
+        lambda m, x: m.max_pool_with_indices(x, [2], [2], [(1, 0)], [1])[0],
+        (1, 2, 5),
+    ),
     "average_pool": (
         window_case("average_pool", [3, 2], [2, 3], [(1, 1), (1, 0)], [1, 1]),
         (1, 2, 5, 4),
@@ -193,11 +246,36 @@ CASES = {
         for degree in (1, 3)
     },
     "scan": (loop, (2,), (3, 2), (2,)),
+    "rnn": (layer("rnn"), (3, 2, 1), (1, 2, 1), (1, 2, 2), (1, 4)),
+    "gru": (layer("gru"), (3, 2, 1), (1, 6, 1), (1, 6, 2), (1, 12)),
     "lstm": (
         lambda m, *xs: joined(m, *m.lstm(*xs, direction="reverse")),
         *[(3, 2, 1), (1, 8, 1), (1, 8, 2), (1, 16)],
     ),
 }
+
+# These give no float, or take none, or have a test of their own below or beside their op.
+WITHOUT_A_CASE = """argmax argmin bitwise_and bitwise_not bitwise_or bitwise_xor cast conv_integer
+    detach dynamic_quantize equal greater greater_equal isinf isnan left_shift less less_equal
+    logical_and logical_not logical_or logical_xor matmul_integer not_equal one_hot quantize
+    right_shift"""
+# A search gets few moves, which is enough to make it differ from the rules.
+SEARCHES = [ts.Search("cycles", 4), ts.Search("cycles", 4, False), ts.Search("memory", 4)]
+TURNS = [*catalog.RULES * 4, *SEARCHES]
+ALL_STRATEGIES = bool(os.environ.get("TILESIM_ALL_STRATEGIES"))
+
+
+def test_every_op_has_a_case():
+    used = set()
+
+    class Noting:
+        def __getattr__(self, name):
+            used.add(name)
+            return getattr(NUMPY, name)
+
+    for function, *shapes in CASES.values():
+        function(Noting(), *(np.ones(shape) for shape in shapes))
+    assert sorted(set(ops.__all__) - used) == WITHOUT_A_CASE.split()
 
 
 def finite_differences(loss, x, step=1e-5):
@@ -228,11 +306,12 @@ def test_gradients_agree_with_finite_differences(name, tmp_path):
         slopes = finite_differences(lambda: np.sum(function(NUMPY, *arrays) * seed), array)
         expected.append(np.float32(slopes))
     model, loaded = round_trip(g, tmp_path / "saved.onnx")
-    strategy = catalog.RULES[list(CASES).index(name) % len(catalog.RULES)]
-    found = run_on_garbage(ts.compile(loaded, ts.Target.named("mk2", tiles=5), strategy), {})
-    assert_same([found[output] for output in g.outputs], expected)
-    # ONNX Runtime lacks Graphcore's ops, and mishandles some empty tensors.
-    if len(model.opset_import) == 1 and all(x.size for x in g.tensors):
+    turn = TURNS[list(CASES).index(name) % len(TURNS)]
+    for strategy in [*catalog.RULES, *SEARCHES] if ALL_STRATEGIES else [turn]:
+        found = run_on_garbage(ts.compile(loaded, ts.Target.named("mk2", tiles=5), strategy), {})
+        assert_same([found[output] for output in g.outputs], expected)
+    # ONNX Runtime lacks Graphcore's ops, draws other masks, and mishandles some empty tensors.
+    if len(model.opset_import) == 1 and name != "dropout" and all(x.size for x in g.tensors):
         assert_same(on_runtime(model, {}), expected)
 
 
