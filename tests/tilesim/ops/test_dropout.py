@@ -63,11 +63,9 @@ def test_training_sees_the_forward_mask(recompute, tmp_path):
         y = ops.dropout(y * g.constant(f"w{seed}", np.float32(weight)), 0.1, seed)
     step = ts.training(g, ops.mean(y), "sgd", 0.5, recompute=recompute)
     _, step = round_trip(step, tmp_path / "step.onnx")
-    assert (
-        any("again" in x.name and x.producer.op.name == "dropout" for x in step.tensors)
-        == recompute
-    )
     plan, xs = ts.compile(step, CHIP, micro_batches=2), floats(2, 2, 64, 4)
+    again = [each.op for each in plan.profile.steps if "again" in each.name]
+    assert ("dropout" in again) == recompute
     for run, batches in enumerate(xs):
         ys = batches * weights.prod(0)
         for batch, seed in np.ndindex(2, 5):

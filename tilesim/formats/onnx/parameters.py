@@ -1,4 +1,4 @@
-"""Tell a model's weights from the other initializers, where PyTorch's exporter says which they are."""
+"""The initializers that PyTorch's default exporter marks as no weights of the model."""
 
 from __future__ import annotations
 
@@ -21,9 +21,9 @@ def not_parameters(graph: onnx.GraphProto) -> set[str]:
     for value in graph.value_info:
         metadata = _metadata(value)
         sources = re.findall(r"'(.*?)'", metadata.get(FOLDED_FROM, ""))
-        if metadata.get(KIND) in ("BUFFER", "CONSTANT_TENSOR") or (
-            sources and not any(source.startswith(parameters) for source in sources)
-        ):
+        # What a rewrite makes of a parameter has that name with a suffix.
+        is_derived = any(source.startswith(parameters) for source in sources)
+        if metadata.get(KIND) in ("BUFFER", "CONSTANT_TENSOR") or (sources and not is_derived):
             found.add(value.name)
     return found
 
