@@ -110,5 +110,7 @@ RATIOS = [
         at_most=1,
     ),
     Ratio("compare, warm / import numba", "compare_warm", "import_numba", at_most=5),
-    Ratio("compare, cold / import numba", "compare_cold", "import_numba", at_most=60),
+    Ratio("compare, cold / import numba", "compare_cold", "import_numba", at_most=16),
+    Ratio("run ResNet-50, warm / import numba", "run_resnet_warm", "import_numba", at_most=7),
+    Ratio("run ResNet-50, cold / import numba", "run_resnet_cold", "import_numba", at_most=35),
 ]

@@ -11,6 +11,7 @@ import pytest
 
 pytestmark = pytest.mark.benchmark(group="start-up")
 COMPARE = "-m", "tilesim", "compare", "image-pipeline"
+RUN = "-m", "tilesim", "run"
 SPARE_BYTES = 300e6
 PEAK_MEMORY = """
 import json, sys
@@ -31,9 +32,20 @@ on_linux = pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="re
 
 def python(*arguments, **environment):
     command, environment = [sys.executable, *arguments], {**os.environ, **environment}
+    # An installed package has its bytecode, as Numba has here.
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
     return subprocess.run(
         command, env=environment, check=True, capture_output=True, text=True
     ).stdout
+
+
+@pytest.fixture(scope="module")
+def resnet_file(tmp_path_factory):
+    from tests.support.networks import resnet50
+
+    path = tmp_path_factory.mktemp("models") / "resnet50.onnx"
+    path.write_bytes(resnet50().SerializeToString())
+    return str(path)
 
 
 def test_import_numba(measure):
@@ -44,12 +56,21 @@ def test_compare_warm(measure):
     assert "unwind" in measure(lambda: python(*COMPARE), 9)
 
 
-def test_compare_cold(measure):
-    def with_empty_cache():
-        with tempfile.TemporaryDirectory() as cache:
-            return python(*COMPARE, NUMBA_CACHE_DIR=cache)
+def with_empty_cache(*arguments):
+    with tempfile.TemporaryDirectory() as cache:
+        return python(*arguments, NUMBA_CACHE_DIR=cache)
 
-    assert "unwind" in measure(with_empty_cache, 2, warm_up=0)
+
+def test_compare_cold(measure):
+    assert "unwind" in measure(lambda: with_empty_cache(*COMPARE), 3, warm_up=0)
+
+
+def test_run_resnet_cold(measure, resnet_file):
+    assert "(1, 1000)" in measure(lambda: with_empty_cache(*RUN, resnet_file), 3, warm_up=0)
+
+
+def test_run_resnet_warm(measure, resnet_file):
+    assert "(1, 1000)" in measure(lambda: python(*RUN, resnet_file), 5)
 
 
 @on_linux
@@ -63,10 +84,7 @@ def test_host_memory(report, model, dims):
 
 
 @on_linux
-def test_resnet_host_memory(report, tmp_path):
-    from tests.support.networks import resnet50
-
-    (path := tmp_path / "resnet50.onnx").write_bytes(resnet50().SerializeToString())
-    peak, data = map(int, python("-c", PEAK_MEMORY, str(path)).split())
+def test_resnet_host_memory(report, resnet_file):
+    peak, data = map(int, python("-c", PEAK_MEMORY, resnet_file).split())
     report("ResNet-50: host memory, GB", peak / 1e9, 3)
     assert peak > data / 2
