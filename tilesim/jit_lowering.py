@@ -30,11 +30,6 @@ class _Lower(lowering.Lower):  # type: ignore[misc]
         element = self._cast_var(value, self.typeof(array.name).dtype)
         return self.builder.store(element, self._address(array, index))
 
-    def delvar(self, name: str) -> None:
-        """Without reference counts there is nothing to release."""
-        if self.context.enable_nrt:
-            super().delvar(name)
-
     def _picks_an_element(self, array: Any, index: Any) -> bool:
         kind, indices = self.typeof(array.name), self._index_kinds(index)
         return (

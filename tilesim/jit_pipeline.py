@@ -11,10 +11,14 @@ from typing import Any
 
 from numba import types
 from numba.core import codegen, compiler, typing
-from numba.core.typed_passes import NativeLowering, NopythonRewrites
+from numba.core.typed_passes import AnnotateTypes, IRLegalization, NativeLowering, NopythonRewrites
+from numba.core.untyped_passes import InlineClosureLikes
 from numba.extending import models, register_model
 
 from tilesim.jit_lowering import LeanLowering
+
+# These serve closures, expressions of whole arrays, and the release of references.
+_NEEDLESS = (InlineClosureLikes, NopythonRewrites, IRLegalization, AnnotateTypes)
 
 
 class _Remembering(types.Function):  # type: ignore[misc]
@@ -85,7 +89,7 @@ class Pipeline(compiler.Compiler):  # type: ignore[misc]
         manager.passes = [
             (LeanLowering if kind is NativeLowering else kind, purpose)
             for kind, purpose in manager.passes
-            if kind is not NopythonRewrites  # it fuses expressions of whole arrays
+            if kind not in _NEEDLESS
         ]
         manager.finalize()
         return [manager]
