@@ -90,7 +90,7 @@ def expand(
         for name in targets
         for counts in itertools.product(tile_counts, chip_counts)
     ]
-    resolved = [resolve_model(text) for text in dict.fromkeys(models)]
+    resolved = [resolve_model(text, to_build=False) for text in dict.fromkeys(models)]
     known = dict.fromkeys(name for model in resolved for name in model.defaults)
     for name in dims:
         if name not in known:

@@ -81,21 +81,23 @@ class FunctionModel(Model):
 
 
 class OnnxModel(Model):
-    def __init__(self, name: str) -> None:
-        from tilesim.formats.onnx import input_shapes
+    def __init__(self, name: str, to_build: bool) -> None:
+        from tilesim.formats.onnx import input_shapes, read_model
 
-        self.name = name
+        self.name, read = name, read_model(name)
+        self._read = read if to_build else None  # spares the first build a second reading
         # `load` knows a size with no name as `input:axis`.
         self._axes = {
             each: tuple(f"{each}:{i}" if size is None else size for i, size in enumerate(shape))
-            for each, shape in input_shapes(name).items()
+            for each, shape in input_shapes(read).items()
         }
         self.defaults = {
             axis: None for axes in self._axes.values() for axis in axes if isinstance(axis, str)
         }
 
     def build(self, dims: Dims) -> ts.Graph:
-        return ts.load(self.name, self.completed(dims))
+        read, self._read = self._read, None
+        return ts.load(read or self.name, self.completed(dims))
 
     def templates(self, given: Dims) -> dict[str, Template]:
         return {
@@ -107,7 +109,8 @@ class OnnxModel(Model):
         return sizing.by_name(self._axes, shapes, given)
 
 
-def resolve_model(text: str) -> Model:
+def resolve_model(text: str, to_build: bool = True) -> Model:
+    """Unless it is `to_build` soon, a model keeps no file's content in memory."""
     if text in WORKLOADS:
         return FunctionModel(text, WORKLOADS[text])
     if reference := usercode.split_reference(text):
@@ -117,7 +120,7 @@ def resolve_model(text: str) -> Model:
             raise Error(f"{text} must be a function that returns a tilesim.Graph, found {found}")
         return FunctionModel(text, function, reference[0])
     if is_onnx(text):
-        return OnnxModel(text)
+        return OnnxModel(text, to_build)
     raise Error(f"{unknown('model', text, WORKLOADS)}; or give file.py:function or a .onnx file")
 
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -14,7 +15,13 @@ from tilesim.dtypes import DType
 from tilesim.errors import Error, OutOfMemoryError
 from tilesim.formats.onnx.ordering import subgraphs
 
-Source = str | os.PathLike[str] | onnx.ModelProto
+
+class ReadModel(NamedTuple):
+    proto: onnx.ModelProto  # without its external data
+    path: Path | None
+
+
+Source = str | os.PathLike[str] | onnx.ModelProto | ReadModel
 # What NumPy and onnx raise at a model that makes no sense.
 MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
@@ -32,12 +39,13 @@ def blaming(what: str) -> Iterator[None]:
         raise Error(f"{what} is malformed: {cause}") from cause
 
 
-def read_model(source: Source) -> tuple[onnx.ModelProto, Path | None]:
-    """The model without its external data, and its path."""
+def read_model(source: Source) -> ReadModel:
+    if isinstance(source, ReadModel):
+        return source
     if isinstance(source, onnx.ModelProto):
         if not source.HasField("graph"):
             raise Error("the model has no graph")
-        return source, None
+        return ReadModel(source, None)
     if not isinstance(source, str | os.PathLike):
         raise Error(f"load: expected a path or an onnx.ModelProto, found {type(source).__name__}")
     path = Path(source)
@@ -54,7 +62,7 @@ def read_model(source: Source) -> tuple[onnx.ModelProto, Path | None]:
         raise Error(f"{refusal}: its {len(data):,} bytes do not parse") from None
     if not model.HasField("graph") or not model.opset_import:
         raise Error(f"{refusal}: it has no {'opset' if model.HasField('graph') else 'graph'}")
-    return model, path.absolute()
+    return ReadModel(model, path.absolute())
 
 
 def dtype_of(element_type: int) -> DType:
