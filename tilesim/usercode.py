@@ -8,6 +8,7 @@ import traceback
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -17,12 +18,16 @@ from tilesim.errors import Error, unknown
 _neighbours: dict[Path, dict[str, ModuleType]] = {}
 
 
+def is_python(file: str | Path) -> bool:
+    return str(file).lower().endswith(".py")
+
+
 def split_reference(text: str) -> tuple[Path, str] | None:
     """The file and the name, if `text` refers to a Python file."""
     file, _, name = text.rpartition(":")
-    if text.endswith(".py"):
+    if is_python(text):
         raise Error(f"{text}: say what to use from the file, as in {text}:name")
-    return (Path(file), name) if file.endswith(".py") else None
+    return (Path(file), name) if is_python(file) else None
 
 
 def load(path: Path, name: str) -> Any:
@@ -34,7 +39,8 @@ def load(path: Path, name: str) -> Any:
     resolved = path.resolve()
     key = f"_tilesim_user_{zlib.crc32(bytes(resolved) + source):08x}"
     if key not in sys.modules:
-        spec = importlib.util.spec_from_file_location(key, resolved)
+        loader = SourceFileLoader(key, str(resolved))
+        spec = importlib.util.spec_from_file_location(key, resolved, loader=loader)
         assert spec is not None
         sys.modules[key] = module = importlib.util.module_from_spec(spec)
         try:

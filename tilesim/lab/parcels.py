@@ -69,7 +69,7 @@ def packed(case: Case) -> Case:
 
 def _inner_path(path: Path) -> Path:
     """The whole path without its root, so that neighbours stay neighbours and no two collide."""
-    absolute = path.resolve() if path.suffix == ".py" else Path(os.path.abspath(path))
+    absolute = path.resolve() if usercode.is_python(path) else Path(os.path.abspath(path))
     return absolute.relative_to(absolute.anchor)
 
 
@@ -79,4 +79,4 @@ def _companions(path: Path) -> dict[Path, Path]:
         from tilesim.formats.onnx import external_files
 
         return external_files(path)
-    return {each: each for each in usercode.neighbours(path)} if path.suffix == ".py" else {}
+    return {each: each for each in usercode.neighbours(path)} if usercode.is_python(path) else {}

@@ -30,6 +30,13 @@ def test_each_folder_keeps_its_own_modules(tmp_path):
     assert [each.build({}).inputs["x"].shape for each in models * 2] == [(3, 6), (5, 10)] * 2
 
 
+def test_the_suffix_of_a_python_file_may_be_in_capitals(tmp_path):
+    (tmp_path / "NET.PY").write_text(
+        "from tilesim.workloads import WORKLOADS as W\nnet = W['attention']"
+    )
+    assert resolve_model(f"{tmp_path}/NET.PY:net").defaults == resolve_model("attention").defaults
+
+
 def test_an_update_keeps_the_plans_that_a_test_did_not_reach(tmp_path):
     g, path = ts.Graph(), tmp_path / "baseline.json"
     g.output("y", g.input("x", (4,), "float32"))

@@ -38,7 +38,8 @@ class Choices:
         if not isinstance(self._file, dict) or self._file.get("kind") != "tilesim choices":
             raise Error(f"{self.name} holds no choices; write them with plan.save")
         if (found := self._file.get("format")) != FORMAT:
-            raise Error(f"choices {self.name} has format {found!r}, not {FORMAT}; upgrade tilesim")
+            cure = "upgrade tilesim" if isinstance(found, int) else "it must be a whole number"
+            raise Error(f"choices {self.name} has format {found!r}, not {FORMAT}; {cure}")
 
     def place(self, schedule: Schedule, planner: Planner, subject: Record) -> Placement:
         try:
