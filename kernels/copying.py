@@ -5,6 +5,7 @@ It needs only the item size, so its arrays are unsigned integers.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -37,6 +38,7 @@ WIDE = 16
 SQUARE = 8
 CHANNELS = 3
 PAST_CACHE_FROM_BYTES = 2048
+PLANE_AHEAD = 2048
 LOOKAHEAD_WORDS = 100
 PREFETCHED_BYTES = 1536
 # The words of `bases`, which `strided_copy` describes.
@@ -117,6 +119,7 @@ def _shuffler(lines_in: int, width: int, lines_out: Sequence[Sequence[int]]) -> 
     It loads `lines_in` lines of `width` elements and numbers them in turn. Each of `lines_out`
     lists the numbers to store, or KEEP to leave an element as it is.
     """
+    length = len(lines_out[0])
 
     @intrinsic
     def move(typing: Any, to: Any, at: Any, pitch: Any, source: Any, start: Any, step: Any) -> Any:
@@ -128,8 +131,11 @@ def _shuffler(lines_in: int, width: int, lines_out: Sequence[Sequence[int]]) -> 
                 for line in range(lines_in)
             ]
             loaded = codegen.joined(builder, parts)
-            for line, order in enumerate(lines_out):
+            # LLVM may take a shuffle whose length is no power of two apart, element by element.
+            for line, first in itertools.product(range(len(lines_out)), range(0, length, width)):
+                order = lines_out[line][first : first + width]
                 place = builder.add(args[1], builder.mul(args[2], I64(line)))
+                place = builder.add(place, I64(first))
                 value = codegen.shuffle(builder, loaded, loaded, [max(i, 0) for i in order])
                 if KEEP in order:
                     blend = [
@@ -196,6 +202,8 @@ def _plane(to: Array, at: int, source: Array, start: int, move: Ints, own: bool)
     elif gap == 1 and count == CHANNELS == pitch and abs(stride) == 1 and lines >= WIDE:
         for block in range(0, lines, WIDE):
             line = min(block, lines - WIDE)
+            for channel in range(CHANNELS):  # the CPU does not foresee mirrored lines
+                prefetch(source, start + line * stride + channel * step + PLANE_AHEAD)
             if stride == 1:
                 _interleave_up(to, at + line * pitch, 0, source, start + line, step)
             else:
