@@ -6,13 +6,13 @@ code, or of the copies that Calls make.
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 import numpy as np
 
 from tilesim.dtypes import Ints
-from tilesim.graph.context import Loop
+from tilesim.graph.context import Loop, Written
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.jit import jit
 from tilesim.lowering.builder import variable_bytes
@@ -56,6 +56,7 @@ class Ledger:
         self._constant = np.full((target.chips, target.tiles), target.reserved_bytes)
         self._live = np.zeros((rows + 1, planner.target.tiles), np.int64)
         self._code_users: Counter[tuple[Fragment, int]] = Counter()
+        self._parts: dict[Written, dict[Node, Fragment]] = defaultdict(dict)
         self._entered: dict[Node, Lowered] = {}
         self._peaks: dict[Node, Ints] = {}
         self._charged: dict[Home, tuple[slice | None, Ints]] = {}  # None: in every row
@@ -125,16 +126,31 @@ class Ledger:
 
     def _count(self, node: Node, fragment: Fragment, change: int) -> None:
         """Charge what is always live for a use of a fragment, or take the charge back."""
-        chip = self._placement.chip_of(node)
-        constant = self._constant[chip]
-        constant += change * fragment.preloaded_bytes
-        if self._placement.function_of(node) is None or fragment.preloads:
-            constant += change * fragment.code_bytes
+        self._constant[self._placement.chip_of(node)] += change * fragment.preloaded_bytes
+        function = self._placement.function_of(node)
+        if function is None:
+            self._count_code(node, fragment, change, is_shared=False)
             return
-        had_code = self._code_users[fragment, chip] > 0
-        self._code_users[fragment, chip] += change
-        has_code = self._code_users[fragment, chip] > 0
-        constant += (has_code - had_code) * fragment.code_bytes
+        # If any part of an op keeps copies of constants, none of its code is shared.
+        parts = self._parts[function]
+        was_shared = not any(each.preloads for each in parts.values())
+        if change > 0:
+            self._count_code(node, fragment, 1, was_shared)
+            parts[node] = fragment
+        else:
+            self._count_code(node, parts.pop(node), -1, was_shared)
+        if was_shared == any(each.preloads for each in parts.values()):
+            for part, own in parts.items():
+                self._count_code(part, own, -1, was_shared)
+                self._count_code(part, own, 1, not was_shared)
+
+    def _count_code(self, node: Node, fragment: Fragment, change: int, is_shared: bool) -> None:
+        chip = self._placement.chip_of(node)
+        if is_shared:
+            had_code = self._code_users[fragment, chip] > 0
+            self._code_users[fragment, chip] += change
+            change = (self._code_users[fragment, chip] > 0) - had_code
+        self._constant[chip] += change * fragment.code_bytes
 
     def _recharge(self, home: Home) -> None:
         """A variable counts in the rows strictly inside its lifetime. `_peak` has both ends."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable
 
@@ -18,8 +19,11 @@ from tilesim.strategies.search.ledger import Ledger
 MOST_GROUPS = 6
 
 
-def level(editor: Editor) -> None:
-    """Constants that lie alike move alike, so that their ops can still share code."""
+def level(editor: Editor, most_slowing: float = math.inf) -> None:
+    """Constants that lie alike move alike, so that their ops can still share code.
+
+    A move may add at most the share `most_slowing` to the cycles.
+    """
     placement = editor.placement
     groups: dict[Hashable, list[Tensor]] = defaultdict(list)
     for tensor in editor.consumers:
@@ -30,11 +34,12 @@ def level(editor: Editor) -> None:
     largest = sorted(groups.values(), key=lambda group: -len(group) * group[0].size)
     ledger = Ledger(placement)
     for group in largest[:MOST_GROUPS]:
-        loads, mark = ledger.loads()[1], editor.mark()
+        loads, mark, cycles = ledger.loads()[1], editor.mark(), editor.cycles
         layout = _poured(placement.layouts[group[0]], loads, len(group), group[0].dtype.itemsize)
         move = Move(Kind.LEVELLING, tuple(group), "", layouts=dict.fromkeys(group, layout))
         ledger.update(editor.apply(move))
-        if ledger.loads()[1].max() >= loads.max():
+        is_slow = editor.cycles > (1 + most_slowing) * max(cycles, 1)
+        if is_slow or ledger.loads()[1].max() >= loads.max():
             ledger.update(editor.undo(mark))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from tilesim.strategies.search.ordering import leanest_order
 
 # Each proportion is this share of the room that the one before used.
 PROPORTION_STEP, MOST_PROPORTIONS = 0.55, 4
+MOST_SLOWING_FOR_ROOM = 0.01  # for each group of constants that is moved
 # Pieces of planning, which take about 100 kB each on 1,472 tiles.
 MOST_REMEMBERED = 5000
 
@@ -89,14 +91,26 @@ class Phases:
         return self._better(start, changed, Kind.ORDER, "the ops run in an order that holds less")
 
     def level(self, start: Outcome) -> Outcome:
+        return min(start, self._levelled(start, math.inf), key=self.rank)
+
+    def inline_with_room(self, start: Outcome) -> Outcome:
+        """Where a few full tiles keep ops from having code of their own, level the tiles first."""
+        best = self.inline(start)
+        if worth_inlining(best.placement, best.profile):
+            levelled = self._levelled(start, MOST_SLOWING_FOR_ROOM)
+            if levelled is not start:
+                best = min(best, self.inline(levelled), key=self.rank)
+        return best
+
+    def _levelled(self, start: Outcome, most_slowing: float) -> Outcome:
         changed = start.placement.copy()
-        level(Editor(changed))
+        level(Editor(changed), most_slowing)
         before = start.placement.layouts
         moved = tuple(each for each in before if before[each] is not changed.layouts[each])
         if not moved:
             return start
         text = f"{len(moved):,} constants are poured onto the emptier tiles"
-        return self._better(start, changed, Kind.LEVELLING, text, moved)
+        return self._judged(start, changed, Kind.LEVELLING, text, moved)
 
     def inline(self, start: Outcome) -> Outcome:
         """All Calls, or as many as bisection finds room for."""
@@ -156,10 +170,18 @@ class Phases:
         text: str,
         subjects: tuple[Tensor, ...] = (),
     ) -> Outcome:
-        tried = Outcome(changed, self._measure(changed))
-        if self.rank(tried) >= self.rank(start):
-            return start
-        before, after = start.profile, tried.profile
-        size = before.max_tile_bytes - after.max_tile_bytes if self.wants_memory(start) else 0
+        return min(start, self._judged(start, changed, kind, text, subjects), key=self.rank)
+
+    def _judged(
+        self,
+        start: Outcome,
+        changed: Placement,
+        kind: Kind,
+        text: str,
+        subjects: tuple[Tensor, ...],
+    ) -> Outcome:
+        before, after = start.profile, self._measure(changed)
+        is_for_memory = self.wants_memory(start) or kind is Kind.LEVELLING
+        size = before.max_tile_bytes - after.max_tile_bytes if is_for_memory else 0
         changed.gains.append(Gain(kind, subjects, text, before.cycles - after.cycles, size))
-        return tried
+        return Outcome(changed, after)

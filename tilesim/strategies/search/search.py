@@ -187,7 +187,7 @@ class _Course:
     def _sped_up(self, outcome: Outcome) -> Outcome:
         if not outcome.profile.fits:
             return outcome
-        return self._cycles.plan_chains(self._cycles.inline(outcome))
+        return self._cycles.plan_chains(self._cycles.inline_with_room(outcome))
 
     def _from_rules(self, phases: Phases, prepare: Callable[[Outcome], Outcome]) -> Outcome:
         """Descend from the best rule, and on a small graph from others while the budget lasts."""
