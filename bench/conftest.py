@@ -48,4 +48,4 @@ def pytest_terminal_summary(terminalreporter):
     for label, figure, at_least, at_most in rows + OTHER_FIGURES:
         goal = f"at least {at_least:g}" if at_least else f"at most {at_most:g}" if at_most else ""
         missed = figure < (at_least or 0) or figure > (at_most or figure)
-        terminalreporter.line(f"{label:52}{figure:9.2f}  {goal}{'  NOT MET' * missed}")
+        terminalreporter.line(f"{label:52}{figure:9.2f}  {goal}{'  NOT MET' if missed else ''}")

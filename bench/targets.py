@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from tilesim.kernels.host import AVX512, REGISTERS
 
+MOST_INFERENCES = 3 if REGISTERS == AVX512 else 2
 SHIFTS = ("square", "wide", "square_to_input", "wide_to_input")
 
 
@@ -22,9 +23,8 @@ def _shift(variant):
 
 def _network(label, name):
     peer, single, half = f"onnx_runtime[{name}]", f"network[{name}-model]", f"network[{name}-half]"
-    inferences = 3 if REGISTERS == AVX512 else 2
     return [
-        Ratio(f"{label}: run / ONNX Runtime", single, peer, at_most=inferences),
+        Ratio(f"{label}: run / ONNX Runtime", single, peer, at_most=MOST_INFERENCES),
         Ratio(f"{label}: half / float32", half, single, at_most=1.3),
     ]
 

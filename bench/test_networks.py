@@ -1,5 +1,8 @@
 import functools
+import statistics
 import tempfile
+import time
+import timeit
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +10,7 @@ import onnxruntime
 import pytest
 
 import tilesim as ts
+from bench.targets import MOST_INFERENCES
 from tests.support.networks import NETWORKS, resnet50
 from tilesim.workloads import models
 
@@ -54,6 +58,26 @@ def test_network(measure, name, precision):
     (result,) = measure(lambda: plan.run(feeds), 9).values()
     tolerance = TOLERANCES[precision] * np.abs(expected).max()
     np.testing.assert_allclose(result, expected, atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize("name", TIMED)
+def test_in_turn_with_onnx_runtime(report, name):
+    """A shared machine's speed drifts, so each ratio is of two times taken within a second."""
+    graph, session, feeds = timed(name)
+    plan = ts.compile(graph)
+
+    def seconds(function):
+        time.sleep(0.3)  # ONNX Runtime's threads may still be spinning
+        function()
+        return statistics.median(timeit.repeat(function, number=1, repeat=3))
+
+    ratios = [
+        seconds(lambda: plan.run(feeds)) / seconds(lambda: session.run(None, feeds))
+        for _ in range(9)
+    ]
+    report(f"{name}: run / ONNX Runtime, in turn", statistics.median(ratios), MOST_INFERENCES)
+    (result,), (expected,) = plan.run(feeds).values(), session.run(None, feeds)
+    np.testing.assert_allclose(result, expected, atol=1e-3 * np.abs(expected).max(), rtol=0)
 
 
 def test_resnet_one_thread(measure, one_thread):
