@@ -179,6 +179,21 @@ def test_a_loop_trains_in_a_pipeline():
     np.testing.assert_allclose(plans[1].state("w0"), plans[0].state("w0"), rtol=1e-5)
 
 
+@pytest.mark.parametrize("count", [None, 3])
+def test_a_loop_over_constants_goes_where_it_is_needed(count):
+    g = ts.Graph()
+    zeros, rows = g.constant("zeros", np.zeros(4, np.float32)), np.eye(4, dtype=np.float32)[:3]
+    (total,) = ops.scan(lambda total, row: total + row[::-1], [zeros], [g.constant("rows", rows)])
+    with g.options(chip=0):
+        x = -g.input("x", (4,), "float32")
+    with g.options(chip=1):
+        g.output("y", x + total)
+    plan = ts.compile(g, chips(2), micro_batches=count)
+    assert plan.chip(total) == 1
+    result = plan.run({"x": np.ones(plan.inputs["x"].shape)})["y"]
+    assert result.reshape(-1, 4).tolist() == [[-1, 0, 0, 0]] * (count or 1)
+
+
 @pytest.mark.parametrize(("seed", "train"), [(0, False), (1, False), (2, True)])
 def test_the_chosen_split_is_within_five_percent_of_the_best(seed, train):
     widths = np.random.default_rng(seed).choice([16, 64, 256], 6).tolist()

@@ -231,6 +231,7 @@ class _Crosser:
                 self._restore(tensor, place)
             else:
                 self._receive(Place(self._routes.home(tensor).chip), Place(place.chip))
+                assert self._key(tensor, place) in self._at, f"{tensor.name!r} has no route"
         return self._found(wanted, place)
 
     def _hold_again(self, constant: Tensor, chip: int) -> None:

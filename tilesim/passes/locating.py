@@ -34,6 +34,7 @@ class Locations:
 
     def __init__(self, graph: Graph, chosen: Mapping[Node, int] = {}) -> None:
         self.loose = {tensor for tensor in graph.tensors if tensor.producer is None}
+        self.sources = set(self.loose)  # with their loose views
         self._fixed = set(graph.constants)  # the same in every run
         self._resident = {*graph.constants, *graph.states}
         self._named = {tensor.name: tensor for tensor in graph.tensors}
@@ -41,6 +42,8 @@ class Locations:
         for node in graph.nodes:
             if self._loosens(node):
                 self.loose.update(node.outputs)
+                if is_alias(node) and self.sources.issuperset(node.inputs):
+                    self.sources.update(node.outputs)
             elif not node.op.writes_inputs:
                 location = self._locate(node, chosen.get(node, node.context.chip))
                 self._found.update(dict.fromkeys(node.outputs, location))

@@ -18,7 +18,7 @@ def is_remade(tensor: Tensor, locations: Locations) -> bool:
     node = tensor.producer
     if node is None or not is_alias(node):
         return False
-    return tensor in locations.loose or sum(each.size for each in node.inputs) <= tensor.size
+    return tensor in locations.sources or sum(each.size for each in node.inputs) <= tensor.size
 
 
 class Routes:
@@ -52,7 +52,8 @@ class Routes:
             self._route(tensor, self.output_place(tensor), tensor.producer)
 
     def is_on_demand(self, node: Node) -> bool:
-        return is_alias(node) and node.outputs[0] in self.locations.loose
+        """A view of inputs, constants or states is made only where it is needed."""
+        return node.outputs[0] in self.locations.sources
 
     def home(self, tensor: Tensor) -> Place:
         """A place with no stage serves every stage on its chip."""
