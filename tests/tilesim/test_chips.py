@@ -127,6 +127,12 @@ def test_the_chips_update_their_weights_at_once():
     assert min(alone) <= sum(each.cycles for each in updates) <= max(alone)
 
 
+def test_an_optimiser_works_on_its_weights_chip_in_any_placement():
+    step = ts.training(perceptron([64] * 4, [0, 1, 0]), "mse", "adam")
+    activations, adams_powers = 4 * 8 * 64 * 4, 2 * 4
+    assert ts.compile(step, chips(2)).profile.link_bytes == activations + adams_powers
+
+
 def test_ring_buffers_are_as_deep_as_the_micro_batches_under_way():
     def rings(recompute):
         g = perceptron([64] * 10, [0, 0, 0, 1, 1, 1, 2, 2, 2])
@@ -157,7 +163,7 @@ def test_a_state_in_a_pipeline_is_updated_for_each_micro_batch():
     xs = np.arange(40, dtype=np.float32).reshape(5, 8)
     np.testing.assert_array_equal(plan.run({"x": xs})["y"], (xs.cumsum(0) - xs) * (xs + 1))
     np.testing.assert_array_equal(plan.state("total"), xs.sum(0))
-    with pytest.raises(ts.Error, match="runs backward: the update of a state"):
+    with pytest.raises(ts.Error, match="runs backward: the update of state 'total'"):
         ts.compile(running_total(1), chips(2), micro_batches=5)
 
 
@@ -226,9 +232,11 @@ def test_chips_that_would_not_pay_are_left_unused():
 
 
 def test_an_op_that_no_chip_holds_is_named():
-    plan = ts.compile(perceptron([16, 512, 512, 16]), chips(3, bytes_per_tile=64_000))
+    plan = ts.compile(perceptron([16, 512, 512, 16]), chips(3, bytes_per_tile=32_000))
     with pytest.raises(ts.OutOfMemoryError, match="matmul 'h1' is too large for any one chip"):
         plan.run({"x": np.zeros((8, 16))})
+    with pytest.raises(ts.OutOfMemoryError, match="matmul 'h1' is too large for any one chip"):
+        ts.fit(perceptron([16, 512, 512, 16]), plan.target, precision="half", partials="half")
 
 
 def test_bad_placements_are_refused_by_name():
@@ -268,3 +276,6 @@ def test_poparts_ipu_number_places_an_op(tmp_path):
     plan = ts.compile(ts.load(tmp_path / "m.onnx"), chips(2))
     assert (plan.chip("a"), plan.chip("y"), plan.profile.link_bytes) == (0, 1, 16)
     assert plan.run({"x": [1, -2, 3, -4]})["y"].tolist() == [0, 2, 0, 4]
+    nodes[1] = onnx.helper.make_node("Relu", ["a"], ["y"], __ipu_number=1.5)
+    with pytest.raises(ts.Error, match="__ipu_number"):
+        ts.load(onnx.helper.make_model(onnx.helper.make_graph(nodes, "g", [x], [y])))

@@ -186,3 +186,33 @@ def test_refusals(apply, words):
 def test_the_spline_cnn_example_learns(capsys):
     runpy.run_path(str(Path(__file__).parents[2] / "examples/train_spline_cnn.py"), {}, "__main__")
     assert "after 60 steps" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("target", [20, 1e-3])
+def test_half_gradients_survive_many_micro_batches(target):
+    g = ts.Graph()
+    g.output("y", g.input("x", (1, 1), "float32") @ g.constant("w", np.zeros((1, 1), np.float32)))
+    step = ts.training(g, "mse", learning_rate=0.5)
+    plan = ts.compile(step, CHIP, micro_batches=2048, precision="half")
+    plan.run({"x": np.ones((2048, 1, 1)), "target": np.full((2048, 1, 1), target)})
+    np.testing.assert_allclose(plan.state("w"), [[target]], rtol=1e-3)
+
+
+def test_a_bad_label_is_found_by_its_micro_batch():
+    g = ts.Graph()
+    g.output("y", g.input("x", (4, 8), "float32") @ g.constant("w", np.eye(8, dtype=np.float32)))
+    plan = ts.compile(ts.training(g, "cross-entropy"), CHIP, micro_batches=3)
+    labels = np.zeros((3, 4), np.int32)
+    labels[2, 1] = 8
+    with pytest.raises(ts.Error, match=r"'target' holds 8 at \[1\] of micro-batch 2"):
+        plan.run({"x": np.ones((3, 4, 8)), "target": labels})
+
+
+def test_with_nothing_to_train_the_cause_is_named():
+    g = ts.Graph()
+    y = g.input("x", (4, 8), "float32") @ g.constant("w", np.eye(8, dtype=np.float32))
+    g.output("y", ops.cast(g.rename(ops.argmax(y, 1), "best"), "float32"))
+    with pytest.raises(ts.Error, match=r"no gradient flows .* through \w+ 'best'"):
+        ts.training(g, "mse")
+    with pytest.raises(ts.Error, match="`weights` is empty"):
+        ts.training(g, "mse", weights=[])

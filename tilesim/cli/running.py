@@ -33,7 +33,7 @@ def run(
         if not plan.profile.fits:
             terminal.note(plan.profile.memory.overflow())
             if not allow_overflow:
-                terminal.note("Use more tiles or another strategy, or pass --allow-overflow.")
+                terminal.note("Use more --chips or another strategy, or pass --allow-overflow.")
                 return Status.NOT_MET
         made_up = made_up_inputs(plan, given, seed)
         if made_up:
@@ -44,7 +44,7 @@ def run(
                 terminal.note(f"Input {name!r} gets its pixels unscaled, from 0 to 255.")
         outputs = plan.run({**given, **made_up}, allow_overflow)
     if output:
-        write_arrays(output, outputs)
+        write_arrays(output, {**{name: plan.state(name) for name in plan.states}, **outputs})
     terminal.heading(request.title(plan, fitted.dims))
     _show_outputs(outputs)
     cycles, time, target = plan.profile.cycles, duration(plan.profile.seconds), plan.target

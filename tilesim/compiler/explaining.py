@@ -34,7 +34,9 @@ def explain(placement: Placement, assembly: Assembly, tensor: Tensor) -> str:
 
 def explain_chips(placement: Placement, profile: Profile, reasons: Iterable[str]) -> str:
     stages = len(placement.schedule.graph.stage_chips)
+    used = sum(chip.used for chip in profile.chips)
     way = f"form a pipeline of {stages} stages" if stages > 1 else "take turns"
+    head = f"{used} chips {way}." if used > 1 else "One chip does all the work."
     lines = list(reasons)
     for chip in profile.chips:
         if chip.used:
@@ -44,7 +46,7 @@ def explain_chips(placement: Placement, profile: Profile, reasons: Iterable[str]
             )
     if note := profile.unused_chips_note():
         lines.append(note)
-    return "\n".join([f"The {len(profile.chips)} chips {way}.", *(f"  {line}" for line in lines)])
+    return "\n".join([head, *(f"  {line}" for line in lines)])
 
 
 def _followed(placement: Placement, tensor: Tensor) -> tuple[Tensor, ...]:

@@ -130,6 +130,8 @@ class Fitter:
 def verdict(smallest: Plan, remedies: list[Plan]) -> str:
     """Why no plan fits, and what would."""
     lines = [f"no plan fits: {_shortfall(smallest)}."]
+    if all(plan.target.chips == smallest.target.chips for plan in remedies):
+        lines += smallest.profile.memory.too_large_for_a_chip().splitlines()
     for plan in remedies:
         changed = {
             name: value

@@ -115,6 +115,10 @@ class Plan:
             for name, tensor in self.outputs.items()
         }
 
+    @property
+    def states(self) -> list[str]:
+        return list(self._assembly.state_streams)
+
     def state(self, name: Tensor | str) -> Array:
         """A copy of a state's present value."""
         states = {each.name: each for each in self._names.written.states}

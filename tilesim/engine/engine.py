@@ -63,6 +63,10 @@ class Engine:
             for step in program.steps
             if any(program.variables[each].kind == "always_live" for each in step.writes)
         }
+        self._has_micro_batches = any(
+            isinstance(step.action, Stream) and times > 1
+            for step, times in zip(program.steps, program.times)
+        )
         self._is_half_updated = False
         self._lock = threading.Lock()
         self.aliases = SafeAliases(program)
@@ -150,7 +154,7 @@ class Engine:
         """Only an outermost loop can hold streams, and then its iterations are micro-batches."""
         if isinstance(part, _Stretch):
             self._is_half_updated |= part.updates_states
-            self._launches[part].run(host, micro_batch or 0)
+            self._launches[part].run(host, micro_batch if self._has_micro_batches else None)
             return
         if isinstance(part, _Stages):
             for body, entry in part.pipeline.order():
@@ -206,6 +210,8 @@ def _load(program: Program, aliases: Aliases, memory: Memory, preloads: Iterable
     _one_by_one(preloads, memory, {})
 
 
-def _one_by_one(tasks: Iterable[Task], memory: Memory, host: _Host, micro_batch: int = 0) -> None:
+def _one_by_one(
+    tasks: Iterable[Task], memory: Memory, host: _Host, micro_batch: int | None = None
+) -> None:
     for task in tasks:
         Launch([[task]], Addresses(memory, len(task.active))).run(host, micro_batch)

@@ -102,16 +102,16 @@ class Launch:
                 arrays.append(addresses.of(operand))
         self.table, self.arrays = np.array(table, np.int64), np.array(arrays, np.int64)
 
-    def run(self, host: Mapping[str, Mapping[str, Array]], micro_batch: int = 0) -> None:
+    def run(self, host: Mapping[str, Mapping[str, Array]], micro_batch: int | None = None) -> None:
         """`host` has the arrays for each kind of stream. They hold the micro-batches in turn."""
         for position, stream in self._streams:
-            offset = micro_batch * stream.cost.host_bytes
+            offset = (micro_batch or 0) * stream.cost.host_bytes
             self.arrays[position, BASE] = host[stream.kind][stream.name].ctypes.data + offset
         faults = launch(self.phases, self.table, self.arrays, self._addresses.tiles)
         if faults is not None:
-            raise self._refusal(faults)
+            raise self._refusal(faults, micro_batch)
 
-    def _refusal(self, faults: Ints) -> Error:
+    def _refusal(self, faults: Ints, micro_batch: int | None) -> Error:
         """Name the first bad value. A tile stops at its fault, so the value is still there."""
         tiles, memory = np.flatnonzero(faults[:, 1]), self._addresses.memory
         task = faults[tiles, 0].min()
@@ -133,7 +133,8 @@ class Launch:
         _, flat, value, operand, rule = min(found, key=lambda fault: fault[:2])
         name, shape = step.tensor_behind(operand), step.shape_behind(operand)
         position = [int(i) for i in np.unravel_index(flat, shape)]
-        return Error(f"{step.label}: {name!r} holds {value} at {position}, but {rule}")
+        where = f"{position}" if micro_batch is None else f"{position} of micro-batch {micro_batch}"
+        return Error(f"{step.label}: {name!r} holds {value} at {where}, but {rule}")
 
 
 def work(tasks: Sequence[Task]) -> float:

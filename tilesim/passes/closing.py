@@ -11,16 +11,21 @@ from dataclasses import replace
 
 import numpy as np
 
+from tilesim.dtypes import FLOAT
 from tilesim.errors import Error
 from tilesim.graph.context import Context, Loop
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Tensor
+from tilesim.ops.elementwise.defining import cast
 from tilesim.ops.loops.bookkeeping import Carry
 from tilesim.ops.loops.updating import Averaged, Update
 from tilesim.ops.normalization.moments import scaled
 from tilesim.ops.operands import as_tensor
 from tilesim.ops.views.axes import broadcast_to
 from tilesim.passes.rewriting import Rewriter, Rewritten
+
+# A sum of this many loses 4 of half's 11 bits. Longer ones are kept in float32.
+MOST_SUMMED_IN_HALF = 16
 
 
 def close(graph: Graph, micro_batches: int | None) -> Rewritten:
@@ -58,7 +63,7 @@ def _in_micro_batches(rewriter: Rewriter, count: int) -> None:
         if tensor.producer is None:
             rewriter.keep(tensor)
     with graph.within(Context(prefix="accumulate/", scope="accumulate")):
-        totals = [Carry()(_zeros(graph, node.outputs[0])) for node in means]
+        totals = [Carry()(_zeros(graph, node.outputs[0], count)) for node in means]
     following = {}
     for node in old.nodes:
         with graph.within(Context(prefix="accumulate/", scope="accumulate", loops=(loop,))):
@@ -76,12 +81,22 @@ def _in_micro_batches(rewriter: Rewriter, count: int) -> None:
         _update(rewriter, each_time)
     for node in old.nodes:
         if node in later and node not in following:
+            _narrow_means(rewriter, node)
             rewriter.keep(node)
     _update(rewriter, {x: new for x, new in old.updates.items() if x not in each_time})
 
 
-def _zeros(graph: Graph, like: Tensor) -> Tensor:
-    return broadcast_to(as_tensor(graph, "micro-batches", np.zeros((), like.dtype)), like.shape)
+def _zeros(graph: Graph, like: Tensor, count: int) -> Tensor:
+    dtype = like.dtype if count <= MOST_SUMMED_IN_HALF else FLOAT
+    return broadcast_to(as_tensor(graph, "micro-batches", np.zeros((), dtype)), like.shape)
+
+
+def _narrow_means(rewriter: Rewriter, taker: Node) -> None:
+    """Each just before it is taken, so that only one is held twice at a time."""
+    for mean in taker.inputs:
+        if rewriter.tensors[mean].dtype != mean.dtype:
+            with rewriter.graph.within(Context(prefix="accumulate/", scope="accumulate")):
+                rewriter.tensors[mean] = cast(rewriter.tensors[mean], mean.dtype)
 
 
 def _after(graph: Graph, means: list[Node]) -> set[Node]:

@@ -74,7 +74,8 @@ class Locations:
             return Location(chip, backward)
         if served is None:
             return Location(latest.chip, backward)
-        if served in self.loose and latest.backward:  # its gradient may come from several chips
+        if served in self.loose and served.producer is not None and latest.backward:
+            # A view's gradient may be added to one that has already come further back.
             return Location(min(self[served].chip, latest.chip), True)
         return Location(self[served].chip, True)
 

@@ -109,7 +109,7 @@ class Routes:
                 if home.chip != place.chip and Place(place.chip) not in self.onward[tensor, home]:
                     self.onward[tensor, home].append(Place(place.chip))
             elif home.stage > place.stage:
-                raise _backward_flow(tensor, home, taker, place)
+                raise _backward_flow(needed, home, taker, place)
             elif home != place:
                 # It waits on this chip if it has been here before, and else comes over the link.
                 earlier = self.stage_chips.index(place.chip)
@@ -121,7 +121,11 @@ class Routes:
 
 def _backward_flow(tensor: Tensor, home: Place, taker: Node | None, place: Place) -> Error:
     assert taker is not None
-    who = "the update of a state that is read" if taker.op.writes_inputs else taker.label
+    who = taker.label
+    if taker.op.writes_inputs:
+        values = taker.inputs[len(taker.outputs) :]
+        names = [repr(state.name) for state, new in zip(taker.inputs, values) if new is tensor]
+        who = f"the update of state {', '.join(names)}, which is read"
     return Error(
         f"the placement runs backward: {who} on chip {place.chip} (stage {place.stage}) takes"
         f" {tensor.name!r} from chip {home.chip} (stage {home.stage}). With micro-batches the"

@@ -44,7 +44,8 @@ def training(
     result = _result(graph, loss)
     trained = _default_weights(graph, result) if weights is None else _named(graph, weights)
     if not trained:
-        raise Error(f"training: {result.name!r} depends on no float constant of rank 1 or more")
+        cause = _why_no_weights(graph, result) if weights is None else "`weights` is empty"
+        raise Error(f"training: there is nothing to train: {cause}")
 
     step = _forward(graph, result, trained, loss if isinstance(loss, str) else None)
     by_name = {each.name: each for each in step.states}
@@ -103,6 +104,22 @@ def _default_weights(graph: Graph, result: Tensor) -> list[Tensor]:
         for each in graph.constants
         if each in varying and each.ndim and each.name not in graph.literals
     ]
+
+
+def _why_no_weights(graph: Graph, result: Tensor) -> str:
+    weighted = {x for x in graph.constants if x.dtype.kind == "f" and x.name not in graph.literals}
+    cut_off: dict[Tensor, Node] = {}  # by the op at which a weight's gradient would stop
+    for node in graph.nodes:
+        taken = [index for index, each in enumerate(node.inputs) if each in weighted]
+        if any(map(node.op.varies_with, taken)) and node.outputs[0].dtype.kind == "f":
+            weighted.update(node.outputs)
+        elif taken:
+            cut_off.update(dict.fromkeys(node.outputs, node))
+        elif blocker := next((cut_off[x] for x in node.inputs if x in cut_off), None):
+            cut_off.update(dict.fromkeys(node.outputs, blocker))
+    if result in cut_off:
+        return f"no gradient flows from {result.name!r} through {cut_off[result].label}"
+    return f"{result.name!r} depends on no float constant of rank 1 or more"
 
 
 def _named(graph: Graph, weights: Iterable[Tensor | str]) -> list[Tensor]:
@@ -194,13 +211,16 @@ def _optimize(step: Graph, grads: dict[Tensor, Tensor], optimizer: str, rate: fl
             decays.append(optimizers.Decay(beta)(power))
         step.update(power, decays[-1])
     for weight, grad in grads.items():
-        if optimizer == "sgd":
-            own, results = [], optimizers.Sgd(rate).apply(weight, grad)
-        elif optimizer == "momentum":
-            own = [state(f"{weight.name}/velocity", weight.shape, weight.dtype, 0)]
-            results = optimizers.Momentum(rate).apply(weight, grad, *own)
-        else:
-            own = [state(f"{weight.name}/{m}", weight.shape, FLOAT, 0) for m in ("mean", "square")]
-            results = optimizers.Adam(rate).apply(weight, grad, *own, *decays)
+        with step.serving(weight):
+            if optimizer == "sgd":
+                own, results = [], optimizers.Sgd(rate).apply(weight, grad)
+            elif optimizer == "momentum":
+                own = [state(f"{weight.name}/velocity", weight.shape, weight.dtype, 0)]
+                results = optimizers.Momentum(rate).apply(weight, grad, *own)
+            else:
+                own = [
+                    state(f"{weight.name}/{m}", weight.shape, FLOAT, 0) for m in ("mean", "square")
+                ]
+                results = optimizers.Adam(rate).apply(weight, grad, *own, *decays)
         for old, new in zip([weight, *own], results):
             step.update(old, new)

@@ -128,15 +128,13 @@ class Memory:
             f"plan does not fit: {where} needs {program.tile_bytes[tile]:,} B of"
             f" {program.target.bytes_per_tile:,} B at step {step} ({program.steps[step].label}).\n"
             f"Live there: {', '.join(parts)}.\n"
-            f"{self._too_large_for_a_chip()}"
+            f"{self.too_large_for_a_chip() if program.target.chips > 1 else ''}"
             "Try `tilesim fit`, or ts.fit, which looks for a plan that does."
         )
 
-    def _too_large_for_a_chip(self) -> str:
+    def too_large_for_a_chip(self) -> str:
         """A line on the op, if any, whose own variables overfill a tile."""
         program = self._program
-        if program.target.chips == 1:
-            return ""
         chip, tile = divmod(self.fullest_tile, program.target.tiles)
         positions: dict[str, list[int]] = defaultdict(list)
         touched: dict[str, set[int]] = defaultdict(set)

@@ -28,7 +28,8 @@ def context_of(proto: onnx.NodeProto, outer: Context) -> Context:
             raise Error(f"__available_memory must be above 0 and at most 1, found {proportion}")
     chip = outer.chip
     if "__ipu_number" in hints:
-        chip = limits.integer(hints["__ipu_number"].i, "__ipu_number", 0, limits.MAX_CHIPS - 1)
+        number = onnx.helper.get_attribute_value(hints["__ipu_number"])
+        chip = limits.integer(number, "__ipu_number", 0, limits.MAX_CHIPS - 1)
     stem = proto.name or next(filter(None, proto.output), proto.op_type)
     return Context(
         prefix=f"{outer.prefix}{stem}/",

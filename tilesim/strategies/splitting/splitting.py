@@ -83,7 +83,7 @@ def choose_split(
 
 def _reasons(cuts: Cuts, survey: Survey, estimates: Estimates, fits: bool) -> Iterator[str]:
     if fits:
-        yield "tilesim chose the split that fits with the shortest beat: slowest chip, plus link."
+        yield "tilesim chose the split that fits with the fastest pipeline, its links included."
     else:
         yield "No split was found that fits, so tilesim chose the one with the least on a tile."
     ends = 0, *cuts, estimates.blocks
