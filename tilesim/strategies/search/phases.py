@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from tilesim.errors import Error
+from tilesim.graph.context import Written
 from tilesim.graph.tensor import Tensor
 from tilesim.program.profile import Profile
 from tilesim.strategies.gains import Gain, Kind
@@ -95,12 +96,13 @@ class Phases:
 
     def inline_with_room(self, start: Outcome) -> Outcome:
         """Where a few full tiles keep ops from having code of their own, level the tiles first."""
-        best = self.inline(start)
-        if worth_inlining(best.placement, best.profile):
-            levelled = self._levelled(start, MOST_SLOWING_FOR_ROOM)
-            if levelled is not start:
-                best = min(best, self.inline(levelled), key=self.rank)
-        return best
+        groups = worth_inlining(start.placement, start.profile)
+        if not groups:
+            return start
+        if (whole := self._inlined(start, groups)) is not start:
+            return whole
+        levelled = self._levelled(start, MOST_SLOWING_FOR_ROOM)
+        return min(start, self.inline(levelled), key=self.rank)
 
     def _levelled(self, start: Outcome, most_slowing: float) -> Outcome:
         changed = start.placement.copy()
@@ -117,10 +119,7 @@ class Phases:
         groups = worth_inlining(start.placement, start.profile)
         best, known, too_many, count = start, 0, len(groups) + 1, len(groups)
         while count > known:
-            changed = start.placement.copy()
-            changed.inlined.update(*groups[:count])
-            text = f"{sum(map(len, groups[:count])):,} ops have code of their own, and are no calls"
-            tried = self._better(start, changed, Kind.INLINING, text)
+            tried = self._inlined(start, groups[:count])
             if self.wants_memory(start):
                 return tried
             if tried is start:
@@ -129,6 +128,12 @@ class Phases:
                 best, known = tried, count
             count = (known + too_many) // 2
         return best
+
+    def _inlined(self, start: Outcome, groups: Sequence[Collection[Written]]) -> Outcome:
+        changed = start.placement.copy()
+        changed.inlined.update(*groups)
+        text = f"{sum(map(len, groups)):,} ops have code of their own, and are no calls"
+        return self._better(start, changed, Kind.INLINING, text)
 
     def plan_chains(self, start: Outcome) -> Outcome:
         editor = Editor(start.placement.copy())
