@@ -17,7 +17,7 @@ from tilesim.errors import Error
 from tilesim.kernels.codegen import I8, I64
 from tilesim.kernels.half import half
 from tilesim.kernels.intrinsics import INDEX, intrinsic, make_array
-from tilesim.kernels.threads import on_threads, pool
+from tilesim.kernels.threads import add_atomically, on_threads, pool, reaches
 
 MAX_ARRAYS = 8
 RAISED, NO_HOST_MEMORY = -1, -2
@@ -26,7 +26,9 @@ ADDRESS, FIRST_ARRAY, ARRAYS, ACTIVE = range(4)  # the columns of a task
 BASE, OFFSETS, LENGTHS, ITEMSIZE, PER_THREAD = range(5)  # the columns of an array
 POSITION_BITS = 48
 TASK_WORDS, ARRAY_WORDS = 4, 5
-NEXT_TILE, FAILED, SHARED_WORDS = 0, 15, 16  # what threads share, a cache line apart
+# What threads share: the tiles that are through, summed over the phases; two flags; and from
+# CLAIMED on, a cache line away, how many tiles of each phase are taken.
+FINISHED, FAILED, GAVE_UP, CLAIMED = 0, 1, 2, 16
 CLAIMS_PER_THREAD = 32
 
 
@@ -109,7 +111,7 @@ def launch(phases: Ints, tasks: Ints, arrays: Ints, tiles: int) -> Ints | None:
     a word for each tile, so tasks can share them. A tile stops at its first fault, and no later
     phase starts. The result then has each tile's task and code, or zeros.
     """
-    faults, shared = np.zeros((tiles, 2), np.int64), np.zeros(SHARED_WORDS, np.int64)
+    faults, shared = np.zeros((tiles, 2), np.int64), np.zeros(CLAIMED + len(phases), np.int64)
     with pool() as threads:
         _run_phases(phases, tasks, arrays, faults, shared, min(threads, tiles))
     return faults if shared[FAILED] else None
@@ -166,40 +168,48 @@ def _call(typing: Any, tasks: Any, number: Any, arrays: Any, tile: Any, thread: 
     return INDEX(tasks, INDEX, arrays, INDEX, INDEX), emit
 
 
-@intrinsic
-def _claim(typing: Any, counter: Any, count: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = context.make_array(counter)(context, builder, args[0]).data
-        return builder.atomic_rmw("add", data, args[1], "monotonic")
-
-    return INDEX(counter, INDEX), emit
-
-
 @jit.helper
-def _work(thread: int, phase: Any, tasks: Ints, arrays: Ints, faults: Ints, shared: Ints) -> None:
-    first_task, end_task, batch = phase
-    tiles, first = len(faults), _claim(shared, batch)
-    while first < tiles:
-        for tile in range(first, min(first + batch, tiles)):
-            for number in range(first_task, end_task):
-                code = _call(tasks, number, arrays, tile, thread)
-                if code:
-                    faults[tile, 0], faults[tile, 1] = number, code
-                    shared[FAILED] = 1
-                    break
-        first = _claim(shared, batch)
+def _work(
+    thread: int, run: Any, phases: Ints, tasks: Ints, arrays: Ints, faults: Ints, shared: Ints
+) -> None:
+    """Go from phase to phase without sleeping, as long as each ends soon after this thread's part.
+
+    A phase waits for its tiles and not for the threads, so a thread with no core delays nothing.
+    """
+    first_phase, end_phase, batch = run
+    tiles = len(faults)
+    for phase in range(first_phase, end_phase):
+        # Threads claim tiles as they go, because the busy tiles are often all at one end.
+        first, finished = add_atomically(shared, CLAIMED + phase, batch), 0
+        while first < tiles:
+            for tile in range(first, min(first + batch, tiles)):
+                for number in range(phases[phase, FIRST_TASK], phases[phase, END_TASK]):
+                    code = _call(tasks, number, arrays, tile, thread)
+                    if code:
+                        faults[tile, 0], faults[tile, 1] = number, code
+                        shared[FAILED] = 1
+                        break
+                finished += 1
+            first = add_atomically(shared, CLAIMED + phase, batch)
+        add_atomically(shared, FINISHED, finished)
+        if not reaches(shared, FINISHED, (phase + 1) * tiles):
+            shared[GAVE_UP] = 1
+            return
+        if shared[FAILED] or shared[GAVE_UP]:
+            return
 
 
 @jit.jit
 def _run_phases(
     phases: Ints, tasks: Ints, arrays: Ints, faults: Ints, shared: Ints, available: int
 ) -> None:
-    for index in range(len(phases)):
-        threads = available if phases[index, PARALLEL] else 1
-        # Threads claim tiles as they go, because the busy tiles are often all at one end.
-        batch = max(1, len(faults) // (CLAIMS_PER_THREAD * threads))
-        phase = phases[index, FIRST_TASK], phases[index, END_TASK], batch
-        shared[NEXT_TILE] = 0
-        on_threads(threads, _work, (phase, tasks, arrays, faults, shared))
-        if shared[FAILED]:
-            break
+    """Wake the threads once for each run of parallel phases, and again if one gave up waiting."""
+    first = end = 0
+    while first < len(phases) and not shared[FAILED]:
+        while end < len(phases) and phases[end, PARALLEL] == phases[first, PARALLEL]:
+            end += 1
+        threads = available if phases[first, PARALLEL] else 1
+        run = first, end, max(1, len(faults) // (CLAIMS_PER_THREAD * threads))
+        shared[GAVE_UP] = 0
+        on_threads(threads, _work, (run, phases, tasks, arrays, faults, shared))
+        first = shared[FINISHED] // len(faults)

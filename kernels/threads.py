@@ -14,9 +14,13 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from tilesim.dtypes import Ints
+from tilesim.jit import helper
 from tilesim.kernels.codegen import I8, I64
 from tilesim.kernels.intrinsics import INDEX, intrinsic
 
+# Some tens of microseconds, which is about what it costs to sleep and be woken.
+MOST_POLLS = 100_000
 _WAIT_POLICY = "OMP_WAIT_POLICY"
 _POINTER = I8.as_pointer()
 _WORDS = I64.as_pointer()
@@ -111,3 +115,32 @@ def on_threads(typing: Any, threads: Any, work: Any, arguments: Any) -> Any:
                 builder.call(run, [builder.bitcast(loop, _POINTER), *words, data, *sizes])
 
     return types.none(INDEX, work, arguments), emit
+
+
+@intrinsic
+def add_atomically(typing: Any, words: Any, at: Any, count: Any) -> Any:
+    """Gives the word as it was. Whoever sees the sum also sees this thread's earlier writes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(words)(context, builder, args[0]).data
+        return builder.atomic_rmw("add", builder.gep(data, [args[1]]), args[2], "release")
+
+    return INDEX(words, INDEX, INDEX), emit
+
+
+@intrinsic
+def _poll(typing: Any, words: Any, at: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(words)(context, builder, args[0]).data
+        return builder.load_atomic(builder.gep(data, [args[1]]), "acquire", align=8)
+
+    return INDEX(words, INDEX), emit
+
+
+@helper
+def reaches(words: Ints, at: int, count: int) -> bool:
+    """Whether other threads bring a word up to `count` within a moment."""
+    polls = 0
+    while polls < MOST_POLLS and _poll(words, at) < count:
+        polls += 1
+    return polls < MOST_POLLS
