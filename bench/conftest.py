@@ -1,11 +1,12 @@
 """`pytest bench` ends with every benchmark as a ratio to its peer in the same run."""
 
+import statistics
 import time
 
-import numba
 import pytest
 
 from bench.targets import RATIOS
+from bench.threads import on_one_thread
 
 SECONDS = {}
 OTHER_FIGURES = []
@@ -32,11 +33,23 @@ def report():
 
 
 @pytest.fixture
+def in_turn():
+    """Report the median ratio of two functions' seconds, each pair taken one after the other.
+
+    A shared machine's speed can drift by half within a minute, which is more than the margins.
+    """
+
+    def compare(label, over, under, rounds=9, at_least=None, at_most=None):
+        ratio = statistics.median(over() / under() for _ in range(rounds))
+        OTHER_FIGURES.append((label, ratio, at_least, at_most))
+
+    return compare
+
+
+@pytest.fixture
 def one_thread():
-    before = numba.get_num_threads()
-    numba.set_num_threads(1)
-    yield
-    numba.set_num_threads(before)
+    with on_one_thread():
+        yield
 
 
 @pytest.hookimpl(trylast=True)

@@ -2,9 +2,6 @@
 
 from typing import NamedTuple
 
-from tilesim.kernels.host import AVX512, REGISTERS
-
-MOST_INFERENCES = 3 if REGISTERS == AVX512 else 2
 SHIFTS = ("square", "wide", "square_to_input", "wide_to_input")
 
 
@@ -19,14 +16,6 @@ class Ratio(NamedTuple):
 def _shift(variant):
     larger, smaller = f"shift[{variant}-512]", f"shift[{variant}-128]"
     return Ratio(f"compile: shift, {variant}, n = 512 / 128", larger, smaller, at_most=16)
-
-
-def _network(label, name):
-    peer, single, half = f"onnx_runtime[{name}]", f"network[{name}-model]", f"network[{name}-half]"
-    return [
-        Ratio(f"{label}: run / ONNX Runtime", single, peer, at_most=MOST_INFERENCES),
-        Ratio(f"{label}: half / float32", half, single, at_most=1.3),
-    ]
 
 
 RATIOS = [
@@ -62,12 +51,7 @@ RATIOS = [
         "step[spline-conv]",
         at_least=20,
     ),
-    *_network("ResNet-50", "resnet50"),
-    *_network("BERT-base", "bert"),
     Ratio("ResNet-50: run / sgemm of the same FLOPs", "network[resnet50-model]", "resnet_sgemm"),
-    Ratio(
-        "ResNet-50: one thread / two", "resnet_one_thread", "network[resnet50-model]", at_least=1.7
-    ),
     Ratio(
         "ResNet-50: compile / ONNX Runtime",
         "resnet_compile",
@@ -109,8 +93,4 @@ RATIOS = [
         "square_matmul[3000-1472]",
         at_most=1,
     ),
-    Ratio("compare, warm / import numba", "compare_warm", "import_numba", at_most=5),
-    Ratio("compare, cold / import numba", "compare_cold", "import_numba", at_most=16),
-    Ratio("run ResNet-50, warm / import numba", "run_resnet_warm", "import_numba", at_most=7),
-    Ratio("run ResNet-50, cold / import numba", "run_resnet_cold", "import_numba", at_most=35),
 ]

@@ -10,11 +10,13 @@ import onnxruntime
 import pytest
 
 import tilesim as ts
-from bench.targets import MOST_INFERENCES
+from bench.threads import on_one_thread
 from tests.support.networks import NETWORKS, resnet50
+from tilesim.kernels.host import AVX512, REGISTERS
 from tilesim.workloads import models
 
 pytestmark = pytest.mark.benchmark(group="networks")
+MOST_INFERENCES = 3 if REGISTERS == AVX512 else 2
 RESNET_MULTIPLICATIONS = 4.09e9
 TIMED, TOKENS = ("resnet50", "bert"), 128
 TOLERANCES = {"model": 1e-3, "half": 3e-2}  # as shares of the largest output
@@ -60,28 +62,24 @@ def test_network(measure, name, precision):
     np.testing.assert_allclose(result, expected, atol=tolerance, rtol=0)
 
 
+def seconds(function, *arguments):
+    time.sleep(0.3)  # ONNX Runtime's threads may still be spinning
+    function(*arguments)
+    return statistics.median(timeit.repeat(lambda: function(*arguments), number=1, repeat=3))
+
+
 @pytest.mark.parametrize("name", TIMED)
-def test_in_turn_with_onnx_runtime(report, name):
-    """A shared machine's speed drifts, so each ratio is of two times taken within a second."""
+def test_in_turn(in_turn, name):
     graph, session, feeds = timed(name)
     plan = ts.compile(graph)
-
-    def seconds(function):
-        time.sleep(0.3)  # ONNX Runtime's threads may still be spinning
-        function()
-        return statistics.median(timeit.repeat(function, number=1, repeat=3))
-
-    ratios = [
-        seconds(lambda: plan.run(feeds)) / seconds(lambda: session.run(None, feeds))
-        for _ in range(9)
-    ]
-    report(f"{name}: run / ONNX Runtime, in turn", statistics.median(ratios), MOST_INFERENCES)
+    single = functools.partial(seconds, plan.run, feeds)
+    half = functools.partial(seconds, ts.compile(graph, precision="half").run, feeds)
+    peer = functools.partial(seconds, session.run, None, feeds)
+    in_turn(f"{name}: run / ONNX Runtime", single, peer, at_most=MOST_INFERENCES)
+    in_turn(f"{name}: half / float32", half, single, at_most=1.3)
+    in_turn(f"{name}: one thread / two", on_one_thread()(single), single, at_least=1.7)
     (result,), (expected,) = plan.run(feeds).values(), session.run(None, feeds)
     np.testing.assert_allclose(result, expected, atol=1e-3 * np.abs(expected).max(), rtol=0)
-
-
-def test_resnet_one_thread(measure, one_thread):
-    test_network(measure, "resnet50", "model")
 
 
 def test_resnet_sgemm(measure):

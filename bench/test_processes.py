@@ -2,14 +2,15 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
+import timeit
 from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.benchmark(group="start-up")
 COMPARE = "-m", "tilesim", "compare", "image-pipeline"
 RUN = "-m", "tilesim", "run"
 SPARE_BYTES = 300e6
@@ -48,29 +49,42 @@ def resnet_file(tmp_path_factory):
     return str(path)
 
 
-def test_import_numba(measure):
-    assert measure(lambda: python("-c", "import numba"), 9) == ""
-
-
-def test_compare_warm(measure):
-    assert "unwind" in measure(lambda: python(*COMPARE), 9)
-
-
 def with_empty_cache(*arguments):
     with tempfile.TemporaryDirectory() as cache:
         return python(*arguments, NUMBA_CACHE_DIR=cache)
 
 
-def test_compare_cold(measure):
-    assert "unwind" in measure(lambda: with_empty_cache(*COMPARE), 3, warm_up=0)
+def importing_numba():
+    seconds = timeit.repeat(lambda: python("-c", "import numba"), number=1, repeat=5)
+    return statistics.median(seconds)
 
 
-def test_run_resnet_cold(measure, resnet_file):
-    assert "(1, 1000)" in measure(lambda: with_empty_cache(*RUN, resnet_file), 3, warm_up=0)
+@pytest.fixture
+def start_up(in_turn):
+    """Time a command with and without a JIT cache, and give what it prints."""
+
+    def compare(name, command, most_warm, most_cold):
+        printed = python(*command)
+
+        def warm():
+            return timeit.timeit(lambda: python(*command), number=1)
+
+        def cold():
+            return timeit.timeit(lambda: with_empty_cache(*command), number=1)
+
+        in_turn(f"{name}, warm / import numba", warm, importing_numba, 9, at_most=most_warm)
+        in_turn(f"{name}, cold / import numba", cold, importing_numba, 5, at_most=most_cold)
+        return printed
+
+    return compare
 
 
-def test_run_resnet_warm(measure, resnet_file):
-    assert "(1, 1000)" in measure(lambda: python(*RUN, resnet_file), 5)
+def test_starting_compare(start_up):
+    assert "unwind" in start_up("compare", COMPARE, most_warm=5, most_cold=16)
+
+
+def test_starting_resnet(start_up, resnet_file):
+    assert "(1, 1000)" in start_up("run ResNet-50", (*RUN, resnet_file), most_warm=7, most_cold=35)
 
 
 @on_linux

@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
+import timeit
 
 import pytest
 
@@ -18,11 +19,6 @@ SEARCHES = ("search-layouts", "search", "search-memory")
 IN_HALF = {"precision": "half", "partials": "half"}
 
 
-def timed(function):
-    start = time.process_time()
-    return function(), time.process_time() - start
-
-
 @functools.cache
 def graph_of(name):
     return ts.load(shufflenet()) if name == "shufflenet" else WORKLOADS[name]()
@@ -30,28 +26,24 @@ def graph_of(name):
 
 @functools.cache
 def planned(name, strategy):
-    """A plan and its CPU time. The rules are quick, so theirs is a median."""
-    runs = [
-        timed(lambda: ts.compile(graph_of(name), strategy=strategy))
-        for _ in range(1 if strategy in SEARCHES else 3)
-    ]
-    return runs[0][0], statistics.median(seconds for _, seconds in runs)
+    return ts.compile(graph_of(name), strategy=strategy)
 
 
-@pytest.fixture(scope="module", autouse=True)
-def warm():
-    for strategy in SEARCHES:
-        ts.compile(WORKLOADS["attention"](), strategy=strategy)
+def compiling(name, strategy):
+    """A function that gives the CPU time of a compile."""
+    graph = graph_of(name)
+    timer = timeit.Timer(lambda: ts.compile(graph, strategy=strategy), timer=time.process_time)
+    return lambda: timer.timeit(1)
 
 
 @pytest.mark.parametrize("name", NETWORKS)
-def test_searches(name, report):
-    profiles = {each: planned(name, each)[0].profile for each in ("popart", "unwind", *SEARCHES)}
+def test_searches(name, in_turn):
+    profiles = {each: planned(name, each).profile for each in ("popart", "unwind", *SEARCHES)}
     for strategy, profile in profiles.items():
         print(f"{name} {strategy}: {profile.cycles:,} cycles, {profile.max_tile_bytes:,} B")
     for strategy in SEARCHES:
-        ratio = planned(name, strategy)[1] / planned(name, "unwind")[1]
-        report(f"{name}: {strategy} / unwind, compile time", ratio, 15)
+        label = f"{name}: {strategy} / unwind, compile time"
+        in_turn(label, compiling(name, strategy), compiling(name, "unwind"), 3, at_most=15)
     assert profiles["search"].cycles == min(each.cycles for each in profiles.values())
     least = min(each.max_tile_bytes for each in profiles.values())
     assert profiles["search-memory"].max_tile_bytes == least
@@ -61,7 +53,7 @@ def test_searches(name, report):
 def test_gains(strategy, most, report):
     for rule, goal in (("unwind", most), ("popart", None)):
         ratio = statistics.geometric_mean(
-            planned(name, strategy)[0].profile.cycles / planned(name, rule)[0].profile.cycles
+            planned(name, strategy).profile.cycles / planned(name, rule).profile.cycles
             for name in NETWORKS
         )
         report(f"{strategy} / {rule}, cycles in percent", 100 * ratio, goal and 100 * goal)
@@ -69,13 +61,12 @@ def test_gains(strategy, most, report):
 
 
 @pytest.mark.parametrize("name", NETWORKS)
-def test_saved_choices(name, report, tmp_path):
-    plan, path = planned(name, "search")[0], tmp_path / "choices.json"
+def test_saved_choices(name, in_turn, tmp_path):
+    plan, path = planned(name, "search"), tmp_path / "choices.json"
     plan.save(path)
-    runs = [timed(lambda: ts.compile(graph_of(name), strategy=path)) for _ in range(3)]
-    assert runs[0][0].profile == plan.profile
-    ratio = statistics.median(seconds for _, seconds in runs) / planned(name, "unwind")[1]
-    report(f"{name}: saved choices / unwind, compile time", ratio, 1.5)
+    assert ts.compile(graph_of(name), strategy=path).profile == plan.profile
+    label = f"{name}: saved choices / unwind, compile time"
+    in_turn(label, compiling(name, path), compiling(name, "unwind"), at_most=1.5)
 
 
 def test_the_largest_batch_of_bert(report):
