@@ -6,7 +6,7 @@ import time
 import pytest
 
 from bench.targets import RATIOS
-from bench.threads import on_one_thread
+from bench.timing import on_one_thread
 
 SECONDS = {}
 OTHER_FIGURES = []

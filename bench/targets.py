@@ -33,12 +33,6 @@ RATIOS = [
         "weighting",
         at_least=5,
     ),
-    Ratio(
-        "spline-weighting: vertex / sgemm, FLOP/s",
-        "weighting_sgemm",
-        "weighting_vertex",
-        at_least=0.7,
-    ),
     Ratio("spline-weighting: one thread / two", "weighting_one_thread", "weighting", at_least=1.7),
     Ratio("spline-conv: torch-spline-conv / tilesim", "layer_peer", "layer", at_least=20),
     *(

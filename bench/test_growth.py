@@ -3,17 +3,12 @@
 import pytest
 
 import tilesim as ts
+from bench.processes import STATUS, on_linux, python
 from bench.targets import SHIFTS
-from bench.test_processes import on_linux, python
 from tilesim import ops
 
 pytestmark = pytest.mark.benchmark(group="growth")
 SPARE_BYTES = 100e6
-STATUS = """
-def status(field):
-    line = next(line for line in open("/proc/self/status") if line.startswith(field))
-    return int(line.split()[1]) * 1024
-"""
 SHIFT_MEMORY = """
 import sys
 import tilesim as ts

@@ -1,8 +1,5 @@
 import functools
-import statistics
 import tempfile
-import time
-import timeit
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +7,7 @@ import onnxruntime
 import pytest
 
 import tilesim as ts
-from bench.threads import on_one_thread
+from bench.timing import on_one_thread, seconds
 from tests.support.networks import NETWORKS, resnet50
 from tilesim.kernels.host import AVX512, REGISTERS
 from tilesim.workloads import models
@@ -60,12 +57,6 @@ def test_network(measure, name, precision):
     (result,) = measure(lambda: plan.run(feeds), 9).values()
     tolerance = TOLERANCES[precision] * np.abs(expected).max()
     np.testing.assert_allclose(result, expected, atol=tolerance, rtol=0)
-
-
-def seconds(function, *arguments):
-    time.sleep(0.3)  # ONNX Runtime's threads may still be spinning
-    function(*arguments)
-    return statistics.median(timeit.repeat(lambda: function(*arguments), number=1, repeat=3))
 
 
 @pytest.mark.parametrize("name", TIMED)

@@ -1,15 +1,13 @@
 """What only a fresh process shows: the time to start, and the host memory of a run."""
 
 import json
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import timeit
-from pathlib import Path
 
 import pytest
+
+from bench.processes import STATUS, on_linux, python
 
 COMPARE = "-m", "tilesim", "compare", "image-pipeline"
 RUN = "-m", "tilesim", "run"
@@ -25,19 +23,8 @@ graph = WORKLOADS[model](**json.loads(sys.argv[2])) if model in WORKLOADS else t
 plan = ts.compile(graph)
 inputs = {name: np.ones(x.shape, x.dtype) for name, x in plan.inputs.items()}
 streamed = sum(a.nbytes for a in (*inputs.values(), *plan.run(inputs).values()))
-peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
-print(int(peak.split()[1]) * 1024, plan.target.tiles * plan.profile.max_tile_bytes + streamed)
+print(status("VmHWM"), plan.target.tiles * plan.profile.max_tile_bytes + streamed)
 """
-on_linux = pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="reads /proc")
-
-
-def python(*arguments, **environment):
-    command, environment = [sys.executable, *arguments], {**os.environ, **environment}
-    # An installed package has its bytecode, as Numba has here.
-    environment.pop("PYTHONDONTWRITEBYTECODE", None)
-    return subprocess.run(
-        command, env=environment, check=True, capture_output=True, text=True
-    ).stdout
 
 
 @pytest.fixture(scope="module")
@@ -92,13 +79,13 @@ def test_starting_resnet(start_up, resnet_file):
     ("model", "dims"), [("image-pipeline", {"batch": 64}), ("spline-weighting", {})]
 )
 def test_host_memory(report, model, dims):
-    peak, data = map(int, python("-c", PEAK_MEMORY, model, json.dumps(dims)).split())
+    peak, data = map(int, python("-c", STATUS + PEAK_MEMORY, model, json.dumps(dims)).split())
     report(f"{model}: host memory / (data + 300 MB)", peak / (data + SPARE_BYTES), 1)
     assert peak > data / 2
 
 
 @on_linux
 def test_resnet_host_memory(report, resnet_file):
-    peak, data = map(int, python("-c", PEAK_MEMORY, resnet_file).split())
+    peak, data = map(int, python("-c", STATUS + PEAK_MEMORY, resnet_file).split())
     report("ResNet-50: host memory, GB", peak / 1e9, 3)
     assert peak > data / 2

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tilesim as ts
+from bench.timing import seconds
 from tests.support import references
 from tilesim.engine.aliases import SafeAliases
 from tilesim.engine.launches import Addresses, Launch
@@ -51,7 +52,14 @@ def test_weighting_one_thread(measure, plan, inputs, one_thread):
     test_weighting(measure, plan, inputs)
 
 
-def test_weighting_vertex(measure, plan, inputs):
+def sgemm():
+    """The seconds of a square product with the vertex's number of multiplications."""
+    side = round((EDGES * TERMS * CHANNELS**2) ** (1 / 3))
+    ones = np.ones((side, side), np.float32)
+    return seconds(np.matmul, ones, ones, np.empty_like(ones), repeat=15)
+
+
+def test_weighting_vertex(in_turn, plan, inputs):
     """The compute step alone, on all tiles, with its operands already in their memory."""
     program = plan._assembly.program
     aliases = SafeAliases(program)
@@ -69,17 +77,11 @@ def test_weighting_vertex(measure, plan, inputs):
     for phase in phases:
         run = functools.partial(Launch([phase.tasks], addresses).run, host)
         if phase.tasks[0].step.action.kind == "compute":
-            measure(run, 30)
+            vertex = functools.partial(seconds, run, repeat=15)
+            in_turn("spline-weighting: vertex / sgemm, FLOP/s", sgemm, vertex, at_least=0.7)
         else:
             run()
     check(result, inputs)
-
-
-def test_weighting_sgemm(measure):
-    """A square product with the vertex's number of multiplications."""
-    side = round((EDGES * TERMS * CHANNELS**2) ** (1 / 3))
-    ones, out = np.ones((side, side), np.float32), np.empty((side, side), np.float32)
-    assert measure(lambda: np.matmul(ones, ones, out=out), 30)[0, 0] == side
 
 
 def test_weighting_peer(measure, inputs):

@@ -1,19 +1,18 @@
 """Profiling reads no weight, so its memory does not grow with them."""
 
-import subprocess
-import sys
-
 import numpy as np
 import onnx
 from onnx import helper
 
+from bench.processes import STATUS, on_linux, python
+
 SIDE, LAYERS = 4096, 48
 LAYER_BYTES = 4 * SIDE * SIDE
 PROFILE = """
-import resource, sys
+import sys
 import tilesim as ts
 profile = ts.compile(ts.load(sys.argv[1])).profile
-print(profile.total_bytes, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print(profile.total_bytes, status("VmHWM"))
 """
 
 
@@ -43,10 +42,11 @@ def save_large_model(folder):
     return folder / "model.onnx"
 
 
+@on_linux
 def test_three_gigabytes_of_weights_are_profiled_in_600_megabytes(tmp_path, report):
-    printed = subprocess.check_output([sys.executable, "-c", PROFILE, save_large_model(tmp_path)])
+    printed = python("-c", STATUS + PROFILE, save_large_model(tmp_path))
     on_tiles, peak = map(int, printed.split())
-    megabytes = peak / 1e6 if sys.platform == "darwin" else peak * 1024 / 1e6
+    megabytes = peak / 1e6
     report("peak MB to profile 3.2 GB of external weights", megabytes, 600)
     assert on_tiles > LAYERS * LAYER_BYTES
     assert megabytes < 600
