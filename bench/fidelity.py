@@ -84,7 +84,7 @@ def score_networks():
             f"{name:24}{1e3 * profile.seconds:8.3f}{1e3 * row.seconds:9.3f}{ratio:6.2f}"
             f"{profile.max_tile_bytes:14,}{code:9,}"
         )
-        if not profile.fits and row.chips == 1:  # docs/targets.md has the known miss
+        if not profile.fits:
             misses.append(f"{name} does not fit")
         if abs(ratio - 1) > MOST_ERROR:
             misses.append(f"{name} is off by more than {MOST_ERROR:.0%}")

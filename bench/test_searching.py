@@ -12,6 +12,7 @@ import pytest
 
 import tilesim as ts
 from tests.support.networks import shufflenet
+from tilesim.catalog import RULES
 from tilesim.workloads import WORKLOADS
 
 NETWORKS = ("resnet50", "shufflenet", "bert", "vit")
@@ -38,7 +39,7 @@ def compiling(name, strategy):
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_searches(name, in_turn):
-    profiles = {each: planned(name, each).profile for each in ("popart", "unwind", *SEARCHES)}
+    profiles = {each: planned(name, each).profile for each in (*RULES, *SEARCHES)}
     for strategy, profile in profiles.items():
         print(f"{name} {strategy}: {profile.cycles:,} cycles, {profile.max_tile_bytes:,} B")
     for strategy in SEARCHES:

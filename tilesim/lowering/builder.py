@@ -26,7 +26,7 @@ from tilesim.lowering.fragment import Fragment, Work
 from tilesim.lowering.memo import Memo
 from tilesim.lowering.site import Site
 from tilesim.program import tree
-from tilesim.program.actions import Compute, Copy, Delivery, Link, Preload, VertexCall
+from tilesim.program.actions import Compute, Copy, Cost, Delivery, Link, Preload, VertexCall
 from tilesim.program.variables import Params, Value, Variable, Whole, aligned
 
 COPYING = Footprint(footprints.COPY_VERTEX_BYTES)
@@ -87,6 +87,13 @@ class Builder:
         made = self.allocate(layout, value.dtype, name, follows=value)
         self._deliver(value, made)
         return made
+
+    def copy_cost(self, value: Value, layout: Layout) -> Cost:
+        """What a copy would cost as a step of its own."""
+        layout = layout.on(self.target.tiles).packed()
+        route = self._route(value, layout)
+        delivery = Delivery(value, value.view(layout), route.cost, route.table_bytes)
+        return Copy((delivery,), None, self.target).cost
 
     def overwrite(self, destination: Value, value: Value) -> None:
         """Copy `value` over a variable that the op takes, as a loop does with what it carries."""

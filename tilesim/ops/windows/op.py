@@ -22,6 +22,7 @@ from tilesim.ops.partials import land_in, sum_into
 from tilesim.ops.windows import blocks, costs, planning
 from tilesim.ops.windows.alternatives import alternatives
 from tilesim.ops.windows.problem import AXES, INPUT, OUTPUT, WEIGHT, Partition, Pass, Problem
+from tilesim.ops.windows.rearranging import rearranged_first
 from tilesim.program.variables import Value
 
 MATRIX_VERTEX_BYTES = 1100
@@ -176,11 +177,25 @@ class _Steps:
     def _fetched(self, problem: Problem, operands: Sequence[Value]) -> _Local:
         b = self._b
         cuts = b.site.once(blocks.channel_cuts, problem, b.target, operands[INPUT].layout)
-        x = b.fetch(operands[INPUT], self._needed(problem, INPUT, cuts))
+        early = [self._rearranged_first(problem, operands[INPUT], INPUT, cuts)]
+        if problem.has_weights:
+            early += [self._rearranged_first(problem, operands[WEIGHT], WEIGHT, self._column_cuts)]
+        if any(early):
+            b.end_exchange()
+        if early[INPUT]:
+            cuts = ()  # its boxes are now pieces of whole blocks
+        sources = [copy or operand for copy, operand in zip(early, operands)]
+        x = b.fetch(sources[INPUT], self._needed(problem, INPUT, cuts))
         if not problem.has_weights:
             return _Local(x, x, (cuts, ()))
-        weight = b.fetch(operands[WEIGHT], self._needed(problem, WEIGHT, self._column_cuts))
+        weight = b.fetch(sources[WEIGHT], self._needed(problem, WEIGHT, self._column_cuts))
         return _Local(x, weight, (cuts, self._column_cuts))
+
+    def _rearranged_first(
+        self, problem: Problem, operand: Value, role: int, cuts: blocks.Cuts
+    ) -> Value | None:
+        needed = self._needed(problem, role, cuts)
+        return rearranged_first(self._b, operand, needed, lambda: self._stored(problem, role))
 
     def _needed(self, problem: Problem, role: int, cuts: blocks.Cuts = ()) -> Layout:
         b = self._b
