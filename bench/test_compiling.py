@@ -3,8 +3,10 @@ import tracemalloc
 import pytest
 
 import tilesim as ts
+from bench.timing import cpu_timer
 from tilesim import ops
 from tilesim.workloads.images import image_pipeline
+from tilesim.workloads.models import resnet50
 
 pytestmark = pytest.mark.benchmark(group="compiling")
 
@@ -49,3 +51,13 @@ def test_chain(measure, link, length):
         x = link(x, step)
     g.output("y", ops.normalize_image(x, [0, 0, 0], [1, 1, 1]))
     assert "created by normalize_image" in measure(lambda: ts.compile(g), 3).explain("x")
+
+
+def test_resnet_training(in_turn):
+    graph = resnet50(batch=20, batch_norm=1)
+    step = ts.training(graph, "cross-entropy", "momentum", recompute=True)
+    options = {"precision": "half", "partials": "half", "memory_proportion": 0.15}
+    assert ts.compile(step, micro_batches=10, **options).profile.fits
+    training = cpu_timer(ts.compile, step, micro_batches=10, **options)
+    inference = cpu_timer(ts.compile, graph, **options)
+    in_turn("compile: ResNet-50's training step / its inference", training, inference, 5, at_most=6)

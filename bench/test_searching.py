@@ -6,11 +6,11 @@ import statistics
 import subprocess
 import sys
 import time
-import timeit
 
 import pytest
 
 import tilesim as ts
+from bench.timing import cpu_timer
 from tests.support.networks import shufflenet
 from tilesim.catalog import RULES
 from tilesim.workloads import WORKLOADS
@@ -31,10 +31,7 @@ def planned(name, strategy):
 
 
 def compiling(name, strategy):
-    """A function that gives the CPU time of a compile."""
-    graph = graph_of(name)
-    timer = timeit.Timer(lambda: ts.compile(graph, strategy=strategy), timer=time.process_time)
-    return lambda: timer.timeit(1)
+    return cpu_timer(ts.compile, graph_of(name), strategy=strategy)
 
 
 @pytest.mark.parametrize("name", NETWORKS)

@@ -14,6 +14,12 @@ def seconds(function, *arguments, repeat=3):
     return statistics.median(timeit.repeat(lambda: function(*arguments), number=1, repeat=repeat))
 
 
+def cpu_timer(function, *arguments, **options):
+    """A function that makes the call, and gives its CPU time."""
+    timer = timeit.Timer(lambda: function(*arguments, **options), timer=time.process_time)
+    return lambda: timer.timeit(1)
+
+
 @contextmanager
 def on_one_thread():
     before = numba.get_num_threads()
