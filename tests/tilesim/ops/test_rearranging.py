@@ -60,7 +60,7 @@ def test_a_convolution_of_planes_is_faster_for_it(name, monkeypatch):
         return ops.conv(x, weight, None, *settings)
 
     early = planned(convolved, arrays, expected)
-    monkeypatch.setattr("tilesim.ops.windows.op.rearranged_first", lambda *_: None)
+    monkeypatch.setattr("tilesim.ops.windows.op.rearranged_first", lambda b, value, *_: value)
     late = planned(convolved, arrays, expected)
     assert len(copies(early)) == len(copies(late)) + 1
     assert early.cycles < late.cycles

@@ -177,23 +177,22 @@ class _Steps:
     def _fetched(self, problem: Problem, operands: Sequence[Value]) -> _Local:
         b = self._b
         cuts = b.site.once(blocks.channel_cuts, problem, b.target, operands[INPUT].layout)
-        early = [self._rearranged_first(problem, operands[INPUT], INPUT, cuts)]
-        if problem.has_weights:
-            early += [self._rearranged_first(problem, operands[WEIGHT], WEIGHT, self._column_cuts)]
-        if any(early):
-            b.end_exchange()
-        if early[INPUT]:
+        x = self._rearranged_first(problem, operands[INPUT], INPUT, cuts)
+        if x is not operands[INPUT]:
             cuts = ()  # its boxes are now pieces of whole blocks
-        sources = [copy or operand for copy, operand in zip(early, operands)]
-        x = b.fetch(sources[INPUT], self._needed(problem, INPUT, cuts))
         if not problem.has_weights:
+            x = b.fetch(x, self._needed(problem, INPUT, cuts))
             return _Local(x, x, (cuts, ()))
-        weight = b.fetch(sources[WEIGHT], self._needed(problem, WEIGHT, self._column_cuts))
+        weight = self._rearranged_first(problem, operands[WEIGHT], WEIGHT, self._column_cuts)
+        if x is not operands[INPUT] or weight is not operands[WEIGHT]:
+            b.end_exchange()  # so that the multicasts share the next
+        x = b.fetch(x, self._needed(problem, INPUT, cuts))
+        weight = b.fetch(weight, self._needed(problem, WEIGHT, self._column_cuts))
         return _Local(x, weight, (cuts, self._column_cuts))
 
     def _rearranged_first(
         self, problem: Problem, operand: Value, role: int, cuts: blocks.Cuts
-    ) -> Value | None:
+    ) -> Value:
         needed = self._needed(problem, role, cuts)
         return rearranged_first(self._b, operand, needed, lambda: self._stored(problem, role))
 
