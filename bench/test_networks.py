@@ -73,6 +73,10 @@ def test_in_turn(in_turn, name):
     np.testing.assert_allclose(result, expected, atol=1e-3 * np.abs(expected).max(), rtol=0)
 
 
+def test_resnet_one_thread(measure, one_thread):
+    test_network(measure, "resnet50", "model")
+
+
 def test_resnet_sgemm(measure):
     side = round(RESNET_MULTIPLICATIONS ** (1 / 3))
     ones = np.ones((side, side), np.float32)

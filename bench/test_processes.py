@@ -1,13 +1,14 @@
 """What only a fresh process shows: the time to start, and the host memory of a run."""
 
 import json
-import statistics
 import tempfile
-import timeit
+import time
+from functools import partial
 
 import pytest
 
 from bench.processes import STATUS, on_linux, python
+from bench.timing import seconds
 
 COMPARE = "-m", "tilesim", "compare", "image-pipeline"
 RUN = "-m", "tilesim", "run"
@@ -42,36 +43,33 @@ def with_empty_cache(*arguments):
 
 
 def importing_numba():
-    seconds = timeit.repeat(lambda: python("-c", "import numba"), number=1, repeat=5)
-    return statistics.median(seconds)
+    return seconds(python, "-c", "import numba", repeat=5)
 
 
 @pytest.fixture
 def start_up(in_turn):
-    """Time a command with and without a JIT cache, and give what it prints."""
+    """Time a command with and without a JIT cache. Each run must print `expected`."""
 
-    def compare(name, command, most_warm, most_cold):
-        printed = python(*command)
+    def compare(name, command, expected, most_warm, most_cold):
+        def timed(launch):
+            start = time.perf_counter()
+            assert expected in launch(*command)
+            return time.perf_counter() - start
 
-        def warm():
-            return timeit.timeit(lambda: python(*command), number=1)
-
-        def cold():
-            return timeit.timeit(lambda: with_empty_cache(*command), number=1)
-
+        warm, cold = partial(timed, python), partial(timed, with_empty_cache)
+        warm()  # fills the cache
         in_turn(f"{name}, warm / import numba", warm, importing_numba, 9, at_most=most_warm)
         in_turn(f"{name}, cold / import numba", cold, importing_numba, 5, at_most=most_cold)
-        return printed
 
     return compare
 
 
 def test_starting_compare(start_up):
-    assert "unwind" in start_up("compare", COMPARE, most_warm=5, most_cold=16)
+    start_up("compare", COMPARE, "unwind", most_warm=5, most_cold=16)
 
 
 def test_starting_resnet(start_up, resnet_file):
-    assert "(1, 1000)" in start_up("run ResNet-50", (*RUN, resnet_file), most_warm=7, most_cold=35)
+    start_up("run ResNet-50", (*RUN, resnet_file), "(1, 1000)", most_warm=7, most_cold=35)
 
 
 @on_linux

@@ -55,8 +55,10 @@ def test_weighting_one_thread(measure, plan, inputs, one_thread):
 def sgemm():
     """The seconds of a square product with the vertex's number of multiplications."""
     side = round((EDGES * TERMS * CHANNELS**2) ** (1 / 3))
-    ones = np.ones((side, side), np.float32)
-    return seconds(np.matmul, ones, ones, np.empty_like(ones), repeat=15)
+    ones, out = np.ones((side, side), np.float32), np.empty((side, side), np.float32)
+    taken = seconds(np.matmul, ones, ones, out, repeat=15)
+    assert out[0, 0] == side
+    return taken
 
 
 def test_weighting_vertex(in_turn, plan, inputs):
