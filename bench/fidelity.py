@@ -19,7 +19,7 @@ import numpy as np
 
 import tilesim as ts
 from tilesim import ops
-from tilesim.files import read_text
+from tilesim.base.files import read_text
 from tilesim.workloads import WORKLOADS
 
 COLUMNS = "op", "arch", "dtype", "groups", "cycles", "total_memory_bytes"

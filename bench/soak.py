@@ -14,7 +14,7 @@ import traceback
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
 
 from tests.support.random_programs import soak_case
-from tilesim.catalog import RULES, STRATEGIES
+from tilesim.base.catalog import RULES, STRATEGIES
 
 # The searches take most of the time, so they get 3 graphs in 19 between them.
 TURNS = (*(*RULES, "unwind") * 3, "unwind", *(name for name in STRATEGIES if name not in RULES))

@@ -12,7 +12,7 @@ import pytest
 import tilesim as ts
 from bench.timing import cpu_timer
 from tests.support.networks import shufflenet
-from tilesim.catalog import RULES
+from tilesim.base.catalog import RULES
 from tilesim.workloads import WORKLOADS
 
 NETWORKS = ("resnet50", "shufflenet", "bert", "vit")

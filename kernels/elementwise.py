@@ -11,15 +11,15 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 
-from tilesim.dtypes import Array, Ints
-from tilesim.jit_cache import source_stamp
+from tilesim.base.dtypes import Array, Ints
+from tilesim.jit.cache import source_stamp
 from tilesim.kernels import codegen
 from tilesim.kernels.codegen import I64, VectorAccess
 from tilesim.kernels.host import WIDTH
 from tilesim.kernels.intrinsics import INDEX, intrinsic, read, viewed
 from tilesim.kernels.lanes import Lanes
-from tilesim.kernels.launching import Vertex, built_in
 from tilesim.kernels.records import line_count, line_offset, record_length
+from tilesim.kernels.vertices import Vertex, built_in
 from tilesim.layouts.records import DEPTH, FIRST_STRIDE, LOOP_COUNT, loop_at
 
 # Jitted code can be given a name, but no Python function.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from llvmlite.binding import get_process_triple
 
-from tilesim.jit_cache import cpu_features
+from tilesim.jit.cache import cpu_features
 
 # Each row of a block has its address in a general register, and x86 has no room for many more.
 MOST_ROWS = 8

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from tilesim.dtypes import Array, Ints
+from tilesim.base.dtypes import Array, Ints
 from tilesim.kernels.intrinsics import read
-from tilesim.kernels.launching import built_in
+from tilesim.kernels.vertices import built_in
 
 
 @built_in

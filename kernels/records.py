@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tilesim.dtypes import Ints
-from tilesim.jit import helper
+from tilesim.base.dtypes import Ints
+from tilesim.jit.dispatchers import helper
 from tilesim.layouts.records import DEPTH, FIRST_STRIDE, LOOP_COUNT, home, loop_at, record_length
 from tilesim.layouts.table import OFFSET
 

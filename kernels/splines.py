@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.dtypes import Array, Ints
-from tilesim.jit import helper
+from tilesim.base.dtypes import Array, Ints
+from tilesim.jit.dispatchers import helper
 from tilesim.kernels.host import LANES, REGISTERS, WIDTH
 from tilesim.kernels.intrinsics import (
     fma,
@@ -22,7 +22,6 @@ from tilesim.kernels.intrinsics import (
     write,
     zeros,
 )
-from tilesim.kernels.launching import Vertex, built_in, fault
 from tilesim.kernels.products import (
     add_products,
     row_starts,
@@ -31,6 +30,7 @@ from tilesim.kernels.products import (
     zero_block,
     zero_row,
 )
+from tilesim.kernels.vertices import Vertex, built_in, fault
 
 COLUMNS, NARROW = 32, 8
 # A tile has few terms for each kernel, so the rows of a larger block would often be idle.

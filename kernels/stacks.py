@@ -5,9 +5,9 @@ Positions wrap round, so a stack can be a ring buffer.
 
 from __future__ import annotations
 
-from tilesim.dtypes import Array
-from tilesim.kernels.copying import copy_run
-from tilesim.kernels.launching import built_in
+from tilesim.base.dtypes import Array
+from tilesim.kernels.copies import copy_run
+from tilesim.kernels.vertices import built_in
 
 
 @built_in

@@ -14,8 +14,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from tilesim.dtypes import Ints
-from tilesim.jit import helper
+from tilesim.base.dtypes import Ints
+from tilesim.jit.dispatchers import helper
 from tilesim.kernels.codegen import I8, I64
 from tilesim.kernels.intrinsics import INDEX, intrinsic
 

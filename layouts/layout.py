@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from tilesim import limits
-from tilesim.dtypes import Ints
-from tilesim.errors import Error
-from tilesim.layouts import packing, reshaping
+from tilesim.base import limits
+from tilesim.base.dtypes import Ints
+from tilesim.base.errors import Error
+from tilesim.base.limits import Shape
+from tilesim.layouts import memory_order, reshape
 from tilesim.layouts.notebook import layout_html
 from tilesim.layouts.overlap import BoxTree, restrict
 from tilesim.layouts.table import (
@@ -31,7 +32,6 @@ from tilesim.layouts.table import (
     pick_axes,
     require_few_boxes,
 )
-from tilesim.limits import Shape
 
 # A slice this many times smaller is likely one of many, which share the cost of building a tree.
 MANY_PARTS = 64
@@ -131,7 +131,7 @@ class Layout:
         result: list[list[tuple[int, int]]] = [[] for _ in range(self.tiles)]
         flat = self.rows.copy()
         flat[:, :HOME, STRIDE] = 0
-        flat = reshaping.reshape(flat, self.shape, (math.prod(self.shape),))
+        flat = reshape.reshape(flat, self.shape, (math.prod(self.shape),))
         start, count, step = (flat[:, 0, column] for column in (START, COUNT, STEP))
         runs = np.where(step == 1, 1, count)
         require_few_boxes(int(runs.sum()))
@@ -181,7 +181,7 @@ class Layout:
             raise Error(f"reshape: {self.shape} and {sizes} differ in their number of elements")
         if sizes == self.shape:
             return self
-        return self._viewed(sizes, reshaping.reshape(self.rows, self.shape, sizes))
+        return self._viewed(sizes, reshape.reshape(self.rows, self.shape, sizes))
 
     def slice(self, index: Sequence[Any]) -> Layout:
         """The part that `index` selects: a `slice` or a `range` for each leading axis."""
@@ -253,7 +253,7 @@ class Layout:
 
     @cached_property
     def _packed(self) -> Layout:
-        rows = packing.pack_in_place(packing.in_memory_order(self.rows))
+        rows = memory_order.pack_in_place(memory_order.in_memory_order(self.rows))
         return Layout(self.shape, rows, self.tiles, dense=True)
 
     def on(self, tiles: int) -> Layout:

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilesim.dtypes import Array, Ints
-from tilesim.jit import helper, jit
+from tilesim.base.dtypes import Array, Ints
+from tilesim.jit.dispatchers import helper, jit
 from tilesim.layouts.layout import Layout
 from tilesim.layouts.overlap import restrict
 from tilesim.layouts.records import (

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tilesim import limits
-from tilesim.dtypes import Ints
-from tilesim.errors import Error
-from tilesim.layouts import packing, table
+from tilesim.base import limits
+from tilesim.base.dtypes import Ints
+from tilesim.base.errors import Error
+from tilesim.base.limits import Shape
+from tilesim.layouts import memory_order, table
 from tilesim.layouts.layout import Layout
 from tilesim.layouts.region import Region
 from tilesim.layouts.table import COUNT, HOME, START, STEP, TILE
-from tilesim.limits import Shape
 
 GRAIN_BYTES = 8
 LEAST_BYTES = 128
@@ -47,7 +47,7 @@ def default_mapping(region: Region, tiles: int, itemsize: int) -> Layout:
 
 def _spread(region: Region, tiles: int, grain: int, least: int) -> Layout:
     ends = linear_ends(region.size, tiles, grain, least)
-    rows = packing.deal(region.boxes.rows, ends, np.arange(len(ends)))
+    rows = memory_order.deal(region.boxes.rows, ends, np.arange(len(ends)))
     return Layout(region.shape, rows, tiles, dense=True)
 
 
@@ -113,9 +113,9 @@ def from_intervals(shape: Sequence[int], intervals: Iterable[Iterable[Sequence[i
             if end > begin:
                 cuts.append((0, begin, end, tile))
     _refuse_gaps_and_overlaps(cuts, size)
-    rows = packing.carve(table.whole(sizes), np.array(cuts, np.int64).reshape(-1, 4))
+    rows = memory_order.carve(table.whole(sizes), np.array(cuts, np.int64).reshape(-1, 4))
     count = limits.tile_count(max(len(tiles), 1))
-    return Layout(sizes, packing.pack_in_place(rows), count, dense=True)
+    return Layout(sizes, memory_order.pack_in_place(rows), count, dense=True)
 
 
 def _refuse_gaps_and_overlaps(cuts: list[tuple[int, int, int, int]], size: int) -> None:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tilesim.cells import cell, escaped
-from tilesim.dtypes import Array, Ints
+from tilesim.base.dtypes import Array, Ints
+from tilesim.display.cells import cell, escaped
 from tilesim.layouts.picture import colours, picture
 
 if TYPE_CHECKING:

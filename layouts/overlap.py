@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from tilesim.dtypes import Ints
-from tilesim.errors import Error
-from tilesim.jit import helper, jit
+from tilesim.base.dtypes import Ints
+from tilesim.base.errors import Error
+from tilesim.base.limits import MAX_BOXES
+from tilesim.jit.dispatchers import helper, jit
 from tilesim.layouts.table import (
     COUNT,
     HOME,
@@ -20,7 +21,6 @@ from tilesim.layouts.table import (
     require_few_boxes,
     set_axis,
 )
-from tilesim.limits import MAX_BOXES
 
 LEAF_ROWS = 4
 FIRST, END, CHILD = range(3)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tilesim.dtypes import Array, Ints
+from tilesim.base.dtypes import Array, Ints
+from tilesim.base.limits import Shape
 from tilesim.layouts.overlap import BoxTree
 from tilesim.layouts.table import HOME, START, STRIDE, TILE, blank
-from tilesim.limits import Shape
 
 if TYPE_CHECKING:
     from tilesim.layouts.layout import Layout

@@ -9,8 +9,8 @@ A move is a record of two operands, TO and FROM.
 
 from __future__ import annotations
 
-from tilesim.dtypes import Ints
-from tilesim.jit import helper
+from tilesim.base.dtypes import Ints
+from tilesim.jit.dispatchers import helper
 
 DEPTH, FIRST_HOME = range(2)
 HOME_WORDS = 3

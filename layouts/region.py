@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tilesim import limits
-from tilesim.layouts import combining, table
-from tilesim.layouts.cutting import without
+from tilesim.base import limits
+from tilesim.base.limits import Shape
+from tilesim.layouts import table, unions
+from tilesim.layouts.differences import without
 from tilesim.layouts.layout import Layout
 from tilesim.layouts.table import HOME, STRIDE
-from tilesim.limits import Shape
 
 
 class Region:
@@ -67,7 +67,7 @@ class Region:
         return Region(self.boxes.within(other.boxes))
 
     def __or__(self, other: Region) -> Region:
-        return self.mapped(lambda boxes: combining.union([boxes, (other - self).boxes]))
+        return self.mapped(lambda boxes: unions.union([boxes, (other - self).boxes]))
 
     def __sub__(self, other: Region) -> Region:
         shared = (self & other).size

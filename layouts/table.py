@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilesim.dtypes import Ints
-from tilesim.errors import Error
-from tilesim.jit import helper, jit
-from tilesim.limits import MAX_BOXES
+from tilesim.base.dtypes import Ints
+from tilesim.base.errors import Error
+from tilesim.base.limits import MAX_BOXES
+from tilesim.jit.dispatchers import helper, jit
 
 START, COUNT, STEP, STRIDE = range(4)
 TILE, OFFSET, SOURCE = range(3)

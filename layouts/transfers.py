@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilesim.dtypes import Ints
-from tilesim.errors import Error
+from tilesim.base.dtypes import Ints
+from tilesim.base.errors import Error
 from tilesim.layouts import table
 from tilesim.layouts.layout import Layout
 from tilesim.layouts.loops import Loops, nest, walk
 from tilesim.layouts.records import FROM, TO
-from tilesim.layouts.sharing import Groups, by_tile, find_groups
+from tilesim.layouts.shared_blocks import Groups, by_tile, find_groups
 from tilesim.layouts.table import OFFSET, SOURCE, TILE
 
 __all__ = ["FROM", "TO", "Transfer", "host_moves", "transfer"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import typing as _typing
 
-from tilesim.errors import Error, OutOfMemoryError
+from tilesim.base.errors import Error, OutOfMemoryError
 
 if _typing.TYPE_CHECKING:
     from tilesim import extend, layouts, ops

@@ -1,6 +1,6 @@
 """The names of `tilesim` that need Numba."""
 
-from tilesim.compiler.fitting import fit
+from tilesim.compiler.fit import fit
 from tilesim.compiler.pipeline import compile
 from tilesim.compiler.plan import Plan
 from tilesim.graph.graph import Graph

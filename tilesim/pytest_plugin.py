@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from tilesim.errors import Error
+from tilesim.base.errors import Error
 from tilesim.lab import DEFAULT_TOLERANCE
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ import numba
 import numpy as np
 import pytest
 
-from tilesim import jit
-from tilesim.kernels import host, sliding
+from tilesim.jit import dispatchers
+from tilesim.kernels import host, windows
 
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 # The CPU as Numba names it, a multiply-add on its widest registers, and how many make one step.
@@ -23,12 +23,12 @@ HOSTS = {
 def convolve_for(registers):
     blocks = {
         "LANES": registers.lanes,
-        "ROWS": registers.rows_of(sliding.COLUMNS),
-        "NARROW_ROWS": registers.rows_of(sliding.NARROW),
+        "ROWS": registers.rows_of(windows.COLUMNS),
+        "NARROW_ROWS": registers.rows_of(windows.NARROW),
     }
     signature = *[numba.float32[::1]] * 3, numba.int64[::1]
-    with mock.patch.multiple(sliding, **blocks):
-        return numba.njit(signature, **jit.LEAN)(sliding.convolve.function)
+    with mock.patch.multiple(windows, **blocks):
+        return numba.njit(signature, **dispatchers.LEAN)(windows.convolve.function)
 
 
 def assembly(dispatcher, triple, cpu):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import tilesim as ts
 from tests.support import oracle
 from tilesim import layouts, ops
-from tilesim.layouts import Region, combining, cutting, overlap, table
+from tilesim.layouts import Region, differences, overlap, table, unions
 
 
 def shifted(x, pad, reshape):
@@ -66,7 +66,7 @@ def test_too_many_intervals_are_refused():
 def test_a_concat_of_too_many_boxes_is_refused():
     part = layouts.linear((2**16,), 2**16)
     with pytest.raises(ts.Error, match="more boxes than the limit"):
-        combining.concat([part] * 257, 0)
+        unions.concat([part] * 257, 0)
 
 
 @pytest.mark.parametrize("parts", [2**30, range(2**30)])
@@ -105,7 +105,7 @@ def test_a_search_that_meets_too_little_gives_up(monkeypatch):
 @pytest.mark.parametrize("step", [2, 7, 39, 41, 42])
 @pytest.mark.parametrize("in_turn", [0, 10_000])
 def test_a_region_less_many_boxes(monkeypatch, step, in_turn):
-    monkeypatch.setattr(cutting, "MOST_CUTTERS_IN_TURN", in_turn)
+    monkeypatch.setattr(differences, "MOST_CUTTERS_IN_TURN", in_turn)
     holes = Region.of((1600,), [slice(3, None, step)]).mapped(lambda b: b.reshape((40, 40)))
     held = np.zeros((40, 40), int)
     for box in (Region.of((40, 40)) - holes).ranges():

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import oracle
-from tilesim.layouts import Region, combining, sharing
+from tilesim.layouts import Region, shared_blocks, unions
 from tilesim.layouts.transfers import transfer
 
 generators = st.integers(0, 2**32).map(np.random.default_rng)
@@ -96,7 +96,7 @@ def test_concat_keeps_addresses(rng):
             (*[slice(None)] * axis, *oracle.random_slices(rng, layout.shape[axis:])[:1])
             for _ in range(3)
         ]
-        joined = combining.concat([layout.slice(part) for part in parts], axis)
+        joined = unions.concat([layout.slice(part) for part in parts], axis)
         assert np.array_equal(
             oracle.addresses(joined), np.concatenate([places[p] for p in parts], axis)
         )
@@ -134,6 +134,6 @@ def test_a_transfer_moves_each_element_once_to_its_new_address(rng):
 def test_a_projection_keeps_on_each_tile_what_its_boxes_touch(rng):
     layout, places = viewed_layout(rng, steps=2)
     axes = tuple(axis for axis in range(len(layout.shape)) if rng.random() < 0.5)
-    for tile, held in enumerate(sharing.project(layout, axes)[0].intervals()):
+    for tile, held in enumerate(shared_blocks.project(layout, axes)[0].intervals()):
         touched = np.flatnonzero((np.asarray(places) // 10000 == tile).any(axes))
         assert [i for begin, end in held for i in range(begin, end)] == touched.tolist()

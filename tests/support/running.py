@@ -4,7 +4,7 @@ import numpy as np
 
 import tilesim as ts
 from tilesim.engine.engine import StrictEngine
-from tilesim.passes.folding import Folder
+from tilesim.passes.fold_constants import Folder
 
 
 def run_on_garbage(plan, inputs, seed=0):

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import tilesim as ts
+from tilesim.base.options import Options
 from tilesim.cli import main
 from tilesim.lab.largest import Sizer
-from tilesim.options import Options
 
 MODEL = """
 import numpy as np, tilesim as ts

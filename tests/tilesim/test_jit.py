@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from numba.core import event
 
-from tilesim import jit
+from tilesim.jit import dispatchers
 
 
-@jit.helper
+@dispatchers.helper
 def scaled(number, factor=3):
     return number * factor
 
@@ -25,7 +25,7 @@ def shuffle(table, floats, small):
 
 
 def fresh(function):
-    dispatcher = jit.jit(function)
+    dispatcher = dispatchers.jit(function)
     dispatcher._cache.disable()
     return dispatcher
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 import tilesim
-from tilesim.jit_cache import source_stamp
+from tilesim.jit.cache import source_stamp
 
 COUNT_ELEMENTS = "from tilesim.layouts import blocked; print(blocked((6,), (2,)).elements)"
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME is for Linux")

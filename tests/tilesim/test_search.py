@@ -10,18 +10,18 @@ import tilesim as ts
 from tests.support.random_graphs import RandomGraph
 from tests.support.running import run_on_garbage
 from tilesim import layouts, ops
-from tilesim.catalog import STRATEGIES
+from tilesim.base.catalog import STRATEGIES
 from tilesim.compiler.assembly import assemble
 from tilesim.extend import Op, vertex
 from tilesim.lowering.planner import Planner
 from tilesim.lowering.schedule import Schedule
-from tilesim.ops.windows import planning
+from tilesim.ops.windows import partitions
 from tilesim.ops.windows.problem import Partition
-from tilesim.passes.preparing import prepare
+from tilesim.passes.prepare import prepare
 from tilesim.program.profile import Profile
-from tilesim.strategies.rules import placing
+from tilesim.strategies.rules import by_rule
 from tilesim.strategies.search.descent import Descent
-from tilesim.strategies.search.inlining import call_cycles
+from tilesim.strategies.search.inline_calls import call_cycles
 from tilesim.strategies.search.wishes import consumers_of, wish_of
 from tilesim.workloads import WORKLOADS
 
@@ -70,7 +70,7 @@ def fewest_cycles(graph, target):
     """Every mix of the ops' options and preloads, the free tensors' wishes, and remaps."""
     planner = Planner(target, inplace=True)
     schedule = Schedule(graph, planner)
-    placement = placing.place(schedule, planner, "unwind")
+    placement = by_rule.place(schedule, planner, "unwind")
     free = [tensor for tensor in schedule.free if tensor not in graph.pinned]
     shared = [tensor for tensor in schedule.tensors if len(schedule.consumers[tensor]) > 1]
 
@@ -123,7 +123,7 @@ def test_search_is_near_the_best_of_all_splits_of_a_matmul(m, k, n, monkeypatch)
     for rows, summed, columns in itertools.product(range(1, 9), repeat=3):
         for order in ("gkbyxn", "gknbyx") if 4 <= rows * summed * columns <= 8 else ():
             split = Partition((1, rows, 1, 1, summed, columns), order)
-            monkeypatch.setattr(planning, "plan", lambda problem, target, split=split: split)
+            monkeypatch.setattr(partitions, "plan", lambda problem, target, split=split: split)
             cycles.append(ts.compile(g, chip(8)).profile.cycles)
     assert found <= 1.02 * min(cycles) < max(cycles)
 
@@ -145,7 +145,7 @@ def test_local_prices_add_up_to_the_whole_programs(seed, memory):
     case = RandomGraph(100 + seed)
     planner = Planner(chip(case.tiles), inplace=True)
     schedule = Schedule(prepare(case.graph, planner).graph, planner)
-    placement = placing.place(schedule, planner, "linear")
+    placement = by_rule.place(schedule, planner, "linear")
     descent = Descent(placement, memory, budget=60, real_bytes=0)
     list(descent.rounds())
     profile = Profile.of(assemble(placement).program)

@@ -13,11 +13,11 @@ from tilesim.compiler.assembly import assemble
 from tilesim.compiler.names import Names
 from tilesim.lowering.planner import Planner
 from tilesim.lowering.schedule import Schedule
-from tilesim.passes.rewriting import Rewritten
+from tilesim.passes.rewriter import Rewritten
 from tilesim.strategies.gains import Kind
-from tilesim.strategies.rules import placing
+from tilesim.strategies.rules import by_rule
 from tilesim.strategies.search.chains import best_chain
-from tilesim.strategies.search.editing import Editor, Move
+from tilesim.strategies.search.editor import Editor, Move
 from tilesim.workloads import WORKLOADS
 
 CHIP = ts.Target.named("mk2", tiles=16)
@@ -30,7 +30,7 @@ def whole(*shape):
 
 def editor_of(graph):
     planner = Planner(CHIP, inplace=True)
-    return Editor(placing.place(Schedule(graph, planner), planner, "unwind"))
+    return Editor(by_rule.place(Schedule(graph, planner), planner, "unwind"))
 
 
 def plan_of(graph, editor):

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 import typer
 
+from tilesim.base.errors import Error
 from tilesim.cli import terminal
 from tilesim.cli.app import app
 from tilesim.cli.status import Status
-from tilesim.errors import Error
 
 # Imports, plans and Numba make millions of objects and little garbage. Python's default is 700.
 OBJECTS_BETWEEN_COLLECTIONS = 100_000

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tilesim import catalog
+from tilesim.base import catalog
 from tilesim.cli import options, terminal
 from tilesim.cli.flags import Flags, combinations, single, with_flags
 from tilesim.hardware.target import BUILT_IN
@@ -85,12 +85,12 @@ def run(
     dim: Dims = None,
 ) -> None:
     """Run a model on the simulated tiles."""
-    from tilesim.cli import planning, running
+    from tilesim.cli import one_plan, run_command
 
-    request = planning.Request(
+    request = one_plan.Request(
         model, options.single_dims(dim), target, tiles, strategy, single(flags), chips
     )
-    raise typer.Exit(running.run(request, inputs or [], output, seed, allow_overflow))
+    raise typer.Exit(run_command.run(request, inputs or [], output, seed, allow_overflow))
 
 
 @app.command()
@@ -110,12 +110,12 @@ def profile(
     dim: Dims = None,
 ) -> None:
     """Show where a plan's cycles and memory go. It needs no data."""
-    from tilesim.cli import planning, profiling
+    from tilesim.cli import one_plan, profile_command
 
-    request = planning.Request(
+    request = one_plan.Request(
         model, options.single_dims(dim), target, tiles, strategy, single(flags), chips
     )
-    raise typer.Exit(profiling.profile(request, as_json, html, trace))
+    raise typer.Exit(profile_command.profile(request, as_json, html, trace))
 
 
 @app.command()
@@ -148,9 +148,9 @@ def compare(
     ] = None,
 ) -> None:
     """Compare strategies, over every combination of models, dims, targets, chips and options."""
-    from tilesim.cli import comparing
+    from tilesim.cli import compare_command
 
-    grid = comparing.Grid(
+    grid = compare_command.Grid(
         models,
         options.dim_lists(dim),
         options.comma_list(target, "--target") or ["mk2"],
@@ -159,7 +159,7 @@ def compare(
         combinations(flags),
         options.number_list(chips, "--chips"),
     )
-    raise typer.Exit(comparing.compare(grid, jobs, scheduler, as_json, csv, html))
+    raise typer.Exit(compare_command.compare(grid, jobs, scheduler, as_json, csv, html))
 
 
 @app.command()
@@ -180,12 +180,12 @@ def fit(
     dim: Dims = None,
 ) -> None:
     """Find the fastest plan that fits, or say what would make one."""
-    from tilesim.cli import fitting, planning
+    from tilesim.cli import fit_command, one_plan
 
-    request = planning.Request(
+    request = one_plan.Request(
         model, options.single_dims(dim), target, tiles, "search", single(flags), chips
     )
-    raise typer.Exit(fitting.fit(request, largest, as_json, save))
+    raise typer.Exit(fit_command.fit(request, largest, as_json, save))
 
 
 @app.command()
@@ -204,12 +204,12 @@ def explain(
     dim: Dims = None,
 ) -> None:
     """Say who chose a tensor's layout, why, and which copies it causes."""
-    from tilesim.cli import planning
+    from tilesim.cli import one_plan
 
-    request = planning.Request(
+    request = one_plan.Request(
         model, options.single_dims(dim), target, tiles, strategy, single(flags), chips
     )
-    planning.explain(request, tensor)
+    one_plan.explain(request, tensor)
 
 
 @app.command()
@@ -224,14 +224,14 @@ def check(
     jobs: Jobs = 1,
 ) -> None:
     """Plan a baseline's cases again, and fail if their figures have drifted."""
-    from tilesim.cli import checking
+    from tilesim.cli import check_command
 
-    raise typer.Exit(checking.check(baseline, update, tolerance, jobs))
+    raise typer.Exit(check_command.check(baseline, update, tolerance, jobs))
 
 
 @app.command("list")
 def list_names() -> None:
     """List the built-in workloads, strategies and targets."""
-    from tilesim.cli import listing
+    from tilesim.cli import list_command
 
-    listing.show_all()
+    list_command.show_all()

@@ -11,10 +11,10 @@ from typing import Annotated, Any
 
 import typer
 
+from tilesim.base.errors import Error
+from tilesim.base.options import CHOICES, Options
 from tilesim.cli.options import comma_list
-from tilesim.errors import Error
-from tilesim.options import CHOICES, Options
-from tilesim.settings import DEFAULT_OPTIONS
+from tilesim.display.settings import DEFAULT_OPTIONS
 
 Command = Callable[..., None]
 Flags = Mapping[str, Sequence[str] | bool | None]  # what was typed, by the name of the field

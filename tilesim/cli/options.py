@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from tilesim.errors import Error
+from tilesim.base.errors import Error
 
 # No leading zeros, so that 100,000 is not read as the list 100 and 0.
 WHOLE_NUMBER = re.compile(r"0|[1-9](_?[0-9]){0,17}")

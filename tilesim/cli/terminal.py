@@ -16,8 +16,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from tilesim.errors import Error
-from tilesim.text import visible, visible_lines
+from tilesim.base.errors import Error
+from tilesim.display.text import visible, visible_lines
 
 COLUMN_GAP = 2
 NARROWEST_TEXT = 12

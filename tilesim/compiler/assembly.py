@@ -8,19 +8,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from tilesim.constants import Values
+from tilesim.base.constants import Values
 from tilesim.graph.context import Loop, Written
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.builder import variable_bytes
 from tilesim.lowering.fragment import Fragment
-from tilesim.lowering.overwriting import overwrite_dead_inputs
+from tilesim.lowering.overwrite_inputs import overwrite_dead_inputs
 from tilesim.lowering.planner import Home, Placed
-from tilesim.lowering.updating import without_idle_copies, write_in_place
+from tilesim.lowering.update_in_place import without_idle_copies, write_in_place
 from tilesim.ops.links import Receive
 from tilesim.program import tree
 from tilesim.program.actions import Copy, Link, Preload, Stream
 from tilesim.program.allocator import allocate
-from tilesim.program.calling import share_code
+from tilesim.program.calls import share_code
 from tilesim.program.program import Draft, Program, Purpose, Step
 from tilesim.program.variables import Kind, Value, Variable
 from tilesim.strategies.placement import Placement, source_home

@@ -15,7 +15,7 @@ import numpy as np
 
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.op import ViewOp
-from tilesim.ops.loops.bookkeeping import Stack
+from tilesim.ops.loops.entries import Stack
 from tilesim.strategies.placement import Placement
 
 # Each moment costs a walk of the graph, and any one of them gives a true floor.

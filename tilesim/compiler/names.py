@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from tilesim.errors import Error, unknown
+from tilesim.base.errors import Error, unknown
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Tensor
 from tilesim.lowering.schedule import Schedule
-from tilesim.passes.rewriting import Rewritten
+from tilesim.passes.rewriter import Rewritten
 
 
 class Names:

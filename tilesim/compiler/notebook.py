@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tilesim.cells import cell, escaped
-from tilesim.dtypes import Array
+from tilesim.base.dtypes import Array
+from tilesim.display.cells import cell, escaped
+from tilesim.display.settings import hardware_text
+from tilesim.display.vocabulary import ALARM, KINDS, WORK, Style, percent, size
 from tilesim.program.profile import Profile
 from tilesim.program.timeline import phases_of, summary
-from tilesim.settings import hardware_text
-from tilesim.vocabulary import ALARM, KINDS, WORK, Style, percent, size
 
 if TYPE_CHECKING:
     from tilesim.compiler.plan import Plan

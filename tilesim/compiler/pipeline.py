@@ -9,30 +9,30 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from tilesim import catalog, usercode
+from tilesim.base import catalog, usercode
+from tilesim.base.errors import Error, unknown
+from tilesim.base.options import Options
 from tilesim.compiler.assembly import assemble
 from tilesim.compiler.names import Names
 from tilesim.compiler.plan import Plan
-from tilesim.errors import Error, unknown
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node
 from tilesim.hardware.target import Target, resolve_target
 from tilesim.lowering.planner import Planner, blaming_own_ops
 from tilesim.lowering.schedule import Schedule
-from tilesim.options import Options
-from tilesim.passes.locating import is_placed, require_chips
-from tilesim.passes.preparing import prepare
+from tilesim.passes.locate_ops import is_placed, require_chips
+from tilesim.passes.prepare import prepare
 from tilesim.passes.training import training
 from tilesim.program.profile import Profile
 from tilesim.strategies import custom
 from tilesim.strategies.custom import Strategy
 from tilesim.strategies.placement import Placement
-from tilesim.strategies.rules import placing
-from tilesim.strategies.saved.reading import Choices, is_choices_file
+from tilesim.strategies.rules import by_rule
+from tilesim.strategies.saved.reader import Choices, is_choices_file
 from tilesim.strategies.saved.subject import subject_of
 from tilesim.strategies.search import search
 from tilesim.strategies.search.search import SEARCHES, Search
-from tilesim.strategies.splitting.splitting import choose_split
+from tilesim.strategies.splitting.choose_split import choose_split
 
 
 def compile(
@@ -91,7 +91,7 @@ def _planned(
     schedule = Schedule(rewritten.graph, planner)
     names = Names(graph, rewritten, schedule)
     if isinstance(chosen, str):
-        name, placement = chosen, placing.place(schedule, planner, chosen)
+        name, placement = chosen, by_rule.place(schedule, planner, chosen)
     elif isinstance(chosen, Search):
         name, placement = chosen.name, search.place(schedule, planner, chosen, _measure)
     elif isinstance(chosen, Choices):

@@ -10,26 +10,26 @@ from typing import Any
 
 import numpy as np
 
-from tilesim import dtypes
+from tilesim.base import dtypes
+from tilesim.base.dtypes import Array
+from tilesim.base.errors import Error, OutOfMemoryError, unknown
+from tilesim.base.files import writing
+from tilesim.base.halves import to_half
 from tilesim.compiler.assembly import Assembly
-from tilesim.compiler.explaining import explain, explain_chips
+from tilesim.compiler.explain import explain, explain_chips
 from tilesim.compiler.floors import least_live_bytes
 from tilesim.compiler.names import Names
 from tilesim.compiler.notebook import plan_html
-from tilesim.dtypes import Array
 from tilesim.engine.engine import Engine
 from tilesim.engine.host import host_bytes, require_host_memory
-from tilesim.errors import Error, OutOfMemoryError, unknown
-from tilesim.files import writing
 from tilesim.graph.tensor import Spec, Tensor
-from tilesim.halves import to_half
 from tilesim.layouts import Layout
 from tilesim.program.profile import Profile
 from tilesim.strategies.gains import Saving, by_kind
 from tilesim.strategies.placement import Placement
-from tilesim.strategies.saved.reading import is_choices_file
+from tilesim.strategies.saved.reader import is_choices_file
 from tilesim.strategies.saved.subject import subject_of
-from tilesim.strategies.saved.writing import choices_text
+from tilesim.strategies.saved.writer import choices_text
 
 
 class Plan:

@@ -6,8 +6,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from tilesim.dtypes import Ints
-from tilesim.kernels import copying
+from tilesim.base.dtypes import Ints
+from tilesim.kernels import copies
 from tilesim.program.actions import Compute, VertexCall
 from tilesim.program.program import Program, Step
 from tilesim.program.tree import Extent
@@ -57,7 +57,7 @@ class SafeAliases(Aliases):
         for position, step in enumerate(program.steps):
             for call in _calls(step):
                 ends = [each for each in (*call.inputs, *call.outputs) if isinstance(each, Whole)]
-                if call.vertex is copying.mirror and len(ends) == 2:
+                if call.vertex is copies.mirror and len(ends) == 2:
                     source, copy = (step.variables[each.slot] for each in ends)
                     if self._may_join(self.owner(source), copy, position):
                         self._join(self.owner(source), copy, position)

@@ -12,16 +12,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilesim import progress
-from tilesim.constants import resolved
-from tilesim.dtypes import Array, DType
+from tilesim.base import progress
+from tilesim.base.constants import resolved
+from tilesim.base.dtypes import Array, DType
+from tilesim.base.errors import Error
+from tilesim.base.limits import Shape
 from tilesim.engine.aliases import Aliases, SafeAliases
 from tilesim.engine.launches import Addresses, Launch, work
 from tilesim.engine.memory import Memory, PackedMemory, TileMemory
 from tilesim.engine.phases import Phase, phases
 from tilesim.engine.tasks import Task, Tasks
-from tilesim.errors import Error
-from tilesim.limits import Shape
 from tilesim.program import tree
 from tilesim.program.actions import Stream
 from tilesim.program.program import Program, Step

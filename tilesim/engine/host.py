@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from tilesim.errors import OutOfMemoryError
+from tilesim.base.errors import OutOfMemoryError
 from tilesim.program.actions import Copy, Stream
 from tilesim.program.program import Program
 

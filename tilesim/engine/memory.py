@@ -9,12 +9,12 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from tilesim.dtypes import Array, Ints
+from tilesim.base.dtypes import Array, Ints
 from tilesim.engine.aliases import SafeAliases
 from tilesim.engine.host import require_host_memory
 from tilesim.engine.phases import Phase
 from tilesim.engine.tasks import Span, Task
-from tilesim.kernels.launching import most_threads
+from tilesim.kernels.vertices import most_threads
 from tilesim.program.program import Program
 from tilesim.program.rows import SharedRows
 from tilesim.program.tree import Extent

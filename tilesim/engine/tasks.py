@@ -8,19 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilesim.dtypes import INT64, Array, DType, Ints
+from tilesim.base.dtypes import INT64, Array, DType, Ints
 from tilesim.engine.aliases import Aliases, may_write
-from tilesim.kernels import copying
-from tilesim.kernels.launching import Vertex
+from tilesim.kernels import copies
+from tilesim.kernels.vertices import Vertex
 from tilesim.layouts import Layout
-from tilesim.layouts.sharing import Groups
+from tilesim.layouts.shared_blocks import Groups
 from tilesim.layouts.table import TILE
 from tilesim.layouts.transfers import FROM, TO, host_moves, transfer
 from tilesim.program.actions import Compute, Delivery, Link, Preload, Stream, VertexCall
 from tilesim.program.program import Program, Step
 from tilesim.program.variables import Params, Value, Whole
 
-# A host array is one buffer that starts at 0. See `copying.strided_copy`.
+# A host array is one buffer that starts at 0. See `copies.strided_copy`.
 _HOST_BASES = np.array([1, 1, 0], INT64)
 
 
@@ -113,13 +113,13 @@ class Tasks:
         records, groups, crosses_tiles = self._blocks(source.layout, destination.layout)
         span, to = _span(step, source), self._part(step, destination.whole())
         operands = span, Bases(INT64, span, True), records, to
-        copy = Task(step, copying.strided_copy, operands, records.lengths > 0, [to.variable])
+        copy = Task(step, copies.strided_copy, operands, records.lengths > 0, [to.variable])
         if crosses_tiles:
             copy.remote_reads = list(span.variables)
         if not groups.shared or self._aliases.keeps_on_leaders(to.variable, groups.leader):
             return [copy]
         ends = to._replace(leaders=groups.leader), to
-        multicast = Task(step, copying.mirror, ends, groups.position > 0, copy.writes, copy.writes)
+        multicast = Task(step, copies.mirror, ends, groups.position > 0, copy.writes, copy.writes)
         return [copy, multicast]
 
     def _blocks(self, source: Layout, destination: Layout) -> _Blocks:
@@ -142,7 +142,7 @@ class Tasks:
 
     def _link(self, step: Step, source: Value, destination: Value) -> Task:
         ends = self._part(step, source.bits()), self._part(step, destination.bits())
-        return Task(step, copying.mirror, ends, source.layout.tile_elements > 0, [ends[1].variable])
+        return Task(step, copies.mirror, ends, source.layout.tile_elements > 0, [ends[1].variable])
 
     def _stream(self, step: Step, stream: Stream) -> Task:
         value, to_host = stream.value.bits(), stream.kind == "stream_out"
@@ -160,7 +160,7 @@ class Tasks:
             starts = np.zeros(self._tiles, INT64)
             bases = Table(INT64, _HOST_BASES, starts, starts + len(_HOST_BASES))
             operands = host, bases, records, self._part(step, value.whole())
-        return Task(step, copying.strided_copy, operands, records.lengths > 0, step.writes)
+        return Task(step, copies.strided_copy, operands, records.lengths > 0, step.writes)
 
     def _part(self, step: Step, operand: Value | Whole) -> Part:
         if isinstance(operand, Value):

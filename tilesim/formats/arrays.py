@@ -10,9 +10,9 @@ from typing import BinaryIO
 
 import numpy as np
 
-from tilesim.dtypes import Array
-from tilesim.errors import Error
-from tilesim.files import writing
+from tilesim.base.dtypes import Array
+from tilesim.base.errors import Error
+from tilesim.base.files import writing
 
 SUFFIXES = (".npy", ".npz")
 

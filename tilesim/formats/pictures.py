@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from tilesim.dtypes import Array
-from tilesim.errors import Error
+from tilesim.base.dtypes import Array
+from tilesim.base.errors import Error
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 WHITE_16 = 65_535

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tilesim import dtypes, limits
-from tilesim.constants import Constants, Values, distinct
-from tilesim.errors import Error, unknown
+from tilesim.base import dtypes, limits
+from tilesim.base.constants import Constants, Values, distinct
+from tilesim.base.errors import Error, unknown
+from tilesim.base.options import checked_choice, checked_proportion
 from tilesim.graph.context import Context, Loop, Place
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.layouts import Layout
 from tilesim.layouts.mappers import checked_layout
-from tilesim.options import checked_choice, checked_proportion
 
 if TYPE_CHECKING:
     from tilesim.lowering.op import Op

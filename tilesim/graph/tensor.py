@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from tilesim.dtypes import DType
-from tilesim.errors import Error
+from tilesim.base.dtypes import DType
+from tilesim.base.errors import Error
+from tilesim.base.limits import Shape
 from tilesim.graph.context import Context, Written
-from tilesim.limits import Shape
 
 if TYPE_CHECKING:
     from tilesim.graph.graph import Graph

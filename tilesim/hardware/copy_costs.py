@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilesim.dtypes import Array, Ints
+from tilesim.base.dtypes import Array, Ints
 from tilesim.hardware.target import Target
-from tilesim.jit import helper, jit
+from tilesim.jit.dispatchers import helper, jit
 from tilesim.layouts import Layout
 from tilesim.layouts.records import (
     DEPTH,

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.dtypes import FLOAT, HALF, Array, DType, Ints
+from tilesim.base.dtypes import FLOAT, HALF, Array, DType, Ints
 from tilesim.hardware.vertex_costs import PATH_BYTES, vector_width
 from tilesim.layouts.loops import Loops
 from tilesim.layouts.records import LOOP_COUNT, loop_at

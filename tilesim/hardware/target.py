@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tilesim import limits
-from tilesim.errors import Error, unknown
-from tilesim.files import read_text
+from tilesim.base import limits
+from tilesim.base.errors import Error, unknown
+from tilesim.base.files import read_text
 
 MAY_BE_ZERO = (
     "sync_cycles",

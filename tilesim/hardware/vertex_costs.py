@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.dtypes import FLOAT, HALF, UINT8, DType
+from tilesim.base.dtypes import FLOAT, HALF, UINT8, DType
 from tilesim.hardware.target import Target
 
 PATH_BYTES = 8

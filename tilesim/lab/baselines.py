@@ -9,15 +9,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tilesim import limits
-from tilesim.errors import Error, unknown
-from tilesim.files import read_text, writing
+from tilesim.base import limits
+from tilesim.base.errors import Error, unknown
+from tilesim.base.files import read_text, writing
+from tilesim.base.options import Options
+from tilesim.display.settings import options_of
 from tilesim.lab.cases import Case
 from tilesim.lab.figures import GATED, Result
 from tilesim.lab.results import FORMAT, FORMAT_WITH_OPTIONS, LISTED, json_text
 from tilesim.lab.revisions import FIRST_REVISION
-from tilesim.options import Options
-from tilesim.settings import options_of
 
 KINDS = {str: "some text", bool: "true or false", dict: "an object", list: "a list"}
 

@@ -10,15 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import tilesim as ts
-from tilesim import progress, usercode
+from tilesim.base import progress, usercode
+from tilesim.base.errors import Error, unknown
+from tilesim.base.options import Options
 from tilesim.compiler.pipeline import compile_with, resolve_strategy
-from tilesim.errors import Error, unknown
+from tilesim.display.studies import items_per_second
 from tilesim.hardware.target import BUILT_IN, resolve_target
 from tilesim.lab.figures import Result, figures
 from tilesim.lab.models import is_onnx, resolve_model
-from tilesim.options import Options
-from tilesim.strategies.saved.reading import is_choices_file
-from tilesim.studies import items_per_second
+from tilesim.strategies.saved.reader import is_choices_file
 
 
 @dataclass(frozen=True)

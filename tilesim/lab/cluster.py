@@ -14,8 +14,8 @@ from dataclasses import dataclass
 import dask
 from distributed import Client, Future, KilledWorker, wait
 
-from tilesim import progress
-from tilesim.errors import Error
+from tilesim.base import progress
+from tilesim.base.errors import Error
 from tilesim.lab.cases import Case, failure
 from tilesim.lab.figures import Result
 from tilesim.lab.parcels import Parcel, pack, packed

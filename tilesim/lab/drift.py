@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from tilesim.errors import Error
+from tilesim.base.errors import Error
+from tilesim.display.text import counted
 from tilesim.lab.figures import GATED, Result
-from tilesim.text import counted
 
 MOST_OPS = 5
 

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from typing import Any
 
 import tilesim as ts
-from tilesim import catalog
+from tilesim.base import catalog
 from tilesim.program.profile import SCALARS
 
 Result = dict[str, Any]

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import tilesim as ts
-from tilesim.errors import Error
+from tilesim.base.errors import Error
+from tilesim.display.settings import options_of
+from tilesim.display.text import visible
 from tilesim.lab.baselines import read_plans, write_baseline
 from tilesim.lab.drift import checked_tolerance, drift, drift_rows
 from tilesim.lab.figures import Result, figures, totals
 from tilesim.lab.revisions import revision_notice
-from tilesim.settings import options_of
-from tilesim.text import visible
 
 FOLDER = "tilesim_baselines"
 LONGEST_NAME = 80

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tilesim.dtypes import Array
-from tilesim.errors import Error, unknown
+from tilesim.base.dtypes import Array
+from tilesim.base.errors import Error, unknown
+from tilesim.display.text import counted
 from tilesim.formats.arrays import SUFFIXES, array_names, read_array
-from tilesim.lab.sizing import Template
-from tilesim.text import counted
+from tilesim.lab.dims_from_data import Template
 
 # The orders of axes that can hold pictures, the likeliest first.
 FORMS = ("NCHW", "NHWC", "HWC", "CHW", "NHW", "HW")

@@ -10,11 +10,11 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tilesim import progress
-from tilesim.compiler.fitting import PROPORTIONS, Fitter, is_hopeless, rank
+from tilesim.base import progress
+from tilesim.base.errors import Error
+from tilesim.base.options import Options
+from tilesim.compiler.fit import PROPORTIONS, Fitter, is_hopeless, rank
 from tilesim.compiler.plan import Plan
-from tilesim.errors import Error
-from tilesim.options import Options
 
 MOST_DOUBLINGS = 40
 ODD_FACTORS = (1, 3, 5, 7)

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import tilesim as ts
-from tilesim import usercode
-from tilesim.errors import Error, unknown
-from tilesim.lab import sizing
-from tilesim.lab.sizing import Dims, Shapes, Template
+from tilesim.base import usercode
+from tilesim.base.errors import Error, unknown
+from tilesim.lab import dims_from_data
+from tilesim.lab.dims_from_data import Dims, Shapes, Template
 from tilesim.workloads import WORKLOADS
 
 
@@ -71,10 +71,10 @@ class FunctionModel(Model):
         return graph
 
     def templates(self, given: Dims) -> dict[str, Template]:
-        return dict(self._shapes(sizing.first_guess(self.defaults, given)))
+        return dict(self._shapes(dims_from_data.first_guess(self.defaults, given)))
 
     def dims_for(self, shapes: Shapes, given: Dims) -> dict[str, int]:
-        return sizing.by_probing(self._shapes, self.defaults, shapes, given)
+        return dims_from_data.by_probing(self._shapes, self.defaults, shapes, given)
 
     def _shapes(self, dims: Dims) -> Shapes:
         return {name: tensor.shape for name, tensor in self.build(dims).inputs.items()}
@@ -106,7 +106,7 @@ class OnnxModel(Model):
         }
 
     def dims_for(self, shapes: Shapes, given: Dims) -> dict[str, int]:
-        return sizing.by_name(self._axes, shapes, given)
+        return dims_from_data.by_name(self._axes, shapes, given)
 
 
 def resolve_model(text: str, to_build: bool = True) -> Model:

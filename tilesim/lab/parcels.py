@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from tilesim import usercode
-from tilesim.errors import Error
+from tilesim.base import usercode
+from tilesim.base.errors import Error
 from tilesim.lab.cases import Case, Evaluator
 from tilesim.lab.figures import Result
 

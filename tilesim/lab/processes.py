@@ -15,8 +15,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import TYPE_CHECKING
 
-from tilesim import progress
-from tilesim.text import visible
+from tilesim.base import progress
+from tilesim.display.text import visible
 
 if TYPE_CHECKING:
     from tilesim.lab.cases import Case

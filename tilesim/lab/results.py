@@ -7,10 +7,10 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tilesim.display.settings import DEFAULT_OPTIONS, chips_of, chosen_options
+from tilesim.display.text import dims_text, indented_json, visible
 from tilesim.lab.figures import Result
 from tilesim.program.profile import SCALARS
-from tilesim.settings import DEFAULT_OPTIONS, chips_of, chosen_options
-from tilesim.text import dims_text, indented_json, visible
 
 FORMAT = 1
 FORMAT_WITH_OPTIONS = 2

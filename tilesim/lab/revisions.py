@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from tilesim import catalog
+from tilesim.base import catalog
 from tilesim.lab.figures import Result
 
 # Results from before revisions were recorded.

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from tilesim import dtypes
-from tilesim.dtypes import Array
-from tilesim.errors import Error
+from tilesim.base import dtypes
+from tilesim.base.dtypes import Array
+from tilesim.base.errors import Error
 from tilesim.graph.tensor import Tensor
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
-from tilesim.errors import Error
+from tilesim.base.errors import Error
 from tilesim.lab.cases import Case, Evaluator
 from tilesim.lab.figures import Result
 

@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilesim.dtypes import INT32, Array, DType, Ints
-from tilesim.errors import Error
+from tilesim.base.dtypes import INT32, Array, DType, Ints
+from tilesim.base.errors import Error
 from tilesim.hardware import copy_costs, footprints, vertex_costs
 from tilesim.hardware.copy_costs import CopyCost
 from tilesim.hardware.footprints import Footprint
 from tilesim.hardware.target import Target
-from tilesim.kernels import copying, stacks
-from tilesim.kernels.launching import Vertex
+from tilesim.kernels import copies, stacks
+from tilesim.kernels.vertices import Vertex
 from tilesim.layouts import Layout, blocked
 from tilesim.layouts.mappers import from_boxes
-from tilesim.layouts.sharing import Groups, find_groups
+from tilesim.layouts.shared_blocks import Groups, find_groups
 from tilesim.layouts.transfers import transfer
 from tilesim.lowering.fragment import Fragment, Work
 from tilesim.lowering.memo import Memo
@@ -199,7 +199,7 @@ class Builder:
     def fill(self, out: Value, value: float) -> None:
         cycles = vertex_costs.block_copy(self.target, out.dtype, out.layout.tile_elements)
         bits = np.array([value]).astype(out.dtype).view(out.bits().dtype)
-        self.compute(copying.fill, [], [out.bits()], cycles, bits, footprint=COPYING)
+        self.compute(copies.fill, [], [out.bits()], cycles, bits, footprint=COPYING)
 
     def wants(self, value: Value, layout: Layout) -> None:
         """Note how an input is needed, for a search to try."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.dtypes import Ints
+from tilesim.base.dtypes import Ints
 from tilesim.layouts import Layout
 from tilesim.program import tree
 from tilesim.program.actions import Compute, Copy, Delivery, Link, Preload

@@ -9,16 +9,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tilesim import dtypes, limits
-from tilesim.constants import distinct
-from tilesim.dtypes import Array
-from tilesim.errors import Error
+from tilesim.base import dtypes, limits
+from tilesim.base.constants import distinct
+from tilesim.base.dtypes import Array
+from tilesim.base.errors import Error
+from tilesim.base.plain import plain
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.layouts import Layout, table
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.site import Site
-from tilesim.plain import plain
 from tilesim.program.variables import Value
 
 

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tilesim.errors import Error
+from tilesim.base.errors import Error
+from tilesim.base.options import Options
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.hardware.target import Target
 from tilesim.layouts import Layout
@@ -19,7 +20,6 @@ from tilesim.lowering.fragment import Fragment
 from tilesim.lowering.memo import Memo
 from tilesim.lowering.op import Op, Role, ViewOp
 from tilesim.lowering.site import Site
-from tilesim.options import Options
 from tilesim.program.variables import Value
 
 # A variable is known by who makes it: (node, its number there), or (input or constant, 0).

@@ -6,11 +6,11 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import TypeVar, TypeVarTuple
 
+from tilesim.base.limits import Shape
 from tilesim.graph.tensor import Spec
 from tilesim.hardware.target import Target
 from tilesim.layouts import Layout, Region
 from tilesim.layouts.mappers import default_mapping
-from tilesim.limits import Shape
 from tilesim.lowering.memo import Memo
 
 Arguments = TypeVarTuple("Arguments")

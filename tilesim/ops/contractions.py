@@ -10,14 +10,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tilesim.dtypes import BOOL
-from tilesim.errors import Error
+from tilesim.base.dtypes import BOOL
+from tilesim.base.errors import Error
 from tilesim.graph.tensor import Spec, Tensor
 from tilesim.lowering.op import Composite
-from tilesim.ops.elementwise.defining import cast, promoted
+from tilesim.ops.elementwise.functions import cast, promoted
 from tilesim.ops.reductions import reduce
 from tilesim.ops.views.axes import reshape, transpose
-from tilesim.ops.views.slicing import index
+from tilesim.ops.views.slices import index
 from tilesim.ops.windows.matrices import matmul
 
 # An axis is labelled by its letter, or within an ellipsis by how far it is from the end.

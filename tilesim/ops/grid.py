@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.dtypes import Array, Ints
+from tilesim.base.dtypes import Array, Ints
+from tilesim.base.limits import Shape
 from tilesim.hardware.target import Target
 from tilesim.hardware.vertex_costs import ceil_div
 from tilesim.layouts import Layout
 from tilesim.layouts.mappers import from_boxes
-from tilesim.limits import Shape
 
 # Of a tile. The rest goes to exchange code and buffers, gaps and uneven shards.
 USABLE_SHARE = 0.85

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from tilesim import dtypes, limits
-from tilesim.dtypes import FLOAT, HALF, UINT8, DType, Ints
-from tilesim.errors import Error
+from tilesim.base import dtypes, limits
+from tilesim.base.dtypes import FLOAT, HALF, UINT8, DType, Ints
+from tilesim.base.errors import Error
 from tilesim.graph.tensor import Node, Spec, Tensor
-from tilesim.kernels.normalizing import normalize, normalize_bytes
+from tilesim.kernels.image import normalize, normalize_bytes
 from tilesim.layouts import Layout, linear
 from tilesim.layouts.table import COUNT, HOME, OFFSET, STRIDE
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op, Role, graph_of
 from tilesim.lowering.site import Site
-from tilesim.ops.elementwise.defining import cast
+from tilesim.ops.elementwise.functions import cast
 from tilesim.ops.operands import as_tensor, tensor
 from tilesim.ops.views.axes import summed_to
 from tilesim.program.variables import Value

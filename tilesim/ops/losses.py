@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.dtypes import FLOAT, INT32
-from tilesim.errors import Error
+from tilesim.base.dtypes import FLOAT, INT32
+from tilesim.base.errors import Error
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.lowering.op import Composite, graph_of
 from tilesim.ops.indexing.grouped import GatherRows

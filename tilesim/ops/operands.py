@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tilesim import dtypes
-from tilesim.dtypes import FLOAT, DType
-from tilesim.errors import Error
+from tilesim.base import dtypes
+from tilesim.base.dtypes import FLOAT, DType
+from tilesim.base.errors import Error
+from tilesim.base.limits import Shape
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Tensor
-from tilesim.limits import Shape
 from tilesim.lowering.op import graph_of
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tilesim.dtypes import FLOAT
+from tilesim.base.dtypes import FLOAT
 from tilesim.graph.tensor import Tensor
 from tilesim.lowering.op import Composite
 from tilesim.ops.elementwise.transcendental import sqrt

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.dtypes import DType, Ints
+from tilesim.base.dtypes import DType, Ints
 from tilesim.hardware import vertex_costs
 from tilesim.hardware.target import Target
-from tilesim.kernels import reducing
+from tilesim.kernels import reductions
 from tilesim.layouts import Layout, table
 from tilesim.layouts.mappers import from_boxes
-from tilesim.layouts.sharing import LEAST_SHARE_BYTES, stored_once
+from tilesim.layouts.shared_blocks import LEAST_SHARE_BYTES, stored_once
 from tilesim.layouts.table import COUNT, START, STRIDE
 from tilesim.lowering.builder import Builder
 from tilesim.program.variables import Value
@@ -57,7 +57,7 @@ def sum_into(
         return work(out)
     partials = b.allocate(blocks, wide, "partials")
     work(partials)
-    vertex = reducing.add_float_partials if wide.kind == "f" else reducing.add_integer_partials
+    vertex = reductions.add_float_partials if wide.kind == "f" else reductions.add_integer_partials
     if not groups.shared:
         cycles = vertex_costs.cast(b.target, wide, out.dtype, blocks.tile_elements)
         return b.compute(vertex, [partials], [out], cycles)
@@ -118,7 +118,7 @@ def land_in(
     source = partials.view(Layout(shape, made, blocks.tiles, dense=True))
     inbox = b.fetch(source, Layout(shape, wanted, blocks.tiles, dense=True))
     cycles = vertex_costs.reduce_columns(b.target, wide, outputs, count)
-    b.compute(reducing.add_float_partials, [inbox], [out], cycles)
+    b.compute(reductions.add_float_partials, [inbox], [out], cycles)
 
 
 def numbered(rows: Ints, numbers: Ints | int) -> Ints:

@@ -15,18 +15,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilesim.errors import Error
+from tilesim.base.errors import Error
 from tilesim.graph.context import Context, Loop, Place, Written
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.planner import Planner
 from tilesim.lowering.schedule import Schedule
 from tilesim.ops.links import Receive, Send
-from tilesim.ops.loops.bookkeeping import Carry, PutEntry, TakeEntry
-from tilesim.ops.loops.updating import Update
+from tilesim.ops.loops.entries import Carry, PutEntry, TakeEntry
+from tilesim.ops.loops.updates import Update
 from tilesim.ops.operands import as_tensor
-from tilesim.passes.rewriting import Rewriter, Rewritten
-from tilesim.passes.routing import Routes, is_remade
+from tilesim.passes.rewriter import Rewriter, Rewritten
+from tilesim.passes.routes import Routes, is_remade
 
 
 def cross(graph: Graph, planner: Planner) -> Rewritten:

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilesim.errors import Error
+from tilesim.base.errors import Error
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.op import Composite, Op, stand_ins
-from tilesim.ops.aligning import Align
-from tilesim.ops.loops.scanning import Scan, scan
+from tilesim.ops.align import Align
+from tilesim.ops.loops.scans import Scan, scan
 from tilesim.ops.operands import as_tensor, require_float, tensor
 from tilesim.ops.views.axes import broadcast_to, reverse, zeros_like
-from tilesim.passes.copying import copied
+from tilesim.passes.copy_subgraph import copied
 
 _Grads = Sequence[Tensor | None]  # for each output of a node; None is zero
 _Parts = Iterable[tuple[Tensor, Tensor | None]]  # inputs, and what flows to them

@@ -7,20 +7,20 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from tilesim import limits
-from tilesim.dtypes import FLOAT, INT32, DType
-from tilesim.errors import Error, unknown
+from tilesim.base import limits
+from tilesim.base.dtypes import FLOAT, INT32, DType
+from tilesim.base.errors import Error, unknown
+from tilesim.base.options import CHOICES
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.ops import optimizers
-from tilesim.ops.aligning import Align
-from tilesim.ops.loops.updating import Averaged
+from tilesim.ops.align import Align
+from tilesim.ops.loops.updates import Averaged
 from tilesim.ops.losses import cross_entropy, mse_loss
 from tilesim.ops.normalization.batch import FIRST_STATISTIC, BatchNorm, TrackedBatchNorm
-from tilesim.options import CHOICES
 from tilesim.passes.gradients import backward
-from tilesim.passes.pruning import prune
-from tilesim.passes.rewriting import Rewriter
+from tilesim.passes.prune import prune
+from tilesim.passes.rewriter import Rewriter
 
 TARGET, LOSS = "target", "loss"
 

@@ -14,11 +14,11 @@ from typing import Literal
 
 import numpy as np
 
-from tilesim.dtypes import Array, Ints
+from tilesim.base.dtypes import Array, Ints
 from tilesim.hardware import footprints, vertex_costs
 from tilesim.hardware.copy_costs import CopyCost
 from tilesim.hardware.target import Target
-from tilesim.kernels.launching import Vertex
+from tilesim.kernels.vertices import Vertex
 from tilesim.program.variables import Params, Value, Whole
 
 

@@ -15,12 +15,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from tilesim.dtypes import Ints
+from tilesim.base.dtypes import Ints
 from tilesim.program.code import code_by_part
 from tilesim.program.free_lists import FreeLists
 from tilesim.program.liveness import liveness_of
 from tilesim.program.program import Draft, Program, Step
-from tilesim.program.repacking import repacked
+from tilesim.program.repack import repacked
 from tilesim.program.rows import SharedRows
 from tilesim.program.tree import Call, Extent, Function, Outline
 from tilesim.program.variables import Variable

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterable
 
 import numpy as np
 
-from tilesim.dtypes import Ints
+from tilesim.base.dtypes import Ints
 from tilesim.hardware import footprints
 from tilesim.hardware.copy_costs import MESSAGE_CODE_BYTES
 from tilesim.hardware.target import Target

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from tilesim.dtypes import Ints
-from tilesim.jit import helper, jit
+from tilesim.base.dtypes import Ints
+from tilesim.jit.dispatchers import helper, jit
 
 BEGIN, END = range(2)
 ENDLESS = 2**62

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilesim.dtypes import Ints
+from tilesim.base.dtypes import Ints
 from tilesim.program.program import Program
 from tilesim.program.variables import Variable
 

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilesim import limits
-from tilesim.dtypes import Ints
+from tilesim.base import limits
+from tilesim.base.dtypes import Ints
+from tilesim.display.vocabulary import unused_text
 from tilesim.hardware import copy_costs
 from tilesim.hardware.copy_costs import CopyCost
 from tilesim.layouts.streams import in_stream_order
@@ -23,7 +24,6 @@ from tilesim.program.memory import Memory
 from tilesim.program.program import Program, Step
 from tilesim.program.timing import ChipProfile, Stretch, Timing
 from tilesim.program.totals import Total, grouped_totals, layers_of, op_of, type_of
-from tilesim.vocabulary import unused_text
 
 TOTALS = (
     "cycles",

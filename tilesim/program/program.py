@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from tilesim.constants import Values
-from tilesim.dtypes import Ints
+from tilesim.base.constants import Values
+from tilesim.base.dtypes import Ints
+from tilesim.base.limits import Shape
 from tilesim.hardware.target import Target
-from tilesim.limits import Shape
 from tilesim.program import tree
 from tilesim.program.actions import Action, Link, Preload
 from tilesim.program.variables import Value, Variable

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import xxhash
 
-from tilesim.dtypes import Ints
+from tilesim.base.dtypes import Ints
 
 
 class SharedRows:

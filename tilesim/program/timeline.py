@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from tilesim.display.text import counted
 from tilesim.program import tree
 from tilesim.program.profile import Profile, StepProfile
 from tilesim.program.timing import Clocks, Stretch
-from tilesim.text import counted
 
 MOST_BEATS_DRAWN = 16  # of a fill or a drain
 Body = tree.Sequence[StepProfile]

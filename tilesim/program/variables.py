@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from tilesim.dtypes import Array, DType, Ints
+from tilesim.base.dtypes import Array, DType, Ints
 from tilesim.layouts import Layout
 
 ALIGNMENT = 8

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
+from tilesim.display.vocabulary import ALARM, PHASES
 from tilesim.reports.labels import whole
-from tilesim.vocabulary import ALARM, PHASES
 
 Json: TypeAlias = dict[str, Any]
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from tilesim.display.vocabulary import KINDS, PHASES, WORK, micro_batches_text
 from tilesim.hardware.target import Target
 from tilesim.program.profile import Profile, StepProfile
 from tilesim.program.timeline import Bar, Beat, cycles_of, parts_of, phases_of
@@ -15,7 +16,6 @@ from tilesim.reports import charts
 from tilesim.reports.charts import BYTES_AXIS, CYCLES_AXIS, HEADROOM, Json, axis, figure
 from tilesim.reports.profile_charts import described
 from tilesim.reports.spans import passes, spans
-from tilesim.vocabulary import KINDS, PHASES, WORK, micro_batches_text
 
 SHADE = "rgba(128, 140, 160, 0.16)"  # shows on white and on black
 Placed = tuple[int, int, int, str]  # a bar's row, start, cycles and tooltip

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tilesim.display.vocabulary import micro_batches_text
 from tilesim.hardware.target import Target
 from tilesim.program.profile import Profile, StepProfile
 from tilesim.program.timeline import Bar, Beat, beats_of, parts_of
@@ -20,7 +21,6 @@ from tilesim.reports.trace_events import (
     step_name,
     track,
 )
-from tilesim.vocabulary import micro_batches_text
 
 FIRST_PROCESS = 1
 STAGES_THREAD = len(THREADS) + 1

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tilesim.display.studies import Axis, Result, grouped
+from tilesim.display.verdicts import verdict
+from tilesim.display.vocabulary import ALARM, KINDS, PHASES, size
 from tilesim.reports import charts
 from tilesim.reports.charts import BYTES_AXIS, CYCLES_AXIS, HEADROOM, Json, axis, figure
 from tilesim.reports.labels import labels, whole
-from tilesim.studies import Axis, Result, grouped
-from tilesim.verdicts import verdict
-from tilesim.vocabulary import ALARM, KINDS, PHASES, size
 
 LINE_COLOURS = ("#7d8ca3", "#ee8a2b", "#3f7fd6", "#1f9488", "#8f62c9", "#c9518f", "#8a9a1f")
 # Strategies often tie, and a solid line or a filled mark would hide the one beneath it.

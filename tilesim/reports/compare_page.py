@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from tilesim import studies, verdicts
+from tilesim.display import studies, verdicts
+from tilesim.display.settings import chips_of, options_of
+from tilesim.display.studies import Axis, Result
+from tilesim.display.text import dims_text
 from tilesim.program.profile import SCALARS
-from tilesim.reports import compare_charts, rendering
-from tilesim.settings import chips_of, options_of
-from tilesim.studies import Axis, Result
-from tilesim.text import dims_text
+from tilesim.reports import compare_charts, render
 
 BESIDE = ("cycles", "max_tile_bytes", "exchange_bytes")
 FIGURES = (*SCALARS, "bytes_per_tile")
@@ -41,7 +41,7 @@ def compare_html(results: list[dict[str, Any]]) -> str:
             compare_charts.across(sweep.cases, sweep.axis, field, strategies) for sweep in sweeps
         ]
     outcomes = [(verdicts.verdict(case, each), case) for each in contests for case in each]
-    return rendering.page(
+    return render.page(
         "compare.html",
         title="Strategies compared",
         cases=cases,

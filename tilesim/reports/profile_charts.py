@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tilesim.dtypes import Ints
+from tilesim.base.dtypes import Ints
+from tilesim.display.vocabulary import CODE_PARTS, KINDS, PHASES, size, step_text
 from tilesim.hardware.target import Target
 from tilesim.program.profile import Profile, StepProfile
 from tilesim.program.totals import Total
@@ -16,7 +17,6 @@ from tilesim.reports import charts
 from tilesim.reports.charts import BYTES_AXIS, CYCLES_AXIS, HEADROOM, Json, axis, figure
 from tilesim.reports.labels import labels, whole
 from tilesim.reports.spans import spans
-from tilesim.vocabulary import CODE_PARTS, KINDS, PHASES, size, step_text
 
 MOST_OPS = 12
 EXCHANGE_BANDS = 128

@@ -5,17 +5,17 @@ from __future__ import annotations
 import hashlib
 from typing import TYPE_CHECKING
 
-from tilesim.dtypes import Ints
+from tilesim.base.dtypes import Ints
+from tilesim.display.vocabulary import CODE_PARTS, KINDS, step_text
 from tilesim.hardware.target import Target
 from tilesim.layouts.picture import GOLDEN, HUES, Picture, picture
 from tilesim.program.profile import Profile, StepProfile
 from tilesim.program.timeline import summary
 from tilesim.program.totals import Total, grouped_totals, main_layers, op_of, type_of
-from tilesim.reports import chip_charts, profile_charts, rendering
+from tilesim.reports import chip_charts, profile_charts, render
 from tilesim.reports.charts import HEADROOM, Json, limit_marks
-from tilesim.reports.packing import packed, packed_runs
+from tilesim.reports.packed_arrays import packed, packed_runs
 from tilesim.reports.spans import in_time
-from tilesim.vocabulary import CODE_PARTS, KINDS, step_text
 
 if TYPE_CHECKING:
     from tilesim.compiler.plan import Plan
@@ -59,7 +59,7 @@ def profile_html(plan: Plan, title: str) -> str:
         **_memory(profile, target),
         **_tensors(plan, copies[:MOST_COPIES]),
     }
-    return rendering.page(
+    return render.page(
         "profile.html",
         title=title,
         plan=plan,

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from tilesim.display.vocabulary import PHASES, step_text, work_text
 from tilesim.program.profile import StepProfile
-from tilesim.vocabulary import PHASES, step_text, work_text
 
 Event = dict[str, Any]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from tilesim.errors import Error
+from tilesim.base.errors import Error
 from tilesim.graph.tensor import Tensor
 from tilesim.hardware.target import Target
 from tilesim.layouts import Layout
@@ -13,7 +13,7 @@ from tilesim.layouts.mappers import checked_layout
 from tilesim.lowering.planner import Planner
 from tilesim.lowering.schedule import Schedule
 from tilesim.strategies.placement import Placement
-from tilesim.strategies.rules import placing
+from tilesim.strategies.rules import by_rule
 
 
 class Strategy(Protocol):
@@ -43,4 +43,4 @@ def place(
         if layout is not None:
             layout = checked_layout(layout, tensor.shape, what, planner.target.tiles)
             given[tensor] = layout, f"Its layout is chosen by the strategy {name!r}."
-    return placing.place(schedule, planner, "unwind", given)
+    return by_rule.place(schedule, planner, "unwind", given)

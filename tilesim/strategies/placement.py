@@ -14,7 +14,7 @@ from tilesim.layouts.streams import in_stream_order
 from tilesim.lowering.planner import Home, Lowered, Placed, Planner
 from tilesim.lowering.schedule import Schedule
 from tilesim.lowering.site import Site
-from tilesim.ops.views.remapping import Remap
+from tilesim.ops.views.remap import Remap
 from tilesim.strategies.gains import Gain
 
 

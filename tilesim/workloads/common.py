@@ -8,10 +8,10 @@ import zlib
 import numpy as np
 
 import tilesim as ts
-from tilesim.constants import Deferred
-from tilesim.dtypes import FLOAT, Array
+from tilesim.base.constants import Deferred
+from tilesim.base.dtypes import FLOAT, Array
+from tilesim.base.limits import checked_shape
 from tilesim.graph.tensor import Spec
-from tilesim.limits import checked_shape
 
 # Larger weights repeat one row, so that profiling them needs no host memory.
 MOST_RANDOM_WEIGHTS = 2**25

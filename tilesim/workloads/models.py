@@ -8,7 +8,7 @@ import numpy as np
 
 import tilesim as ts
 from tilesim import ops
-from tilesim.limits import integer
+from tilesim.base.limits import integer
 from tilesim.workloads.common import choice, late_weights
 
 HEAD_SIZE = 64

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tilesim import catalog
+from tilesim.base import catalog
 
 # Its figures are made up: it stands for files that users have committed, and must never change.
 FORMAT_1 = Path(__file__).with_name("format-1.json").read_text()

@@ -83,7 +83,7 @@ def test_an_unexpected_failure_does_not_pass_for_a_drift(tilesim, monkeypatch, f
     def fail(*_):
         raise failure(1)
 
-    monkeypatch.setattr("tilesim.cli.running.run", fail)
+    monkeypatch.setattr("tilesim.cli.run_command.run", fail)
     failed = tilesim("run m.py:pixels")
     assert failed.status == 2
     assert failure.__name__ in failed.err

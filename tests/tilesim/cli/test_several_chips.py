@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import tilesim as ts
-from tilesim import usercode
-from tilesim.cli.profiling import memory_chart
-from tilesim.cli.sharing import picture, show_chips
+from tilesim.base import usercode
+from tilesim.cli.chip_tables import picture, show_chips
+from tilesim.cli.profile_command import memory_chart
 from tilesim.lab.cases import Case
 from tilesim.lab.gates import Gate
 from tilesim.lab.parcels import pack, packed

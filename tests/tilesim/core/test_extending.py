@@ -11,7 +11,8 @@ import tilesim as ts
 from examples import block_cyclic, custom_op
 from tests.support import oracle
 from tests.support.running import evaluate, run_on_garbage
-from tilesim import layouts, ops, usercode
+from tilesim import layouts, ops
+from tilesim.base import usercode
 from tilesim.extend import Op, Role, Spec, ViewOp, vertex
 
 EXAMPLES = Path(__file__).parents[3] / "examples"

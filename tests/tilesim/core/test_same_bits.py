@@ -10,7 +10,7 @@ from tests.support import oracle, references
 from tests.support.random_graphs import STRATEGIES, RandomGraph
 from tests.support.running import run_on_garbage
 from tilesim import ops
-from tilesim.dtypes import NAMES
+from tilesim.base.dtypes import NAMES
 
 
 def distinct_results(g, inputs):

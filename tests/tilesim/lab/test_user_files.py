@@ -3,7 +3,7 @@
 import json
 
 import tilesim as ts
-from tilesim import catalog
+from tilesim.base import catalog
 from tilesim.lab.baselines import read_plans
 from tilesim.lab.gates import Gate
 from tilesim.lab.models import resolve_model

@@ -17,7 +17,7 @@ from onnx import numpy_helper
 
 import tilesim as ts
 from tests.tilesim.onnx.models import assert_same, on_tiles
-from tilesim import dtypes
+from tilesim.base import dtypes
 from tilesim.formats.onnx.entries import CONVERTERS
 
 EVERY_CASE = bool(os.environ.get("TILESIM_ALL_NODE_CASES"))

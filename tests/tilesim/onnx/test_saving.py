@@ -12,7 +12,8 @@ import pytest
 import tilesim as ts
 from tests.support.random_graphs import RandomGraph
 from tests.tilesim.onnx.models import SMALL, assert_same, floats, on_runtime, on_tiles
-from tilesim import dtypes, layouts, ops
+from tilesim import layouts, ops
+from tilesim.base import dtypes
 from tilesim.extend import Op
 from tilesim.formats.onnx.record import attach_record
 from tilesim.graph.context import Context

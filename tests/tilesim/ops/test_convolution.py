@@ -9,7 +9,7 @@ import tilesim as ts
 from tests.support import references
 from tests.support.running import evaluate, run_on_garbage
 from tilesim import ops
-from tilesim.ops.windows import planning
+from tilesim.ops.windows import partitions
 
 # The image, the kernels, then strides, padding, dilations and groups.
 CONVOLUTIONS = {
@@ -130,7 +130,7 @@ def test_refusals(apply, message):
     ("name", "axis"), [*(("plain", axis) for axis in "nby"), ("stem", "y"), ("depthwise", "g")]
 )
 def test_passes_along_each_axis(name, axis, passes, monkeypatch):
-    monkeypatch.setattr(planning, "plan", forced(axis, passes))
+    monkeypatch.setattr(partitions, "plan", forced(axis, passes))
     image, kernels, *settings = CONVOLUTIONS[name]
     x, weight = whole_numbers("float32", (5, *image[1:]), kernels)
     found = evaluate(lambda *both: ops.conv(*both, None, *settings), x, weight, tiles=6)
@@ -138,7 +138,7 @@ def test_passes_along_each_axis(name, axis, passes, monkeypatch):
 
 
 def test_passes_along_the_summed_channels_add_to_the_same_partials(monkeypatch):
-    monkeypatch.setattr(planning, "plan", forced("k", 3))
+    monkeypatch.setattr(partitions, "plan", forced("k", 3))
     x, weight = whole_numbers("float32", (2, 48, 5, 5), (7, 48, 3, 3))
     found = evaluate(lambda *both: ops.conv(*both, padding=1), x, weight, tiles=6)
     expected = references.conv(x, weight, (1, 1), [(1, 1), (1, 1)], (1, 1), 1)
@@ -147,7 +147,7 @@ def test_passes_along_the_summed_channels_add_to_the_same_partials(monkeypatch):
 
 def forced(axis, passes):
     def plan(problem, target):
-        ways = planning.ways(problem, target, axis, passes)
+        ways = partitions.ways(problem, target, axis, passes)
         assert ways.passes > 1
         return ways.partition(ways.estimates.best())
 

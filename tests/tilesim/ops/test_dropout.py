@@ -8,7 +8,8 @@ from tests.support import oracle, references
 from tests.support.running import run_on_garbage
 from tests.tilesim.onnx.models import floats, model_of, node, on_runtime, on_tiles
 from tests.tilesim.onnx.test_saving import round_trip
-from tilesim import catalog, ops
+from tilesim import ops
+from tilesim.base import catalog
 
 CHIP = ts.Target.named("mk2", tiles=8)
 X = floats(6, 5, 7)

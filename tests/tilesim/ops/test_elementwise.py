@@ -10,7 +10,7 @@ import tilesim as ts
 from tests.support import oracle
 from tests.support.running import evaluate
 from tilesim import layouts, ops
-from tilesim.dtypes import NAMES
+from tilesim.base.dtypes import NAMES
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

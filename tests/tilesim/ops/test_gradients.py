@@ -14,7 +14,8 @@ from tests.support.running import evaluate, run_on_garbage
 from tests.support.twins import ACTIVATIONS, NUMPY
 from tests.tilesim.onnx.models import assert_same, on_runtime
 from tests.tilesim.onnx.test_saving import round_trip
-from tilesim import catalog, ops
+from tilesim import ops
+from tilesim.base import catalog
 from tilesim.extend import Composite, Op
 
 

@@ -8,7 +8,8 @@ from tests.support import oracle, twins
 from tests.support.running import run_on_garbage
 from tests.tilesim.onnx.models import assert_same, floats, on_runtime, on_tiles
 from tests.tilesim.onnx.test_saving import round_trip, without_record
-from tilesim import catalog, ops
+from tilesim import ops
+from tilesim.base import catalog
 
 CHIP = ts.Target.named("mk2", tiles=8)
 

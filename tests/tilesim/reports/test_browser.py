@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from tests.support import oracle
+from tilesim.display.vocabulary import KINDS
 from tilesim.reports import compare_html, profile_html
-from tilesim.vocabulary import KINDS
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect

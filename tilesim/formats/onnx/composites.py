@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilesim import ops
-from tilesim.errors import unknown
+from tilesim.base.errors import unknown
 from tilesim.formats.onnx.entries import Entry, restores
 from tilesim.graph.tensor import Tensor
 from tilesim.lowering.op import Composite, stand_ins

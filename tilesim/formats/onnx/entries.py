@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from tilesim.dtypes import Array
-from tilesim.formats.onnx.building import Operand
+from tilesim.base.dtypes import Array
+from tilesim.formats.onnx.graph_builder import Operand
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.writer import Writer
 from tilesim.graph.tensor import Node

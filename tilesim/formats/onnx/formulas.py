@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tilesim.dtypes import BOOL, FLOAT, HALF, DType
-from tilesim.errors import Error
+from tilesim.base.dtypes import BOOL, FLOAT, HALF, DType
+from tilesim.base.errors import Error
 from tilesim.formats.onnx.entries import Entry, converts, exports, restores
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.operands import (

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import onnx
 import onnx.version_converter
 
-from tilesim.errors import Error
-from tilesim.formats.onnx.ordering import subgraphs
+from tilesim.base.errors import Error
+from tilesim.formats.onnx.node_order import subgraphs
 from tilesim.formats.onnx.refusals import domain_of
 from tilesim.formats.onnx.writer import declared
 from tilesim.graph.tensor import Spec

@@ -6,8 +6,8 @@ import re
 
 import onnx
 
-from tilesim import limits
-from tilesim.errors import Error, unknown
+from tilesim.base import limits
+from tilesim.base.errors import Error, unknown
 from tilesim.graph.context import Context
 
 HINT = "__"  # how the names of PopART's hints start

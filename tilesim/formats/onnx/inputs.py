@@ -7,9 +7,9 @@ from collections.abc import Mapping
 
 import onnx
 
-from tilesim import limits
-from tilesim.errors import Error, unknown
-from tilesim.formats.onnx.reading import Source, blaming, dtype_of, read_model
+from tilesim.base import limits
+from tilesim.base.errors import Error, unknown
+from tilesim.formats.onnx.model_files import Source, blaming, dtype_of, read_model
 from tilesim.graph.tensor import Spec
 
 Size = int | str | None

@@ -7,12 +7,12 @@ from typing import Any, Protocol
 
 import onnx
 
-from tilesim import limits
-from tilesim.constants import resolved
-from tilesim.dtypes import Array, DType
-from tilesim.errors import Error, unknown
-from tilesim.formats.onnx.building import NARROWED, Building, Operand, Stored
-from tilesim.formats.onnx.reading import dtype_of
+from tilesim.base import limits
+from tilesim.base.constants import resolved
+from tilesim.base.dtypes import Array, DType
+from tilesim.base.errors import Error, unknown
+from tilesim.formats.onnx.graph_builder import NARROWED, Building, Operand, Stored
+from tilesim.formats.onnx.model_files import dtype_of
 from tilesim.graph.tensor import Spec, Tensor
 
 REQUIRED: Any = object()

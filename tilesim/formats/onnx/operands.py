@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilesim import ops
-from tilesim.dtypes import FLOAT, DType
-from tilesim.errors import Error
+from tilesim.base.dtypes import FLOAT, DType
+from tilesim.base.errors import Error
 from tilesim.graph.tensor import Spec, Tensor
 from tilesim.ops.elementwise.op import Elementwise, formula_named
 from tilesim.ops.operands import as_tensor

@@ -11,8 +11,8 @@ import math
 import numpy as np
 import onnx
 
-from tilesim.dtypes import HALF, Array
-from tilesim.formats.onnx.reading import all_graphs, all_tensors, dtype_of
+from tilesim.base.dtypes import HALF, Array
+from tilesim.formats.onnx.model_files import all_graphs, all_tensors, dtype_of
 
 _Type = onnx.TensorProto
 _IN_INT32 = (_Type.BOOL, _Type.INT8, _Type.UINT8, _Type.INT16, _Type.UINT16, _Type.FLOAT16)

@@ -13,10 +13,10 @@ from typing import Any
 
 import onnx
 
-from tilesim.errors import Error
-from tilesim.formats.onnx.reading import blaming
+from tilesim.base.errors import Error
+from tilesim.base.limits import MAX_CHIPS
+from tilesim.formats.onnx.model_files import blaming
 from tilesim.graph.context import Context
-from tilesim.limits import MAX_CHIPS
 
 FORMAT = 2
 READABLE = [str(version) for version in range(1, FORMAT + 1)]

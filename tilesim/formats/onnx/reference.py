@@ -10,12 +10,12 @@ import numpy as np
 import onnx
 import onnx.version_converter
 
-from tilesim.dtypes import Array
-from tilesim.errors import Error
+from tilesim.base.dtypes import Array
+from tilesim.base.errors import Error
 from tilesim.formats.onnx import functions
-from tilesim.formats.onnx.ordering import label, subgraphs
+from tilesim.formats.onnx.node_order import label, subgraphs
 from tilesim.graph.tensor import Spec
-from tilesim.passes.folding import FOLDED_ELEMENTS
+from tilesim.passes.fold_constants import FOLDED_ELEMENTS
 
 # The reference gives some older ops their later meaning, such as Softmax's axis.
 OLDEST_TRUSTED = 13

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import onnx
 
-from tilesim.errors import Error
-from tilesim.formats.onnx.ordering import label, place
+from tilesim.base.errors import Error
+from tilesim.formats.onnx.node_order import label, place
 
 
 class Refusal(NamedTuple):

@@ -10,7 +10,7 @@ from tilesim.lowering.op import ViewOp
 from tilesim.ops.indexing.indices import TakesIndices
 from tilesim.ops.splines.basis import SplineBasis
 from tilesim.ops.splines.weighting import SplineWeighting
-from tilesim.ops.views.remapping import Remap
+from tilesim.ops.views.remap import Remap
 
 
 def bound_samples(graph: Graph) -> None:

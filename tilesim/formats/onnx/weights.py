@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from tilesim import limits
-from tilesim.constants import Deferred, Values
-from tilesim.dtypes import Array
-from tilesim.errors import Error
+from tilesim.base import limits
+from tilesim.base.constants import Deferred, Values
+from tilesim.base.dtypes import Array
+from tilesim.base.errors import Error
 from tilesim.formats.onnx import packed
-from tilesim.formats.onnx.reading import all_tensors, blaming, dtype_of, read_model
+from tilesim.formats.onnx.model_files import all_tensors, blaming, dtype_of, read_model
 from tilesim.graph.tensor import Spec
 
 _DATA_FIELDS = ("float_data", "int32_data", "int64_data", "double_data", "uint64_data")

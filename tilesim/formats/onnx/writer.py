@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from tilesim.dtypes import INT32, INT64, DType
+from tilesim.base.dtypes import INT32, INT64, DType
 from tilesim.graph.tensor import Spec
 
 UINT64 = np.dtype(np.uint64)

@@ -13,7 +13,7 @@ from tilesim.hardware.vertex_costs import InnerLoop
 from tilesim.kernels import transcendental as vector
 from tilesim.kernels.lanes import Lanes
 from tilesim.ops.elementwise import arithmetic
-from tilesim.ops.elementwise.defining import Takes, binary, unary
+from tilesim.ops.elementwise.functions import Takes, binary, unary
 from tilesim.ops.elementwise.loops import CHOICE, LOGARITHM, PLAIN, POLYNOMIAL, SIGN
 from tilesim.ops.elementwise.steps import DIVISION, EXPONENTIAL, in_turn
 from tilesim.ops.elementwise.transcendental import host_erf, tanh

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.dtypes import Array
+from tilesim.base.dtypes import Array
 from tilesim.graph.tensor import Tensor
 from tilesim.hardware.vertex_costs import InnerLoop
 from tilesim.kernels import lanes
 from tilesim.ops.elementwise.comparisons import equal, where
-from tilesim.ops.elementwise.defining import Takes, applied, binary, unary
+from tilesim.ops.elementwise.functions import Takes, applied, binary, unary
 from tilesim.ops.elementwise.loops import CHOICE, PLAIN, SIGN
 from tilesim.ops.elementwise.op import Formula
 from tilesim.ops.elementwise.rounding import sign

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.dtypes import BOOL
+from tilesim.base.dtypes import BOOL
 from tilesim.graph.tensor import Tensor
 from tilesim.lowering.op import graph_of
-from tilesim.ops.elementwise.defining import applied, binary, cast
+from tilesim.ops.elementwise.functions import applied, binary, cast
 from tilesim.ops.elementwise.loops import CHOICE, COMPARISON
 from tilesim.ops.elementwise.op import Elementwise, Formula
 from tilesim.ops.elementwise.steps import in_turn

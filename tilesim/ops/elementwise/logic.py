@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from tilesim.dtypes import BOOL
+from tilesim.base.dtypes import BOOL
 from tilesim.graph.tensor import Tensor
 from tilesim.kernels import lanes
-from tilesim.ops.elementwise.defining import Takes, binary, unary
+from tilesim.ops.elementwise.functions import Takes, binary, unary
 from tilesim.ops.elementwise.loops import COMPARISON, PLAIN, SIGN
 from tilesim.ops.operands import tensor
 

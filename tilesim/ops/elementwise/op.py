@@ -10,21 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from tilesim import limits
-from tilesim.constants import distinct
-from tilesim.dtypes import FLOAT, HALF, Array, DType
-from tilesim.errors import unknown
+from tilesim.base import limits
+from tilesim.base.constants import distinct
+from tilesim.base.dtypes import FLOAT, HALF, Array, DType
+from tilesim.base.errors import unknown
+from tilesim.base.limits import Shape
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.hardware import run_costs, vertex_costs
 from tilesim.hardware.footprints import POINTER_BYTES, Footprint
 from tilesim.hardware.vertex_costs import InnerLoop
 from tilesim.kernels.elementwise import elementwise
 from tilesim.kernels.lanes import Lanes
-from tilesim.layouts import Layout, sharing
-from tilesim.layouts.dividing import each_once
+from tilesim.layouts import Layout, shared_blocks
+from tilesim.layouts.from_needs import each_once
 from tilesim.layouts.loops import Loops, walk
 from tilesim.layouts.table import COUNT, SOURCE, STEP, TILE
-from tilesim.limits import Shape
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op, Role
 from tilesim.lowering.site import Site
@@ -241,7 +241,7 @@ class _Operand:
 
 def _projected(layout: Layout, shape: Shape, site: Site) -> tuple[Layout, Layout]:
     """What each tile needs of a tensor of `shape` that is broadcast, and its view from `layout`."""
-    needed, view = site.once(sharing.project, layout, broadcast_axes(shape, layout.shape))
+    needed, view = site.once(shared_blocks.project, layout, broadcast_axes(shape, layout.shape))
     return site.once(Layout.reshape, needed, shape), view
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from tilesim.graph.tensor import Tensor
 from tilesim.kernels.lanes import Lanes
 from tilesim.ops.elementwise.comparisons import where
-from tilesim.ops.elementwise.defining import Takes, applied, unary
+from tilesim.ops.elementwise.functions import Takes, applied, unary
 from tilesim.ops.elementwise.loops import CHOICE, PLAIN, POLYNOMIAL
 from tilesim.ops.elementwise.op import Formula
 from tilesim.ops.elementwise.steps import DIVISION, in_turn

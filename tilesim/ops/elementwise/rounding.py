@@ -9,7 +9,7 @@ import numpy as np
 from tilesim.graph.tensor import Tensor
 from tilesim.kernels import lanes
 from tilesim.kernels.lanes import Lanes
-from tilesim.ops.elementwise.defining import Takes, binary, unary
+from tilesim.ops.elementwise.functions import Takes, binary, unary
 from tilesim.ops.elementwise.loops import CHOICE, PLAIN, SIGN
 from tilesim.ops.elementwise.steps import DIVISION, in_turn
 

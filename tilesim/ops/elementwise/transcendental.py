@@ -8,7 +8,7 @@ import numpy as np
 
 from tilesim.hardware.vertex_costs import InnerLoop
 from tilesim.kernels import transcendental
-from tilesim.ops.elementwise.defining import Takes, unary
+from tilesim.ops.elementwise.functions import Takes, unary
 from tilesim.ops.elementwise.loops import LOGARITHM, POLYNOMIAL
 from tilesim.ops.elementwise.steps import EXPONENTIAL
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilesim.graph.tensor import Tensor
 from tilesim.hardware.vertex_costs import InnerLoop
-from tilesim.ops.elementwise.defining import Takes, unary
+from tilesim.ops.elementwise.functions import Takes, unary
 from tilesim.ops.elementwise.loops import POLYNOMIAL
 from tilesim.ops.elementwise.steps import DIVISION, in_turn
 from tilesim.ops.elementwise.transcendental import sqrt

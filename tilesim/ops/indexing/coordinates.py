@@ -5,13 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from tilesim import limits
-from tilesim.dtypes import INT32, Array
-from tilesim.errors import Error
+from tilesim.base import limits
+from tilesim.base.dtypes import INT32, Array
+from tilesim.base.errors import Error
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.lowering.op import Composite, graph_of
-from tilesim.ops.elementwise.defining import cast
-from tilesim.ops.indexing.addressing import Addressing
+from tilesim.ops.elementwise.functions import cast
 from tilesim.ops.indexing.indices import (
     TakesIndices,
     require_integers,
@@ -19,10 +18,11 @@ from tilesim.ops.indexing.indices import (
     scatter_operands,
 )
 from tilesim.ops.indexing.masks import positions
+from tilesim.ops.indexing.row_addresses import Addressing
 from tilesim.ops.indexing.scatter_gradients import Places, scatter_gradient
 from tilesim.ops.operands import as_tensor
 from tilesim.ops.views.axes import broadcast_to, zeros_like
-from tilesim.ops.views.slicing import concat
+from tilesim.ops.views.slices import concat
 
 __all__ = ["gather_nd", "scatter_nd"]
 

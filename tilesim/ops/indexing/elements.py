@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from tilesim import limits
-from tilesim.dtypes import INT32, Array
-from tilesim.errors import Error
+from tilesim.base import limits
+from tilesim.base.dtypes import INT32, Array
+from tilesim.base.errors import Error
+from tilesim.base.limits import Shape
 from tilesim.graph.tensor import Node, Spec, Tensor
-from tilesim.limits import Shape
 from tilesim.lowering.op import Composite, graph_of
-from tilesim.ops.indexing.addressing import Addressing
 from tilesim.ops.indexing.indices import (
     TakesIndices,
     require_integers,
     require_updates,
     scatter_operands,
 )
+from tilesim.ops.indexing.row_addresses import Addressing
 from tilesim.ops.indexing.scatter_gradients import Places, scatter_gradient
 from tilesim.ops.operands import as_tensor
 from tilesim.ops.views.axes import Broadcast, broadcast_to, zeros_like
-from tilesim.ops.views.slicing import concat
+from tilesim.ops.views.slices import concat
 
 __all__ = ["gather_elements", "scatter_elements", "take_along_axis"]
 

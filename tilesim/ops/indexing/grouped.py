@@ -12,17 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.dtypes import BOOL, FLOAT, DType, Ints
+from tilesim.base.dtypes import BOOL, FLOAT, DType, Ints
+from tilesim.base.limits import Shape
 from tilesim.graph.tensor import Spec, Tensor
 from tilesim.hardware import vertex_costs
 from tilesim.hardware.vertex_costs import ceil_div
-from tilesim.kernels import indexing
+from tilesim.kernels import table_rows
 from tilesim.layouts import Layout
-from tilesim.limits import Shape
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.site import Site
 from tilesim.ops.grid import Arrangement, Grid
-from tilesim.ops.indexing.planning import Form, TableOp
+from tilesim.ops.indexing.table_grid import Form, TableOp
 from tilesim.ops.indexing.tables import ScatterAdd, reshaped
 from tilesim.program.variables import Value
 
@@ -47,7 +47,7 @@ class GatherRows(_Grouped):
         return Spec((*self.index.form[:2], table.shape[2]), table.dtype)
 
     def lower(self, b: Builder, table: Value, index: Value) -> Value:
-        return self.summed(b, table.bits(), index, indexing.gather)
+        return self.summed(b, table.bits(), index, table_rows.gather)
 
 
 @dataclass(frozen=True)
@@ -93,14 +93,17 @@ class ScatterRows(_Grouped):
 
     def lower(self, b: Builder, updates: Value, index: Value, table: Value) -> Value:
         grid, split = self.grid(b.site), self.split(b.site)
-        reduction, wide = indexing.REDUCTIONS.index(self.reduction), self.partial_dtype(table.dtype)
+        reduction, wide = (
+            table_rows.REDUCTIONS.index(self.reduction),
+            self.partial_dtype(table.dtype),
+        )
         values = (split.indices, *table.shape)
         marks = (*values[:-1], split.columns)
         mine, column = (_place(grid, "i"), 1), (_place(grid, "c"), 1)
         local = self.fetched(b, updates, index)
         partials = b.allocate(grid.blocks(values, [mine, "g", "r", "c"]), wide, "partials")
         hit = b.allocate(grid.blocks(marks, [mine, "g", "r", column]), BOOL, "marks")
-        self.compute(b, indexing.scatter, local, [partials, hit], reduction)
+        self.compute(b, table_rows.scatter, local, [partials, hit], reduction)
 
         rows = _own_rows(grid, split.indices)
         owned = grid.blocks(table.shape, ["g", rows, "c"])
@@ -111,7 +114,7 @@ class ScatterRows(_Grouped):
         ]
         out = b.allocate(owned, table.dtype)
         cycles = vertex_costs.reduce_columns(b.target, wide, owned.tile_elements, split.indices + 1)
-        b.compute(indexing.merge_scattered, operands, [out], cycles, [reduction])
+        b.compute(table_rows.merge_scattered, operands, [out], cycles, [reduction])
         b.may_overwrite(operands[:1])
         return out
 

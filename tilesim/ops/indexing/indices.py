@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.constants import Deferred
-from tilesim.dtypes import INT32, Array, Ints
-from tilesim.errors import Error, unknown
+from tilesim.base.constants import Deferred
+from tilesim.base.dtypes import INT32, Array, Ints
+from tilesim.base.errors import Error, unknown
+from tilesim.base.limits import Shape
 from tilesim.graph.tensor import Node, Tensor
-from tilesim.kernels.indexing import REDUCTIONS
-from tilesim.limits import Shape
+from tilesim.kernels.table_rows import REDUCTIONS
 from tilesim.lowering.op import ViewOp, graph_of
-from tilesim.ops.indexing.planning import allowed
+from tilesim.ops.indexing.table_grid import allowed
 from tilesim.ops.operands import as_tensor
 from tilesim.ops.views.axes import broadcast_to
-from tilesim.ops.views.slicing import along, concat
+from tilesim.ops.views.slices import along, concat
 
 # A view in more pieces than this is slower to plan and to copy than a vertex is to run.
 MOST_RUNS = 64

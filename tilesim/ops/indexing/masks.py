@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from tilesim import limits
-from tilesim.dtypes import INT32, INT64, Array
-from tilesim.errors import Error
+from tilesim.base import limits
+from tilesim.base.dtypes import INT32, INT64, Array
+from tilesim.base.errors import Error
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.lowering.op import Composite
 from tilesim.ops.elementwise.comparisons import equal, where
-from tilesim.ops.elementwise.defining import cast
+from tilesim.ops.elementwise.functions import cast
 from tilesim.ops.indexing.indices import TakesIndices, require_integers
 from tilesim.ops.operands import as_tensor, tensor
 from tilesim.ops.views.axes import expand_dims

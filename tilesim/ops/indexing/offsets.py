@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from tilesim import limits
-from tilesim.dtypes import INT32, INT64, DType, Ints
-from tilesim.errors import Error
+from tilesim.base import limits
+from tilesim.base.dtypes import INT32, INT64, DType, Ints
+from tilesim.base.errors import Error
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.hardware import vertex_costs
 from tilesim.hardware.footprints import FIELD_BYTES, Footprint
 from tilesim.hardware.target import Target
 from tilesim.hardware.vertex_costs import ceil_div
 from tilesim.kernels import offsets
-from tilesim.layouts import Layout, sharing, table
+from tilesim.layouts import Layout, shared_blocks, table
 from tilesim.layouts.loops import walk
 from tilesim.layouts.table import COUNT, STRIDE
 from tilesim.lowering.builder import Builder
@@ -133,7 +133,7 @@ class DynamicUpdateSlice(Op, TakesIndices):
     def lower(self, b: Builder, x: Value, update: Value, offset: Value) -> Value:
         length, size = x.shape[self.axis], update.shape[self.axis]
         layout = self._layout(b.site, x.layout)
-        needed, view = b.site.once(sharing.project, layout, (self.axis,))
+        needed, view = b.site.once(shared_blocks.project, layout, (self.axis,))
         local = b.fetch(update, self._each_entry(needed, size))
         local_offset = b.everywhere(offset, local)
         b.end_exchange()
@@ -174,7 +174,7 @@ class DynamicUpdateSlice(Op, TakesIndices):
             return wished
 
         def received(layout: Layout) -> int:
-            needed, _ = site.once(sharing.project, layout, (self.axis,))
+            needed, _ = site.once(shared_blocks.project, layout, (self.axis,))
             return int(needed.tile_elements.max()) * site.inputs[1].shape[self.axis]
 
         own = own.on(site.target.tiles).packed()

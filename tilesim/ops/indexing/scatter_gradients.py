@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tilesim.dtypes import FLOAT
+from tilesim.base.dtypes import FLOAT
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.ops.elementwise.comparisons import equal, where
-from tilesim.ops.elementwise.defining import cast
+from tilesim.ops.elementwise.functions import cast
 from tilesim.ops.indexing.masks import positions
 from tilesim.ops.operands import as_tensor
 from tilesim.ops.views.axes import broadcast_to, reshape, zeros_like

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from tilesim import limits
-from tilesim.dtypes import FLOAT, INT32, Array, DType
-from tilesim.errors import Error
+from tilesim.base import limits
+from tilesim.base.dtypes import FLOAT, INT32, Array, DType
+from tilesim.base.errors import Error
+from tilesim.base.limits import Shape
 from tilesim.graph.tensor import Node, Spec, Tensor
-from tilesim.kernels import indexing
-from tilesim.limits import Shape
+from tilesim.kernels import table_rows
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import graph_of
 from tilesim.lowering.site import Site
 from tilesim.ops.elementwise.comparisons import where
-from tilesim.ops.elementwise.defining import cast
+from tilesim.ops.elementwise.functions import cast
 from tilesim.ops.grid import Arrangement
 from tilesim.ops.indexing.indices import (
     TakesIndices,
@@ -28,10 +28,10 @@ from tilesim.ops.indexing.indices import (
     require_integers,
     rows_of,
 )
-from tilesim.ops.indexing.planning import Form, TableOp
+from tilesim.ops.indexing.table_grid import Form, TableOp
 from tilesim.ops.operands import as_tensor
 from tilesim.ops.views.axes import reshape, transpose
-from tilesim.ops.views.slicing import along
+from tilesim.ops.views.slices import along
 from tilesim.program.variables import Value
 
 __all__ = ["gather", "scatter_add"]
@@ -70,7 +70,7 @@ class Gather(TableOp, TakesIndices):
         return np.asarray(x[along(self.axis, rows_of(index[..., None], (x.shape[self.axis],)))])
 
     def lower(self, b: Builder, x: Value, index: Value) -> Value:
-        return self.summed(b, x.bits(), index, indexing.gather)
+        return self.summed(b, x.bits(), index, table_rows.gather)
 
     def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
         x, picks = node.inputs
@@ -141,7 +141,7 @@ class ScatterAdd(TableOp, TakesIndices):
     def lower(self, b: Builder, x: Value, index: Value) -> Value:
         if not x.layout.elements:
             return b.filled(b.site.linear(b.site.outputs[0]), x.dtype, 0)
-        return self.summed(b, x, index, indexing.scatter_add)
+        return self.summed(b, x, index, table_rows.scatter_add)
 
     def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
         return reshape(Gather(0)(grad, node.inputs[1]), node.inputs[0].shape)

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tilesim import dtypes, limits
-from tilesim.dtypes import FLOAT
-from tilesim.errors import Error
+from tilesim.base import dtypes, limits
+from tilesim.base.dtypes import FLOAT
+from tilesim.base.errors import Error
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.lowering.op import Composite, graph_of
-from tilesim.ops.aligning import Align
+from tilesim.ops.align import Align
 from tilesim.ops.elementwise.arithmetic import reciprocal
-from tilesim.ops.elementwise.defining import cast
+from tilesim.ops.elementwise.functions import cast
 from tilesim.ops.elementwise.transcendental import sqrt
 from tilesim.ops.normalization.moments import (
     affine,

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from tilesim import limits
-from tilesim.dtypes import FLOAT
-from tilesim.errors import Error
+from tilesim.base import limits
+from tilesim.base.dtypes import FLOAT
+from tilesim.base.errors import Error
 from tilesim.graph.tensor import Spec, Tensor
 from tilesim.lowering.op import Composite, graph_of
 from tilesim.ops.normalization.moments import affine, standardized

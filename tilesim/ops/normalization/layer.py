@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tilesim import dtypes, limits
-from tilesim.dtypes import FLOAT
+from tilesim.base import dtypes, limits
+from tilesim.base.dtypes import FLOAT
 from tilesim.graph.tensor import Spec, Tensor
 from tilesim.lowering.op import Composite, graph_of
 from tilesim.ops.normalization.moments import affine, standardized

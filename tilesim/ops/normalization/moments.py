@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilesim.dtypes import FLOAT, HALF, DType
+from tilesim.base.dtypes import FLOAT, HALF, DType
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.lowering.op import Composite
 from tilesim.ops.elementwise.arithmetic import MULTIPLY_ADD, reciprocal
-from tilesim.ops.elementwise.defining import cast
+from tilesim.ops.elementwise.functions import cast
 from tilesim.ops.elementwise.op import ByChannel, Elementwise, Scaling, formula_named
 from tilesim.ops.elementwise.transcendental import sqrt
 from tilesim.ops.operands import as_tensor

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from tilesim import dtypes, limits
-from tilesim.dtypes import FLOAT
-from tilesim.errors import Error
+from tilesim.base import dtypes, limits
+from tilesim.base.dtypes import FLOAT
+from tilesim.base.errors import Error
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.lowering.op import Composite, graph_of
 from tilesim.ops.elementwise.comparisons import equal, where
-from tilesim.ops.elementwise.defining import cast
+from tilesim.ops.elementwise.functions import cast
 from tilesim.ops.elementwise.rounding import sign
 from tilesim.ops.elementwise.transcendental import exp, log, sqrt
 from tilesim.ops.normalization.moments import affine, mean_square, mixed, wide_mean

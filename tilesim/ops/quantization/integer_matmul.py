@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.dtypes import FLOAT, HALF, INT32, Array, DType
+from tilesim.base.dtypes import FLOAT, HALF, INT32, Array, DType
 from tilesim.graph.tensor import Spec, Tensor
 from tilesim.hardware import vertex_costs
 from tilesim.hardware.footprints import Footprint
@@ -17,7 +17,7 @@ from tilesim.hardware.target import Target
 from tilesim.hardware.vertex_costs import ceil_div
 from tilesim.kernels.integer_products import integer_matmul
 from tilesim.layouts import Layout
-from tilesim.layouts.sharing import stored_once
+from tilesim.layouts.shared_blocks import stored_once
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op, Role
 from tilesim.lowering.site import Site

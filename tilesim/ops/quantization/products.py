@@ -13,17 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from tilesim import limits
-from tilesim.dtypes import FLOAT, HALF, INT32, DType
-from tilesim.errors import Error
+from tilesim.base import limits
+from tilesim.base.dtypes import FLOAT, HALF, INT32, DType
+from tilesim.base.errors import Error
 from tilesim.graph.tensor import Spec, Tensor
 from tilesim.lowering.op import Composite, graph_of
 from tilesim.ops.elementwise.arithmetic import add
-from tilesim.ops.elementwise.defining import cast
+from tilesim.ops.elementwise.functions import cast
 from tilesim.ops.elementwise.op import Elementwise
 from tilesim.ops.operands import as_tensor, broadcast_shape
 from tilesim.ops.quantization.integer_matmul import EXACT_TERMS, IntegerMatmul
-from tilesim.ops.quantization.scaling import DEQUANTIZE
+from tilesim.ops.quantization.scales import DEQUANTIZE
 from tilesim.ops.views.axes import reshape
 from tilesim.ops.windows.arguments import Sizes, checked_windows
 from tilesim.ops.windows.convolution import conv

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tilesim import limits
-from tilesim.errors import Error, unknown
+from tilesim.base import limits
+from tilesim.base.errors import Error, unknown
 from tilesim.graph.tensor import Tensor
 from tilesim.ops.elementwise.activations import relu, sigmoid, softplus, softsign
 from tilesim.ops.elementwise.arithmetic import multiply_add

@@ -10,7 +10,7 @@ from tilesim.graph.tensor import Tensor
 from tilesim.ops.elementwise.arithmetic import multiply_add
 from tilesim.ops.recurrent.layer import Named, Recurrent, add_layer
 from tilesim.ops.views.axes import expand_dims
-from tilesim.ops.views.slicing import concat, split
+from tilesim.ops.views.slices import concat, split
 
 __all__ = ["gru", "lstm", "rnn"]
 

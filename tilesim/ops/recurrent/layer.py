@@ -11,18 +11,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tilesim import limits
-from tilesim.dtypes import INT32
-from tilesim.errors import Error, unknown
+from tilesim.base import limits
+from tilesim.base.dtypes import INT32
+from tilesim.base.errors import Error, unknown
 from tilesim.graph.tensor import Spec, Tensor
 from tilesim.lowering.op import Composite, graph_of
 from tilesim.ops.elementwise.comparisons import clip, where
-from tilesim.ops.elementwise.defining import cast
-from tilesim.ops.loops.scanning import scan
+from tilesim.ops.elementwise.functions import cast
+from tilesim.ops.loops.scans import scan
 from tilesim.ops.operands import as_tensor, require_float, require_rank, tensor
 from tilesim.ops.recurrent.activations import Activation, activated, checked_activation
 from tilesim.ops.views.axes import broadcast_to, expand_dims, reshape, reverse, transpose
-from tilesim.ops.views.slicing import concat, split
+from tilesim.ops.views.slices import concat, split
 
 # Whether each direction runs backwards.
 DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}

@@ -13,25 +13,25 @@ from typing import Any
 
 import numpy as np
 
-from tilesim import limits
-from tilesim.dtypes import FLOAT, INT64, Array, DType
+from tilesim.base import limits
+from tilesim.base.dtypes import FLOAT, INT64, Array, DType
+from tilesim.base.limits import Shape
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.hardware import vertex_costs
 from tilesim.hardware.target import Target
 from tilesim.hardware.vertex_costs import ceil_div
-from tilesim.kernels.accumulating import accumulate
+from tilesim.kernels.running_totals import accumulate
 from tilesim.layouts import Layout
-from tilesim.limits import Shape
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op, Role
 from tilesim.lowering.site import Site
 from tilesim.ops.elementwise.comparisons import equal, where
-from tilesim.ops.elementwise.defining import cast
+from tilesim.ops.elementwise.functions import cast
 from tilesim.ops.elementwise.loops import PLAIN
 from tilesim.ops.grid import Axis, Estimates, Grid, room_for_temporaries, splits
 from tilesim.ops.operands import tensor
 from tilesim.ops.views.axes import reshape
-from tilesim.ops.views.slicing import along
+from tilesim.ops.views.slices import along
 from tilesim.program.variables import Value
 
 __all__ = ["cumprod", "cumsum"]

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilesim.dtypes import FLOAT
+from tilesim.base.dtypes import FLOAT
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.op import Composite
 from tilesim.ops.elementwise.comparisons import where
-from tilesim.ops.elementwise.defining import cast
+from tilesim.ops.elementwise.functions import cast
 from tilesim.ops.elementwise.logic import isinf
 from tilesim.ops.elementwise.op import Elementwise, formula_named
 from tilesim.ops.elementwise.transcendental import exp, log

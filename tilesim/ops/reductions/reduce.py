@@ -11,23 +11,23 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.dtypes import FLOAT, INT64, Array, DType
-from tilesim.errors import Error
+from tilesim.base.dtypes import FLOAT, INT64, Array, DType
+from tilesim.base.errors import Error
+from tilesim.base.limits import Shape
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.hardware import run_costs, vertex_costs
 from tilesim.hardware.footprints import POINTER_BYTES, Footprint
 from tilesim.hardware.target import Target
-from tilesim.kernels.reducing import reduce_lines, total_dtype
-from tilesim.layouts import Layout, linear, packing, sharing
+from tilesim.kernels.reductions import reduce_lines, total_dtype
+from tilesim.layouts import Layout, linear, memory_order, shared_blocks
 from tilesim.layouts.loops import Loops, nest, walk
 from tilesim.layouts.overlap import restrict
 from tilesim.layouts.table import HOME, START, TILE
-from tilesim.limits import Shape
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op
 from tilesim.lowering.site import Site
 from tilesim.ops.elementwise.comparisons import equal, where
-from tilesim.ops.elementwise.defining import cast
+from tilesim.ops.elementwise.functions import cast
 from tilesim.ops.elementwise.op import Elementwise, formula_named
 from tilesim.ops.operands import tensor
 from tilesim.ops.partials import THREE_STAGES_FROM, numbered, stage_count
@@ -82,7 +82,7 @@ class Reduce(Op):
         if len(x.slots) > 1:
             x = b.fetch(x, x.layout)
         wide = FLOAT if spec.dtype.kind == "f" and self.kind not in EXTREMES else spec.dtype
-        held, view = sharing.project(x.layout, self.axes)
+        held, view = shared_blocks.project(x.layout, self.axes)
         if held.elements == spec.size:
             out = b.allocate(held, spec.dtype, follows=x)
         else:
@@ -145,7 +145,7 @@ class Reduce(Op):
         pairs = pairs[np.argsort(owners[pairs[:, 0], HOME, TILE], kind="stable")]
         pieces = restrict(rows, owners, pairs)
         pieces[:, HOME, TILE] = owners[pairs[:, 0], HOME, TILE]
-        packing.pack_in_place(pieces)
+        memory_order.pack_in_place(pieces)
         # An extra axis that numbers the partials makes them one tensor, which can be copied.
         shape, tiles = (len(rows), *final.shape), final.tiles
         source = partials.view(Layout(shape, numbered(rows, np.arange(len(rows))), tiles, True))
@@ -200,7 +200,7 @@ def _owners(shape: Shape, dtype: DType, tiles: int, source: Shape) -> Layout:
     As PopLibs does, it starts on a tile that a hash picks, or every small result and all their
     code would fall on the first tiles.
     """
-    layout = linear(shape, tiles, sharing.LEAST_SHARE_BYTES // dtype.itemsize)
+    layout = linear(shape, tiles, shared_blocks.LEAST_SHARE_BYTES // dtype.itemsize)
     return layout.rotated(zlib.crc32(repr(source).encode()) % tiles)
 
 

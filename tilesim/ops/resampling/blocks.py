@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tilesim import limits
-from tilesim.errors import Error, unknown
+from tilesim.base import limits
+from tilesim.base.errors import Error, unknown
 from tilesim.graph.tensor import Tensor
 from tilesim.ops.operands import require_rank, tensor
 from tilesim.ops.views.axes import reshape, transpose

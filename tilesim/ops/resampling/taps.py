@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.dtypes import FLOAT, INT32, Array, DType, Ints
-from tilesim.errors import Error
+from tilesim.base.dtypes import FLOAT, INT32, Array, DType, Ints
+from tilesim.base.errors import Error
+from tilesim.base.limits import Shape
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.hardware.target import Target
 from tilesim.hardware.vertex_costs import ceil_div, vector_width
-from tilesim.kernels import resampling
+from tilesim.kernels.taps import pick_taps, weigh_taps
 from tilesim.layouts import Layout
 from tilesim.layouts.table import HOME, STRIDE
-from tilesim.limits import Shape
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op
 from tilesim.ops.grid import Axis, Grid, splits
@@ -64,10 +64,10 @@ class Resample(Op):
         sizes = grid.params(low, count, inner)
         rules = {1: "it must be the table that the op was planned for"}
         if weights:
-            b.compute(resampling.weigh_taps, [local, *table], [out], cycles, sizes, rules)
+            b.compute(weigh_taps, [local, *table], [out], cycles, sizes, rules)
         else:
             operands = [local.bits(), *table]
-            b.compute(resampling.pick_taps, operands, [out.bits()], cycles, sizes, rules)
+            b.compute(pick_taps, operands, [out.bits()], cycles, sizes, rules)
         return out
 
     def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:

@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from tilesim import limits
-from tilesim.dtypes import FLOAT, HALF, INT32, INT64, UINT8, Ints
-from tilesim.errors import Error
+from tilesim.base import limits
+from tilesim.base.dtypes import FLOAT, HALF, INT32, INT64, UINT8, Ints
+from tilesim.base.errors import Error
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.kernels import splines
-from tilesim.layouts import Layout, packing, table
-from tilesim.layouts.sharing import by_tile
+from tilesim.layouts import Layout, memory_order, table
+from tilesim.layouts.shared_blocks import by_tile
 from tilesim.layouts.table import COUNT, HOME, OFFSET, STRIDE, TILE
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op, graph_of
 from tilesim.ops.elementwise.comparisons import maximum, where
-from tilesim.ops.elementwise.defining import cast
+from tilesim.ops.elementwise.functions import cast
 from tilesim.ops.operands import as_tensor, require_float, require_rank, tensor
 from tilesim.ops.splines.basis_gradient import SplineBasisGradient
 from tilesim.program.variables import Params, Value
@@ -95,7 +95,7 @@ def _edges_of(rows: Ints, shape: tuple[int, ...], tiles: int) -> Layout:
     needed = rows[: None if shape[1] else 0].copy()
     needed[:, 1] = 0, shape[1], 1, 0
     table.set_strides(needed, (0, 1))
-    return Layout(shape, packing.pack_in_place(needed), tiles, dense=True)
+    return Layout(shape, memory_order.pack_in_place(needed), tiles, dense=True)
 
 
 def _boxes(rows: Ints, tiles: int) -> Params:

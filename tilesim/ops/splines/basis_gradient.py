@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilesim.dtypes import FLOAT, Array
+from tilesim.base.dtypes import FLOAT, Array
 from tilesim.graph.tensor import Tensor
 from tilesim.lowering.op import Composite
 from tilesim.ops.elementwise.arithmetic import multiply_add
-from tilesim.ops.elementwise.defining import cast
+from tilesim.ops.elementwise.functions import cast
 from tilesim.ops.elementwise.rounding import floor
 from tilesim.ops.operands import as_tensor
 from tilesim.ops.views.axes import broadcast_to, reshape, zeros_like
-from tilesim.ops.views.slicing import concat
+from tilesim.ops.views.slices import concat
 
 # The uniform B-splines by degree: a row for each power of t from 0, and a column for each piece.
 PIECES = {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tilesim.dtypes import FLOAT, HALF, INT32
+from tilesim.base.dtypes import FLOAT, HALF, INT32
 from tilesim.graph.tensor import Spec, Tensor
 from tilesim.hardware import vertex_costs
 from tilesim.kernels import splines

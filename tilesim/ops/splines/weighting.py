@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilesim.dtypes import FLOAT, INT32
-from tilesim.errors import Error
+from tilesim.base.dtypes import FLOAT, INT32
+from tilesim.base.errors import Error
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.hardware import vertex_costs
 from tilesim.kernels import splines
@@ -23,7 +23,7 @@ from tilesim.ops.operands import as_tensor, require_float, require_rank
 from tilesim.ops.partials import summed
 from tilesim.ops.splines.weight_gradient import TERM_CYCLES, SplineWeightGradient
 from tilesim.ops.views.axes import broadcast_to, reshape, transpose
-from tilesim.ops.views.remapping import remap
+from tilesim.ops.views.remap import remap
 from tilesim.program.variables import Value
 
 NAME = "spline_weighting"

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from tilesim import limits
-from tilesim.dtypes import BOOL, FLOAT, HALF, INT32
-from tilesim.errors import Error, unknown
+from tilesim.base import limits
+from tilesim.base.dtypes import BOOL, FLOAT, HALF, INT32
+from tilesim.base.errors import Error, unknown
 from tilesim.graph.tensor import Spec, Tensor
 from tilesim.lowering.op import Composite, graph_of
 from tilesim.ops.elementwise.comparisons import equal, where
-from tilesim.ops.elementwise.defining import cast
+from tilesim.ops.elementwise.functions import cast
 from tilesim.ops.elementwise.logic import logical_and
 from tilesim.ops.elementwise.transcendental import tanh
 from tilesim.ops.normalization.softmax import softmax

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from tilesim.errors import Error
+from tilesim.base.errors import Error
 from tilesim.graph.tensor import Spec, Tensor
 from tilesim.lowering.op import Composite, graph_of
 from tilesim.ops.elementwise.arithmetic import multiply_add
 from tilesim.ops.operands import as_tensor, require_float, require_rank, tensor
 from tilesim.ops.views.axes import reshape, reverse
-from tilesim.ops.views.slicing import concat
+from tilesim.ops.views.slices import concat
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilesim import limits
-from tilesim.errors import Error
+from tilesim.base import limits
+from tilesim.base.errors import Error
+from tilesim.base.limits import Shape
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.layouts import Layout
-from tilesim.limits import Shape
 from tilesim.lowering.op import ViewOp
 from tilesim.lowering.site import Site
 from tilesim.ops.operands import as_tensor, tensor

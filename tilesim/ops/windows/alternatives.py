@@ -9,8 +9,8 @@ import numpy as np
 from tilesim.layouts import Layout
 from tilesim.layouts.table import START
 from tilesim.lowering.site import Site
-from tilesim.ops.windows import planning
-from tilesim.ops.windows.planning import Travel
+from tilesim.ops.windows import partitions
+from tilesim.ops.windows.partitions import Travel
 from tilesim.ops.windows.problem import AXES, Partition, Problem
 
 # Cycles that a byte of preloaded weights must save. The lower, the more memory an op takes.
@@ -39,7 +39,7 @@ def _faster(problem: Problem, site: Site, first: Partition) -> Iterator[Partitio
         Travel.NONE if 0 in site.preloaded else Travel.ALL,
         Travel.NONE if 1 in site.preloaded else Travel.SHARED,
     )
-    ways = planning.ways(problem, site.target, first.pass_axis, first.passes, travel)
+    ways = partitions.ways(problem, site.target, first.pass_axis, first.passes, travel)
     estimates = ways.estimates
     if site.preloaded:
         kept = first.passes * sum(ways.block_bytes[index] for index in site.preloaded)
@@ -49,18 +49,18 @@ def _faster(problem: Problem, site: Site, first: Partition) -> Iterator[Partitio
     yield from (ways.partition(estimates.best(score)) for score in scores)
     if not site.preloaded:
         travel = Travel.SHARED, Travel.ALL
-        ways = planning.ways(problem, site.target, first.pass_axis, first.passes, travel)
+        ways = partitions.ways(problem, site.target, first.pass_axis, first.passes, travel)
         yield ways.partition(ways.estimates.best())
 
 
 def _roomier(problem: Problem, site: Site, first: Partition) -> Iterator[Partition]:
     """The planner must guess at the free memory. A search knows, so it may try for more."""
-    ways = planning.ways(problem, site.target, first.pass_axis, first.passes)
+    ways = partitions.ways(problem, site.target, first.pass_axis, first.passes)
     present = ways.estimates.cycles[ways.estimates.best()]
     room = min(MORE_ROOM * ways.estimates.room, site.target.bytes_per_tile)
     for passes in {first.passes, max(first.passes // 2, 1), 1}:
-        if first.pass_axis in planning.pass_axes(problem, site.target, passes) or passes == 1:
-            ways = planning.ways(problem, site.target, first.pass_axis, passes)
+        if first.pass_axis in partitions.pass_axes(problem, site.target, passes) or passes == 1:
+            ways = partitions.ways(problem, site.target, first.pass_axis, passes)
             cycles = np.where(ways.estimates.memory <= room, ways.estimates.cycles, np.inf)
             if cycles.min() * WORTH_ROOM < present:
                 yield ways.partition(int(cycles.argmin()))
@@ -69,8 +69,8 @@ def _roomier(problem: Problem, site: Site, first: Partition) -> Iterator[Partiti
 def _smaller(problem: Problem, site: Site, first: Partition) -> Iterator[Partition]:
     for passes in (first.passes * factor for factor in MORE_PASSES):
         found: list[tuple[float, int, Partition]] = []
-        for axis in planning.pass_axes(problem, site.target, passes):
-            ways = planning.ways(problem, site.target, axis, passes)
+        for axis in partitions.pass_axes(problem, site.target, passes):
+            ways = partitions.ways(problem, site.target, axis, passes)
             scores = np.log(ways.estimates.cycles) + 4 * np.log(ways.estimates.memory)
             found.append((scores.min(), len(found), ways.partition(int(scores.argmin()))))
         if found:
@@ -85,7 +85,7 @@ def _in_place(problem: Problem, site: Site, lying: Layout) -> Iterator[Partition
     if np.prod(parts, dtype=float) != len(lying.rows):
         return
     travel = Travel.NONE, Travel.NONE if 1 in site.preloaded else Travel.SHARED
-    ways = site.once(planning.ways, problem, site.target, "n", 1, travel)
+    ways = site.once(partitions.ways, problem, site.target, "n", 1, travel)
     cycles = ways.estimates.cycles + ways.block_bytes[0] / site.target.exchange_bytes_per_cycle
     same = (np.array(parts)[:, None] == ways.parts).all(axis=0)
     if (same & (ways.estimates.cycles <= WORTH_STAYING * cycles.min())).any():

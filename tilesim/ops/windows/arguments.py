@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tilesim import limits
-from tilesim.errors import Error
+from tilesim.base import limits
+from tilesim.base.errors import Error
+from tilesim.base.limits import Shape
 from tilesim.graph.tensor import Spec, Tensor
-from tilesim.limits import Shape
 from tilesim.ops.grid import Arrangement
 from tilesim.ops.operands import tensor
 from tilesim.ops.windows.window import Window

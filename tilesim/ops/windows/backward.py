@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from tilesim.graph.tensor import Spec, Tensor
 from tilesim.lowering.op import Composite
 from tilesim.ops.views.axes import reshape, transpose
-from tilesim.ops.views.remapping import remap
-from tilesim.ops.views.slicing import along, index
+from tilesim.ops.views.remap import remap
+from tilesim.ops.views.slices import along, index
 from tilesim.ops.windows.volumes import sliding, under_taps
 from tilesim.ops.windows.window import Window
 

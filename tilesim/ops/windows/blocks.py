@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.dtypes import Ints
+from tilesim.base.dtypes import Ints
 from tilesim.hardware.target import Target
 from tilesim.layouts import Layout, table
-from tilesim.layouts.combining import stacked
-from tilesim.layouts.sharing import by_tile, stored_once
+from tilesim.layouts.shared_blocks import by_tile, stored_once
 from tilesim.layouts.table import COUNT, HOME, OFFSET, START, STEP, STRIDE, TILE
+from tilesim.layouts.unions import stacked
 from tilesim.lowering.memo import Memo
 from tilesim.ops.grid import Grid
 from tilesim.ops.windows import costs

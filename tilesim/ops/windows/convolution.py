@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tilesim import limits
-from tilesim.dtypes import FLOAT, HALF
-from tilesim.errors import Error
+from tilesim.base import limits
+from tilesim.base.dtypes import FLOAT, HALF
+from tilesim.base.errors import Error
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.lowering.op import Composite, graph_of
 from tilesim.lowering.site import Site

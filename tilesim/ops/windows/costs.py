@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilesim.dtypes import HALF
+from tilesim.base.dtypes import HALF
 from tilesim.hardware import vertex_costs
 from tilesim.hardware.target import Target
 from tilesim.hardware.vertex_costs import PATH_BYTES, ceil_div, vector_width

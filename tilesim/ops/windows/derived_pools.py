@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.dtypes import FLOAT, INT32, INT64
-from tilesim.errors import Error
+from tilesim.base.dtypes import FLOAT, INT32, INT64
+from tilesim.base.errors import Error
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.lowering.op import Composite
 from tilesim.ops.elementwise.arithmetic import subtract
 from tilesim.ops.elementwise.comparisons import where
-from tilesim.ops.elementwise.defining import cast
+from tilesim.ops.elementwise.functions import cast
 from tilesim.ops.indexing.tables import gather
 from tilesim.ops.normalization.norms import checked_order, raised, rooted, signed_power
 from tilesim.ops.operands import as_tensor, require_float
@@ -22,7 +22,7 @@ from tilesim.ops.reductions import reduce
 from tilesim.ops.views.axes import expand_dims
 from tilesim.ops.windows.arguments import Sizes, checked_windows, output_spec, rounded_up
 from tilesim.ops.windows.pool_gradients import spread_over_windows
-from tilesim.ops.windows.pooling import average_pool, max_pool
+from tilesim.ops.windows.pools import average_pool, max_pool
 from tilesim.ops.windows.volumes import sliding, under_taps
 from tilesim.ops.windows.window import Window
 

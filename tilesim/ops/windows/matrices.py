@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.dtypes import FLOAT, Array
-from tilesim.errors import Error
+from tilesim.base.dtypes import FLOAT, Array
+from tilesim.base.errors import Error
+from tilesim.base.limits import Shape
 from tilesim.graph.tensor import Node, Spec, Tensor
-from tilesim.limits import Shape
 from tilesim.lowering.op import Op
 from tilesim.lowering.site import Site
-from tilesim.ops.elementwise.defining import Takes, cast, promoted
+from tilesim.ops.elementwise.functions import Takes, cast, promoted
 from tilesim.ops.grid import Arrangement
 from tilesim.ops.quantization.integer_matmul import IntegerMatmul
 from tilesim.ops.views.axes import expand_dims, reshape, squeeze, summed_to, transpose

@@ -8,21 +8,21 @@ import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tilesim.dtypes import Array, Ints
+from tilesim.base.dtypes import Array, Ints
 from tilesim.hardware.footprints import FIELD_BYTES, Footprint
 from tilesim.hardware.target import Target
-from tilesim.kernels import sliding
+from tilesim.kernels import windows
 from tilesim.layouts import Layout
-from tilesim.layouts.combining import stacked
+from tilesim.layouts.unions import stacked
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op, Role
 from tilesim.lowering.site import Site
 from tilesim.ops.grid import Arrangement
 from tilesim.ops.partials import land_in, sum_into
-from tilesim.ops.windows import blocks, costs, planning
+from tilesim.ops.windows import blocks, costs, partitions
 from tilesim.ops.windows.alternatives import alternatives
 from tilesim.ops.windows.problem import AXES, INPUT, OUTPUT, WEIGHT, Partition, Pass, Problem
-from tilesim.ops.windows.rearranging import rearranged_first
+from tilesim.ops.windows.shared_operands import rearranged_first
 from tilesim.program.variables import Value
 
 MATRIX_VERTEX_BYTES = 1100
@@ -50,7 +50,7 @@ class WindowOp(Op):
         return alternatives(problem, site, partition, lying)
 
     def saved_option(self, saved: Any, site: Site, layouts: Sequence[Layout]) -> Hashable:
-        return planning.checked_partition(saved, self.form(site)[0].at(site), site.target)
+        return partitions.checked_partition(saved, self.form(site)[0].at(site), site.target)
 
     def can_land(self, site: Site) -> bool:
         partition = self._planned(site)[1]
@@ -80,7 +80,7 @@ class WindowOp(Op):
         problem = plain.at(site)
         if isinstance(site.option, Partition):
             return problem, site.option, arrangements
-        return problem, site.once(planning.plan, problem, site.target), arrangements
+        return problem, site.once(partitions.plan, problem, site.target), arrangements
 
 
 class _Local(NamedTuple):
@@ -210,9 +210,9 @@ class _Steps:
             _vertex_figures, problem, self._partition, b.target, accumulates, local.cuts
         )
         if problem.kind == "convolve":
-            vertex = sliding.convolve
+            vertex = windows.convolve
         else:
-            vertex = sliding.per_channel(problem.kind, problem.half_partials)
+            vertex = windows.per_channel(problem.kind, problem.half_partials)
         b.compute(vertex, [local.x, local.weight], [out], cycles, sizes, footprint=footprint)
         if problem.has_weights:
             b.count_macs(macs, problem.matrix_unit(b.target).macs)

@@ -6,12 +6,12 @@ import math
 
 import numpy as np
 
-from tilesim.dtypes import Array
+from tilesim.base.dtypes import Array
 from tilesim.graph.tensor import Tensor
 from tilesim.ops.elementwise.comparisons import where
 from tilesim.ops.resampling.taps import weighted
 from tilesim.ops.views.axes import expand_dims, reshape, zeros_like
-from tilesim.ops.views.slicing import along, concat, index, pad
+from tilesim.ops.views.slices import along, concat, index, pad
 from tilesim.ops.windows.window import Window
 
 

@@ -9,11 +9,11 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from tilesim.dtypes import FLOAT, HALF, DType
+from tilesim.base.dtypes import FLOAT, HALF, DType
+from tilesim.base.limits import Shape
 from tilesim.hardware.copy_costs import LEAST_RUN_BYTES
 from tilesim.hardware.target import Target
 from tilesim.hardware.vertex_costs import ceil_div
-from tilesim.limits import Shape
 from tilesim.lowering.site import Site
 from tilesim.ops.grid import Axis, Grid
 from tilesim.ops.windows.window import Window

@@ -16,7 +16,7 @@ import numpy as np
 
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.lowering.op import Composite
-from tilesim.ops.elementwise.defining import cast
+from tilesim.ops.elementwise.functions import cast
 from tilesim.ops.operands import as_tensor
 from tilesim.ops.views.axes import (
     broadcast_to,
@@ -26,8 +26,8 @@ from tilesim.ops.views.axes import (
     transpose,
     zeros_like,
 )
-from tilesim.ops.views.remapping import remap
-from tilesim.ops.views.slicing import along, concat, index
+from tilesim.ops.views.remap import remap
+from tilesim.ops.views.slices import along, concat, index
 from tilesim.ops.windows.backward import Convolve, ConvWeightGradient, bias_gradient, convolved_to
 from tilesim.ops.windows.window import Window
 

@@ -10,7 +10,7 @@ from tilesim.graph.tensor import Spec, Tensor
 from tilesim.lowering.op import Composite
 from tilesim.ops.operands import require_float
 from tilesim.ops.views.axes import expand_dims, reshape, transpose
-from tilesim.ops.views.slicing import along, concat, index, pad
+from tilesim.ops.views.slices import along, concat, index, pad
 from tilesim.ops.windows.arguments import output_spec, rounded_up
 from tilesim.ops.windows.window import Window
 

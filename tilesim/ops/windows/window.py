@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilesim.dtypes import Ints
+from tilesim.base.dtypes import Ints
 from tilesim.hardware.vertex_costs import ceil_div
 
 # A window with gaps is fetched tap by tap, unless it has more taps than this.

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout, Region
-from tilesim.layouts.combining import union
+from tilesim.layouts.unions import union
 from tilesim.lowering.op import Role
 from tilesim.lowering.planner import Planner
 from tilesim.lowering.schedule import Schedule

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from tilesim.dtypes import BOOL
+from tilesim.base.dtypes import BOOL
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.op import Role, ViewOp
 from tilesim.lowering.planner import Planner
 from tilesim.lowering.schedule import Schedule
 from tilesim.ops.elementwise.op import Elementwise
-from tilesim.ops.views.slicing import Pad
+from tilesim.ops.views.slices import Pad
 
 
 class PopartRoles:

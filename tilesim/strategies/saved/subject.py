@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tilesim.base.plain import fields_of, plain
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Tensor
 from tilesim.lowering.planner import Planner
-from tilesim.plain import fields_of, plain
 
 Record = dict[str, Any]
 

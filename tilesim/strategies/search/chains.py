@@ -11,13 +11,13 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from tilesim import progress
-from tilesim.errors import Error
+from tilesim.base import progress
+from tilesim.base.errors import Error
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.planner import Placed
 from tilesim.lowering.schedule import is_alias
 from tilesim.strategies.gains import Kind
-from tilesim.strategies.search.editing import Editor, Move
+from tilesim.strategies.search.editor import Editor, Move
 
 STATES = 3
 

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilesim import progress
-from tilesim.dtypes import Ints
-from tilesim.errors import Error
+from tilesim.base import progress
+from tilesim.base.dtypes import Ints
+from tilesim.base.errors import Error
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.fragment import Fragment
 from tilesim.strategies.gains import Gain
 from tilesim.strategies.placement import Placement
-from tilesim.strategies.search.editing import Editor, Move
+from tilesim.strategies.search.editor import Editor, Move
 from tilesim.strategies.search.ledger import Ledger
 from tilesim.strategies.search.moves import Point, decision_points, moves_at
 

@@ -11,13 +11,13 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tilesim.dtypes import Ints
+from tilesim.base.dtypes import Ints
 from tilesim.graph.context import Loop, Written
 from tilesim.graph.tensor import Node, Tensor
-from tilesim.jit import jit
+from tilesim.jit.dispatchers import jit
 from tilesim.lowering.builder import variable_bytes
 from tilesim.lowering.fragment import Fragment
-from tilesim.lowering.overwriting import mismatch
+from tilesim.lowering.overwrite_inputs import mismatch
 from tilesim.lowering.planner import Home, Lowered
 from tilesim.lowering.schedule import is_alias
 from tilesim.program.liveness import Liveness

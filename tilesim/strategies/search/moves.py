@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.dtypes import Ints
+from tilesim.base.dtypes import Ints
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout, blocked
 from tilesim.lowering.op import ViewOp
 from tilesim.strategies.gains import Kind
-from tilesim.strategies.search.editing import Editor, Move
+from tilesim.strategies.search.editor import Editor, Move
 from tilesim.strategies.search.wishes import consumers_of, wish_of
 
 # A tensor on at most this share of the tiles may start on another tile.

@@ -6,19 +6,19 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from tilesim.errors import Error
+from tilesim.base.errors import Error
 from tilesim.graph.context import Written
 from tilesim.graph.tensor import Tensor
 from tilesim.program.profile import Profile
 from tilesim.strategies.gains import Gain, Kind
 from tilesim.strategies.placement import Placement
-from tilesim.strategies.rules import placing
+from tilesim.strategies.rules import by_rule
 from tilesim.strategies.search.chains import best_chain
 from tilesim.strategies.search.descent import Descent
-from tilesim.strategies.search.editing import Editor
-from tilesim.strategies.search.inlining import call_cycles, worth_inlining
-from tilesim.strategies.search.levelling import level
-from tilesim.strategies.search.ordering import leanest_order
+from tilesim.strategies.search.editor import Editor
+from tilesim.strategies.search.inline_calls import call_cycles, worth_inlining
+from tilesim.strategies.search.level_constants import level
+from tilesim.strategies.search.op_orders import leanest_order
 
 # Each proportion is this share of the room that the one before used.
 PROPORTION_STEP, MOST_PROPORTIONS = 0.55, 4
@@ -64,7 +64,7 @@ class Phases:
             proportion = float(f"{proportion * PROPORTION_STEP:.2g}")
             if not proportion or not self.wants_memory(best):
                 break
-            tighter = placing.place(
+            tighter = by_rule.place(
                 schedule, planner.with_proportion(proportion), start.placement.rule
             )
             text = f"ops plan for a memory proportion of {proportion:g}"

@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
-from tilesim import limits
-from tilesim.errors import unknown
+from tilesim.base import limits
+from tilesim.base.errors import unknown
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout
 from tilesim.lowering.fragment import Fragment
@@ -15,7 +15,7 @@ from tilesim.lowering.planner import Planner
 from tilesim.lowering.schedule import Schedule
 from tilesim.program.profile import Profile
 from tilesim.strategies.placement import Placement, Stated
-from tilesim.strategies.rules import placing
+from tilesim.strategies.rules import by_rule
 from tilesim.strategies.search.moves import kind_of
 from tilesim.strategies.search.phases import Outcome, Phases
 
@@ -68,7 +68,7 @@ def place(
     for rule in STARTS:
         if rule == "linear" and is_put_off:
             continue
-        placement = placing.place(schedule, planner, rule)
+        placement = by_rule.place(schedule, planner, rule)
         key = tuple(placement.layouts[tensor].key for tensor in schedule.free)
         if key not in starts:
             starts[key] = Outcome(placement, measure(placement))
@@ -97,7 +97,7 @@ def _linear_within(schedule: Schedule, planner: Planner, limit: int) -> Placemen
             raise _TooLarge
 
     try:
-        return placing.place(schedule, planner, "linear", watch=watch)
+        return by_rule.place(schedule, planner, "linear", watch=watch)
     except _TooLarge:
         return None
 

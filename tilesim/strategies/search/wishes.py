@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout, Region
-from tilesim.layouts.combining import stacked
-from tilesim.layouts.sharing import stored_once
+from tilesim.layouts.shared_blocks import stored_once
+from tilesim.layouts.unions import stacked
 from tilesim.lowering.op import ViewOp
 from tilesim.strategies.placement import Placement
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tilesim.dtypes import Array, Ints
+from tilesim.base.dtypes import Array, Ints
 from tilesim.hardware import vertex_costs
 from tilesim.hardware.target import Target
 from tilesim.program.timing import stretches

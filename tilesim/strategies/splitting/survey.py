@@ -13,10 +13,10 @@ from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.planner import Planner
 from tilesim.lowering.schedule import Schedule
-from tilesim.passes.locating import Locations, locate
-from tilesim.passes.preparing import in_plain_ops
-from tilesim.passes.routing import is_remade
-from tilesim.strategies.rules import placing
+from tilesim.passes.locate_ops import Locations, locate
+from tilesim.passes.prepare import in_plain_ops
+from tilesim.passes.routes import is_remade
+from tilesim.strategies.rules import by_rule
 
 
 class Load(NamedTuple):
@@ -51,7 +51,7 @@ class Survey:
         # With an op's number for its chip, every node that the passes make tells whose it is.
         numbered = locate(graph, {node: number for number, node in enumerate(self.ops)}).graph
         schedule = Schedule(in_plain_ops(numbered, planner.options).graph, planner)
-        self._placement = placing.place(schedule, planner, rule)
+        self._placement = by_rule.place(schedule, planner, rule)
         self._locations = Locations(schedule.graph)
         count = max(len(self.ops), 1)
         self.cycles = np.zeros((2, count))  # forward and backward, for one micro-batch

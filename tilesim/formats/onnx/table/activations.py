@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tilesim import ops
-from tilesim.dtypes import FLOAT, DType
+from tilesim.base.dtypes import FLOAT, DType
 from tilesim.formats.onnx.entries import converts
 from tilesim.formats.onnx.formulas import plain, writes
 from tilesim.formats.onnx.node import OnnxNode

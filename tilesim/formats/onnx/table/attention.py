@@ -7,9 +7,10 @@ from typing import Any
 
 import onnx
 
-from tilesim import limits, ops
-from tilesim.dtypes import BOOL
-from tilesim.errors import Error
+from tilesim import ops
+from tilesim.base import limits
+from tilesim.base.dtypes import BOOL
+from tilesim.base.errors import Error
 from tilesim.formats.onnx.entries import converts
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.operands import same_dtype

@@ -9,19 +9,20 @@ from typing import Any
 import numpy as np
 import onnx
 
-from tilesim import limits, ops
-from tilesim.dtypes import BOOL
-from tilesim.errors import Error
-from tilesim.formats.onnx.building import Building, Operand, Stored
+from tilesim import ops
+from tilesim.base import limits
+from tilesim.base.dtypes import BOOL
+from tilesim.base.errors import Error
 from tilesim.formats.onnx.entries import Entry, converts, exports, restores
-from tilesim.formats.onnx.exporting import write_graph
+from tilesim.formats.onnx.graph_builder import Building, Operand, Stored
+from tilesim.formats.onnx.graph_writer import write_graph
 from tilesim.formats.onnx.node import Names, OnnxNode
-from tilesim.formats.onnx.ordering import captured
+from tilesim.formats.onnx.node_order import captured
 from tilesim.formats.onnx.refusals import Refused
 from tilesim.formats.onnx.writer import Writer, declared
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Spec, Tensor
-from tilesim.ops.loops.scanning import MOST_ITERATIONS, Scan
+from tilesim.ops.loops.scans import MOST_ITERATIONS, Scan
 
 MOST_UNROLLED = 1024
 # A body sees the values of smaller constants around it, such as shapes. Larger ones are shared.

@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from tilesim import ops
-from tilesim.dtypes import BOOL, FLOAT, Array
-from tilesim.errors import Error
+from tilesim.base.dtypes import BOOL, FLOAT, Array
+from tilesim.base.errors import Error
 from tilesim.formats.onnx.entries import Entry, converts, exports, restores
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.writer import Writer
 from tilesim.graph.tensor import Node, Tensor
-from tilesim.ops.dropping import LARGEST_SEED, Dropout
+from tilesim.ops.dropout_masks import LARGEST_SEED, Dropout
 from tilesim.ops.views.axes import zeros_like
 
 

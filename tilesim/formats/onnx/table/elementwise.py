@@ -7,8 +7,8 @@ import functools
 import numpy as np
 
 from tilesim import ops
-from tilesim.dtypes import BOOL, FLOAT, INT64, DType
-from tilesim.errors import Error
+from tilesim.base.dtypes import BOOL, FLOAT, INT64, DType
+from tilesim.base.errors import Error
 from tilesim.formats.onnx.entries import converts
 from tilesim.formats.onnx.formulas import plain, writes
 from tilesim.formats.onnx.node import OnnxNode

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tilesim import limits, ops
-from tilesim.dtypes import FLOAT, INT32, INT64
-from tilesim.errors import Error
+from tilesim import ops
+from tilesim.base import limits
+from tilesim.base.dtypes import FLOAT, INT32, INT64
+from tilesim.base.errors import Error
 from tilesim.formats.onnx.entries import GRAPHCORE, Entry, converts, exports, restores
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.operands import floats, same_dtype, scaled
-from tilesim.formats.onnx.table import slicing, views
+from tilesim.formats.onnx.table import slices, views
 from tilesim.formats.onnx.writer import Writer
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.op import stand_ins
@@ -19,8 +20,8 @@ from tilesim.ops.image import NormalizeImage
 from tilesim.ops.splines.basis import SplineBasis
 from tilesim.ops.splines.weight_gradient import SplineWeightGradient
 from tilesim.ops.splines.weighting import SplineWeighting
-from tilesim.ops.views.detaching import Detach
-from tilesim.ops.views.remapping import BACKWARD_MODES, Remap, RemapLike
+from tilesim.ops.views.detach import Detach
+from tilesim.ops.views.remap import BACKWARD_MODES, Remap, RemapLike
 
 OF_FLOATS: dict[str, Callable[[Tensor], Tensor]] = {
     "Expm1": ops.expm1,
@@ -161,7 +162,7 @@ def _scaled_add(node: OnnxNode) -> Tensor:
 
 # They are ONNX's first versions, whose operands are attributes.
 converts("Reshape", domain=GRAPHCORE)(views.reshape)
-converts("Slice", domain=GRAPHCORE)(slicing.sliced)
+converts("Slice", domain=GRAPHCORE)(slices.sliced)
 
 
 @converts("Subsample", domain=GRAPHCORE)

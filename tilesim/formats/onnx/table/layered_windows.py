@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from tilesim import limits, ops
-from tilesim.errors import Error
+from tilesim import ops
+from tilesim.base import limits
+from tilesim.base.errors import Error
 from tilesim.formats.onnx.entries import Entry, converts, exports, restores
-from tilesim.formats.onnx.exporting import write_expansion
+from tilesim.formats.onnx.graph_writer import write_expansion
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.operands import filled, floats
 from tilesim.formats.onnx.table.windows import kernel_of, padding_rule, pool_window, read_steps

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from tilesim import ops
-from tilesim.dtypes import FLOAT, HALF
-from tilesim.errors import Error
+from tilesim.base.dtypes import FLOAT, HALF
+from tilesim.base.errors import Error
 from tilesim.formats.onnx.entries import Entry, converts, exports, restores
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.operands import (

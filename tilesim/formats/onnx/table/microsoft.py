@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilesim import ops
-from tilesim.errors import Error, unknown
+from tilesim.base.errors import Error, unknown
 from tilesim.formats.onnx.entries import CONVERTERS, MICROSOFT, converts
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.operands import apply, filled, fitting, floats, same_dtype

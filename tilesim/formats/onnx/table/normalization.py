@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import onnx
 
 from tilesim import ops
-from tilesim.errors import Error
+from tilesim.base.errors import Error
 from tilesim.formats.onnx.entries import converts
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.operands import (

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import onnx
 
-from tilesim import limits, ops
-from tilesim.errors import Error
+from tilesim import ops
+from tilesim.base import limits
+from tilesim.base.errors import Error
 from tilesim.formats.onnx.entries import converts
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.operands import floats, same_dtype, widened

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tilesim.dtypes import INT64
+from tilesim.base.dtypes import INT64
 from tilesim.formats.onnx.entries import Entry, exports
 from tilesim.formats.onnx.writer import Writer
 from tilesim.graph.tensor import Node

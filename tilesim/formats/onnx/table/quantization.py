@@ -5,20 +5,20 @@ from __future__ import annotations
 import numpy as np
 
 from tilesim import ops
-from tilesim.dtypes import FLOAT, UINT8, DType
-from tilesim.errors import Error
+from tilesim.base.dtypes import FLOAT, UINT8, DType
+from tilesim.base.errors import Error
 from tilesim.formats.onnx.entries import MICROSOFT, Entry, converts, exports
-from tilesim.formats.onnx.exporting import write_expansion
 from tilesim.formats.onnx.formulas import writes
+from tilesim.formats.onnx.graph_writer import write_expansion
+from tilesim.formats.onnx.model_files import dtype_of
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.operands import apply, widened
-from tilesim.formats.onnx.reading import dtype_of
 from tilesim.formats.onnx.table.windows import kernel_of, read_window
 from tilesim.formats.onnx.writer import Writer, common
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.ops.quantization.integer_matmul import IntegerMatmul
 from tilesim.ops.quantization.products import for_each
-from tilesim.ops.quantization.scaling import Dequantize, DynamicQuantize, Quantize
+from tilesim.ops.quantization.scales import Dequantize, DynamicQuantize, Quantize
 
 
 def _zero_point(node: OnnxNode, position: int) -> Tensor | int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tilesim import ops
-from tilesim.errors import Error, unknown
+from tilesim.base.errors import Error, unknown
 from tilesim.formats.onnx.entries import converts
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.graph.tensor import Tensor

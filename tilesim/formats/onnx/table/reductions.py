@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from tilesim import ops
-from tilesim.dtypes import FLOAT, HALF, INT64
-from tilesim.errors import unknown
+from tilesim.base.dtypes import FLOAT, HALF, INT64
+from tilesim.base.errors import unknown
 from tilesim.formats.onnx.entries import Entry, converts, exports, restores
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.operands import (
@@ -18,7 +18,7 @@ from tilesim.formats.onnx.operands import (
 )
 from tilesim.formats.onnx.writer import UINT64, Writer, common
 from tilesim.graph.tensor import Node, Tensor
-from tilesim.kernels.reducing import span
+from tilesim.kernels.reductions import span
 from tilesim.ops.losses import CrossEntropy
 from tilesim.ops.reductions.reduce import EXTREMES, OF_NOTHING, Reduce
 from tilesim.ops.views.axes import distinct_axes

@@ -6,8 +6,8 @@ from tilesim.formats.onnx.entries import Entry, exports, restores
 from tilesim.formats.onnx.writer import Writer
 from tilesim.graph.tensor import Node
 from tilesim.ops import optimizers as optimizers
-from tilesim.ops.aligning import Align
-from tilesim.ops.loops.updating import Averaged
+from tilesim.ops.align import Align
+from tilesim.ops.loops.updates import Averaged
 
 restores("averaged")(Averaged())
 restores("align")(Align())

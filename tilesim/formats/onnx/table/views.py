@@ -6,10 +6,11 @@ import math
 
 import numpy as np
 
-from tilesim import limits, ops
-from tilesim.errors import Error
-from tilesim.formats.onnx.building import Operand
+from tilesim import ops
+from tilesim.base import limits
+from tilesim.base.errors import Error
 from tilesim.formats.onnx.entries import Entry, converts, exports, restores
+from tilesim.formats.onnx.graph_builder import Operand
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.writer import Writer
 from tilesim.graph.tensor import Node, Tensor

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from tilesim import limits, ops
-from tilesim.dtypes import FLOAT, HALF
-from tilesim.errors import Error
+from tilesim import ops
+from tilesim.base import limits
+from tilesim.base.dtypes import FLOAT, HALF
+from tilesim.base.errors import Error
 from tilesim.formats.onnx.entries import Entry, converts, exports, restores
-from tilesim.formats.onnx.exporting import write_expansion
+from tilesim.formats.onnx.graph_writer import write_expansion
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.operands import (
     floats,
@@ -20,7 +21,7 @@ from tilesim.formats.onnx.writer import Writer, flat_pads
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.ops.windows.convolution import BiasedConv, Conv, VolumeConv
-from tilesim.ops.windows.pooling import AveragePool, Pool
+from tilesim.ops.windows.pools import AveragePool, Pool
 from tilesim.ops.windows.window import Window
 
 

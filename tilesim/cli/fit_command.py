@@ -1,0 +1,85 @@
+"""`tilesim fit`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import tilesim as ts
+from tilesim.base.errors import Error
+from tilesim.cli import terminal
+from tilesim.cli.compare_tables import show_standings
+from tilesim.cli.one_plan import Request, note_imagined_chip
+from tilesim.cli.options import require_writable
+from tilesim.cli.progress_display import working
+from tilesim.cli.status import Status
+from tilesim.compiler.fit import Fitter, verdict
+from tilesim.display.text import counted
+from tilesim.hardware.target import resolve_target
+from tilesim.lab.cases import Case
+from tilesim.lab.figures import Result, figures
+from tilesim.lab.largest import Sizer, Trial
+from tilesim.lab.models import resolve_model
+from tilesim.lab.results import format_of, json_text
+from tilesim.strategies.saved.reader import is_choices_file
+
+
+def fit(request: Request, largest: str | None, as_json: bool, save: Path | None) -> Status:
+    if save is not None and not is_choices_file(str(save)):
+        raise Error(f"--save: the name of a file of choices ends in .json, unlike {save}")
+    require_writable(save)
+    with working():
+        target = resolve_target(request.target, request.tiles, request.chips)
+        model = resolve_model(request.model)
+        note_imagined_chip(request.target, target.tiles)
+        dims = request.dims
+        if largest is None:
+            plan = Fitter(model.build(dims), target).fastest(request.options)
+        else:
+            if largest in dims:
+                raise Error(f"--largest {largest} finds that size, so --dim must not give it")
+            model.completed({**dims, largest: 1})
+            sizer = Sizer(
+                lambda size: Fitter(model.build({**request.dims, largest: size}), target),
+                request.options,
+                lambda size, trial: _note_trial(f"{largest}={size:,}", trial),
+            )
+            size, plan = sizer.find()
+            dims = {**dims, largest: size}
+        remedies = []
+        if not plan.profile.fits:
+            remedies = list(Fitter(model.build(dims), target).remedies(request.options))
+        elif target.chips > 1 and largest is None:
+            fewest = Fitter(model.build(dims), target).on_fewest_chips(request.options)
+            if fewest is not None and fewest.target.chips < target.chips:
+                remedies = [fewest]
+    results = [_result(request, model.completed(dims), each) for each in (plan, *remedies)]
+    if as_json:
+        terminal.write(json_text({**format_of(results), "results": results}))
+    elif plan.profile.fits:
+        show_standings(results)
+        if largest is not None:
+            terminal.say(f"The largest {largest} found to fit is {dims[largest]:,}.")
+        for fewest in remedies:
+            terminal.say(f"The fewest that hold it: {counted(fewest.target.chips, 'chip')}.")
+        terminal.say(
+            f"To use {'the first' if remedies else 'this'} plan, add --strategy {plan.strategy}"
+            f" --memory-proportion {plan.options.memory_proportion:g}"
+        )
+    if not plan.profile.fits:
+        (terminal.note if as_json else terminal.say)(verdict(plan, remedies))
+        return Status.NOT_MET
+    if save is not None:
+        plan.save(save)
+        terminal.note(f"Wrote {save}")
+    return Status.FINE
+
+
+def _note_trial(what: str, trial: Trial) -> None:
+    outcome = "fits" if trial.fits else "does not fit"
+    terminal.note(f"{what} {outcome}: {trial.share:.0%} of a tile")
+
+
+def _result(request: Request, dims: dict[str, int], plan: ts.Plan) -> Result:
+    tiles, chips = plan.target.tiles, plan.target.chips
+    case = Case(request.model, dims, request.target, tiles, plan.strategy, plan.options, chips)
+    return case.result(figures(plan))

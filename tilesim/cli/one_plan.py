@@ -1,0 +1,84 @@
+"""One plan from the common options, and `tilesim explain`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import tilesim as ts
+from tilesim.base import progress
+from tilesim.base.options import Options
+from tilesim.cli import terminal
+from tilesim.cli.progress_display import working
+from tilesim.display.settings import chosen_options, setting
+from tilesim.display.text import counted
+from tilesim.hardware.target import BUILT_IN, resolve_target
+from tilesim.lab.dims_from_data import Dims
+from tilesim.lab.models import resolve_model
+
+
+@dataclass(frozen=True)
+class Request:
+    model: str
+    dims: dict[str, int]
+    target: str
+    tiles: int | None
+    strategy: str
+    options: Options
+    chips: int | None = None
+
+    def compiler(self) -> Callable[[ts.Graph], ts.Plan]:
+        """Refuses a bad target or strategy now, ahead of a model that is slow to build."""
+        from tilesim.compiler.pipeline import compile_with, resolve_strategy
+
+        target = resolve_target(self.target, self.tiles, self.chips)
+        strategy = resolve_strategy(self.strategy)
+        note_imagined_chip(self.target, target.tiles)
+        progress.report(f"Building {self.model}")
+
+        def compile(graph: ts.Graph) -> ts.Plan:
+            plan = compile_with(graph, target, strategy, self.options)
+            if target.chips > 1 and (unused := plan.profile.unused_chips_note()):
+                terminal.note(f"note: {unused}")
+            return plan
+
+        return compile
+
+    def planned(self) -> tuple[ts.Plan, str]:
+        """The plan and its title."""
+        compile = self.compiler()
+        model = resolve_model(self.model)
+        plan = compile(model.build(self.dims))
+        return plan, self.title(plan, model.completed(self.dims))
+
+    def title(self, plan: ts.Plan, dims: Dims) -> str:
+        chosen, target = chosen_options(vars(self.options)), plan.target
+        planned_for = setting(self.model, dims, self.target, target.tiles, target.chips, chosen)
+        return f"{planned_for}, {self.strategy}"
+
+
+def note_imagined_chip(target: str, tiles: int) -> None:
+    if target in BUILT_IN and tiles > (real := ts.Target.named(target).tiles):
+        chips = math.ceil(tiles / real)
+        terminal.note(
+            f"note: no such chip exists: {target} has {counted(real, 'tile')}, not {tiles:,}."
+            " The figures are for one imagined chip, with no links between chips."
+            f" For real chips and their links, give --chips {chips} in place of --tiles."
+        )
+
+
+def duration(seconds: float) -> str:
+    amount = seconds * 1e6
+    for unit in ("us", "ms"):
+        if round(amount, 2) < 1000:
+            return f"{amount:.2f} {unit}"
+        amount /= 1000
+    return f"{amount:,.2f} s"
+
+
+def explain(request: Request, tensor: str | None) -> None:
+    with working():
+        plan, _ = request.planned()
+        text = plan.explain(tensor)
+    terminal.say(text)

@@ -1,0 +1,52 @@
+"""What a result was planned for: its model, dims, target, tiles, chips and options."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from tilesim.base.options import Options
+from tilesim.display.text import counted, dims_text
+
+DEFAULT_OPTIONS: Mapping[str, Any] = vars(Options())
+
+
+def options_of(result: Mapping[str, Any]) -> dict[str, Any]:
+    """Options are flat fields of a result. One that is missing had its default."""
+    return {name: result.get(name, default) for name, default in DEFAULT_OPTIONS.items()}
+
+
+def chosen_options(result: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that are not at their defaults."""
+    options = options_of(result)
+    return {name: value for name, value in options.items() if value != DEFAULT_OPTIONS[name]}
+
+
+def chips_of(result: Mapping[str, Any]) -> int:
+    """A result from before there were several has one."""
+    return int(result.get("chips", 1))
+
+
+def hardware_text(tiles: int | None, chips: int) -> str:
+    """One chip goes without saying."""
+    counts = [counted(chips, "chip")] if chips > 1 else []
+    if tiles:
+        counts.append(counted(tiles, "tile"))
+    return " of ".join(counts)
+
+
+def setting(
+    model: str,
+    dims: Mapping[str, int],
+    target: str,
+    tiles: int | None,
+    chips: int,
+    options: Mapping[str, Any],
+) -> str:
+    sizes = f" ({dims_text(dims)})" if dims else ""
+    parts = [f"{model}{sizes} on {target}"]
+    if hardware := hardware_text(tiles, chips):
+        parts.append(hardware)
+    if options:
+        parts.append(dims_text(options))
+    return ", ".join(parts)

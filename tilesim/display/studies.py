@@ -1,0 +1,84 @@
+"""A comparison's results, arranged as the terminal and the report both show them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from tilesim.display.settings import chips_of, chosen_options, options_of, setting
+
+Result = Mapping[str, Any]
+Key = TypeVar("Key", bound=Hashable)
+
+
+class Axis(NamedTuple):
+    """Something that a sweep can vary."""
+
+    name: str
+    is_dim: bool = False
+
+    def value(self, result: Result) -> Any:
+        if self.is_dim:
+            return _dims(result).get(self.name)
+        return {**result, "chips": chips_of(result), **options_of(result)}.get(self.name)
+
+
+TILES, CHIPS = Axis("tiles"), Axis("chips")
+
+
+def grouped(results: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key, list[Result]]:
+    groups: dict[Key, list[Result]] = {}
+    for result in results:
+        groups.setdefault(key(result), []).append(result)
+    return groups
+
+
+def studies(results: Iterable[Result]) -> list[list[Result]]:
+    """The results of one model on one target, together."""
+    return list(grouped(results, lambda result: (result["model"], result["target"])).values())
+
+
+def contests(results: Iterable[Result]) -> list[list[Result]]:
+    """The results that differ only in strategy, together."""
+
+    def case(result: Result) -> str:
+        return title({**result, "dims": dict(sorted(_dims(result).items()))})
+
+    return list(grouped(results, case).values())
+
+
+def varying(study: Sequence[Result]) -> list[Axis]:
+    axes = [Axis(name, is_dim=True) for name in _dims(study[0])]
+    axes += [TILES, CHIPS, *map(Axis, options_of(study[0]))]
+    return [axis for axis in axes if len({axis.value(result) for result in study}) > 1]
+
+
+def title(result: Result, without: Sequence[Axis] = ()) -> str:
+    """What the result was planned for, but for its strategy."""
+    dims, options = _dims(result), chosen_options(result)
+    return setting(
+        result["model"],
+        {name: size for name, size in dims.items() if Axis(name, is_dim=True) not in without},
+        result["target"],
+        None if TILES in without else result.get("tiles"),
+        1 if CHIPS in without else chips_of(result),
+        {name: value for name, value in options.items() if Axis(name) not in without},
+    )
+
+
+def batch_dim(result: Result) -> str | None:
+    """Exporters call it `batch`, `batch_size` or `N`."""
+    return next((name for name in _dims(result) if "batch" in name.lower() or name == "N"), None)
+
+
+def items_per_second(result: Result) -> float | None:
+    """Each micro-batch is a batch of items, or one item if the model has no batch."""
+    if not result.get("seconds"):
+        return None
+    batch = batch_dim(result)
+    items = 1 if batch is None else result["dims"][batch]
+    return float(items * (result.get("micro_batches") or 1) / result["seconds"])
+
+
+def _dims(result: Result) -> Mapping[str, int]:
+    return result.get("dims") or {}

@@ -1,0 +1,257 @@
+"""Turn a model's nodes into ops, one at a time, and go on into subgraphs and functions."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import onnx
+
+from tilesim.base.dtypes import Array
+from tilesim.base.errors import Error, OutOfMemoryError
+from tilesim.formats.onnx import constant_nodes, functions, table  # noqa: F401
+from tilesim.formats.onnx.entries import CONVERTERS, GRAPHCORE, MICROSOFT
+from tilesim.formats.onnx.graph_builder import Building, Operand, Stored
+from tilesim.formats.onnx.hints import context_of, without_hints
+from tilesim.formats.onnx.model_files import MALFORMED, blaming
+from tilesim.formats.onnx.node import Names, OnnxNode
+from tilesim.formats.onnx.node_order import needed_nodes, reads, subgraphs
+from tilesim.formats.onnx.parameters import not_parameters
+from tilesim.formats.onnx.refusals import Refusal, Refused, domain_of
+from tilesim.formats.onnx.samples import bound_samples
+from tilesim.graph.graph import Graph
+from tilesim.graph.tensor import Spec, Tensor
+
+DEEPEST = 40  # of subgraphs and calls within each other
+MOST_INLINED = 200_000  # nodes
+
+
+def convert(model: onnx.ModelProto, inputs: Mapping[str, Spec], building: Building) -> Graph:
+    if not model.graph.output:
+        raise Error("the model has no outputs")
+    graph = building.graph
+    graph.reserve(each.name for each in model.graph.initializer)
+    graph.reserve(name for proto in model.graph.node for name in proto.output)
+    streamed = {
+        name: graph.input(name, shape, building.on_tiles(dtype))
+        for name, (shape, dtype) in inputs.items()
+    }
+    # PopART takes its own ops without an import, so their exporters often leave it out.
+    opsets = {GRAPHCORE: 1, MICROSOFT: 1} | functions.versions(model.opset_import)
+    for domain, newest in (("", onnx.defs.onnx_opset_version()), (GRAPHCORE, 1), (MICROSOFT, 1)):
+        if not 1 <= opsets.get(domain, 1) <= newest:
+            raise Error(
+                f"the model uses opset {opsets[domain]} of {domain or 'ai.onnx'}; opsets 1 to"
+                f" {newest} are supported. Export it again, or install a newer onnx"
+            )
+    own = {(domain_of(each), each.name, each.overload): each for each in model.functions}
+    try:
+        with np.errstate(all="ignore"):
+            results = Walk(building, opsets, own).outputs(model.graph, streamed)
+    except Refused as refused:
+        raise refused.as_error() from None
+    for output, result in zip(model.graph.output, results):
+        with blaming(f"output {output.name!r}"):
+            if output.name not in graph.outputs:
+                graph.output(output.name, building.tensor(result))
+    graph = building.finished()
+    graph.literals |= not_parameters(model.graph)
+    bound_samples(graph)
+    return graph
+
+
+@dataclass(frozen=True)
+class Walk:
+    """The conversion of one graph: the model's own, a subgraph, or a function's body."""
+
+    building: Building
+    opsets: Mapping[str, int]
+    local_functions: Mapping[tuple[str, str, str], onnx.FunctionProto]
+    depth: int = 0
+    inlined: Iterator[int] = field(default_factory=itertools.count)
+    names: dict[str, Operand | None] = field(default_factory=dict)
+
+    def inline(
+        self,
+        graph: onnx.GraphProto,
+        given: Names,
+        building: Building | None = None,
+        opsets: Mapping[str, int] | None = None,
+    ) -> list[Operand]:
+        if self.depth == DEEPEST:
+            raise Error(
+                f"functions and subgraphs lie more than {DEEPEST} deep; one may call itself"
+            )
+        inner = replace(
+            self,
+            building=building or self.building,
+            opsets={**self.opsets, **(opsets or {})},
+            depth=self.depth + 1,
+            names={},
+        )
+        return inner.outputs(graph, given)
+
+    def outputs(self, graph: onnx.GraphProto, given: Names) -> list[Operand]:
+        if graph.sparse_initializer:
+            name = graph.sparse_initializer[0].values.name
+            raise Error(f"initializer {name!r} is sparse; only dense tensors are supported")
+        self.names.update(given)
+        initializers = {}
+        for stored in graph.initializer:
+            if stored.name in initializers:
+                raise Error(f"initializer {stored.name!r}: it is defined twice")
+            initializers[stored.name] = stored
+        nodes = needed_nodes(graph, {*given, *initializers})
+        wanted = {name for proto in nodes for name in reads(proto)}
+        wanted.update(output.name for output in graph.output)
+        for name, stored in initializers.items():
+            if name in wanted and name not in given:
+                with blaming(f"initializer {name!r}"):
+                    self.names[name] = Stored(
+                        self._named(name), *self.building.weights.read(stored), is_initializer=True
+                    )
+        if refusals := [each for proto in nodes for each in self._attempt(proto, wanted)]:
+            raise Refused(refusals)
+        results = [x for output in graph.output if (x := self.names[output.name]) is not None]
+        if len(results) < len(graph.output):
+            raise Error("it gives an optional input that was left out")
+        return results
+
+    def _named(self, name: str) -> str:
+        """Only the names of the model's own graph are sure to be unique."""
+        return self.building.graph.fresh_name(name) if self.depth else name
+
+    def _attempt(self, proto: onnx.NodeProto, wanted: Collection[str]) -> list[Refusal]:
+        """Convert a node, or else say what is wrong with it."""
+        if any(name not in self.names for name in reads(proto)):  # it follows a refused one
+            return list(self._unsupported(proto, set()))
+        if self.depth and next(self.inlined) > MOST_INLINED:
+            raise Error(f"its functions and loops unfold into more than {MOST_INLINED:,} nodes")
+        graph = self.building.graph
+        first_new = len(graph.tensors)
+        try:
+            with graph.within(context_of(proto, graph.context)):
+                results = self._results(without_hints(proto), wanted)
+        except Refused as inner:
+            return inner.refusals
+        except MemoryError:
+            return [Refusal(proto, OutOfMemoryError("the host has too little memory for it"))]
+        except (Error, *MALFORMED) as cause:
+            reason = cause if isinstance(cause, Error) else Error(f"it is malformed: {cause}")
+            inside = (each for subgraph in subgraphs(proto) for each in subgraph.node)
+            others = [found for each in inside for found in self._unsupported(each, set())]
+            return [Refusal(proto, reason), *others]
+        for name, result in results.items():
+            if isinstance(result, Stored):
+                if not result.name:
+                    result = replace(result, name=self._named(name))
+            elif result.producer is not None and result.order >= first_new:
+                graph.rename(result, self._named(name))
+            self.names[name] = result
+        return []
+
+    def _results(self, proto: onnx.NodeProto, wanted: Collection[str]) -> constant_nodes.Named:
+        operands = [x for name in proto.input if name and (x := self.names[name]) is not None]
+        if len(operands) < len(list(filter(None, proto.input))):
+            proto = _without_inputs(proto, [name for name, x in self.names.items() if x is None])
+        if not domain_of(proto) and "" not in self.opsets:
+            raise Error("the model does not say which opset of ai.onnx it uses")
+        node = proto, self._opset(proto), operands, self.building
+        if constant_nodes.needs_exact_types(proto, operands) and (
+            exact := constant_nodes.by_reference(*node)
+        ):
+            return exact
+        try:
+            made = self._converted(proto, wanted)
+        except (Error, Refused):
+            if folded := constant_nodes.by_reference(*node):
+                return folded
+            raise
+        return constant_nodes.in_place_of(made, *node) or made
+
+    def _converted(self, proto: onnx.NodeProto, wanted: Collection[str]) -> constant_nodes.Named:
+        opset, key = self._opset(proto), (domain_of(proto), proto.op_type)
+        operands = [self.names[name] if name else None for name in proto.input]
+        specs = [None if x is None else x.spec for x in operands]
+        if function := self._function(proto):
+            return self._call(functions.called(function, proto), proto, operands, wanted)
+        if not self._is_supported(proto):
+            raise Refused([Refusal(proto)])
+        if key in CONVERTERS and not functions.is_outdated(proto, opset):
+            node = OnnxNode(proto, operands, opset, self, wanted)
+            made = CONVERTERS[key](node)
+            node.refuse_unread()
+            return _by_name(proto, made if isinstance(made, Sequence) else [made], wanted)
+        find = functions.raised if functions.is_outdated(proto, opset) else functions.defined
+        try:
+            return self._call(find(proto, opset, specs), proto, operands, wanted)
+        except Refused as inner:  # the user knows only the outer node
+            part, reason = inner.refusals[0]
+            why = "is not supported" if reason is None else f"is refused: {reason}"
+            raise Error(f"ONNX makes it of {part.op_type}, which {why}") from None
+
+    def _call(
+        self,
+        body: functions.Body,
+        proto: onnx.NodeProto,
+        operands: Sequence[Operand | None],
+        wanted: Collection[str],
+    ) -> constant_nodes.Named:
+        if len(proto.output) > len(body.graph.output):
+            raise Error(f"it has more outputs than its function's {len(body.graph.output)}")
+        given = dict(itertools.zip_longest((each.name for each in body.graph.input), operands))
+        kept = {
+            name: output.name
+            for name, output in zip(proto.output, body.graph.output)
+            if name in wanted
+        }
+        del body.graph.output[:]
+        body.graph.output.extend(onnx.ValueInfoProto(name=name) for name in kept.values())
+        return dict(zip(kept, self.inline(body.graph, given, opsets=body.opsets)))
+
+    def _opset(self, proto: onnx.NodeProto) -> int:
+        return self.opsets.get(domain_of(proto), 1)
+
+    def _function(self, proto: onnx.NodeProto) -> onnx.FunctionProto | None:
+        return self.local_functions.get((domain_of(proto), proto.op_type, proto.overload))
+
+    def _is_supported(self, proto: onnx.NodeProto) -> bool:
+        if (domain_of(proto), proto.op_type) in CONVERTERS:
+            return True
+        return functions.is_defined_as_function(proto, self._opset(proto))
+
+    def _unsupported(self, proto: onnx.NodeProto, seen: set[int]) -> Iterator[Refusal]:
+        """The unknown ops in a node that is not converted. `seen` has the functions looked at."""
+        inside = [each for subgraph in subgraphs(proto) for each in subgraph.node]
+        if (function := self._function(proto)) is None:
+            if not self._is_supported(proto):
+                yield Refusal(proto)
+        elif id(function) not in seen:
+            seen.add(id(function))
+            inside += function.node
+        for each in inside:
+            yield from self._unsupported(each, seen)
+
+
+def _without_inputs(proto: onnx.NodeProto, names: Collection[str]) -> onnx.NodeProto:
+    """For the optional inputs of a function that its call leaves out."""
+    bare = onnx.NodeProto()
+    bare.CopyFrom(proto)
+    bare.input[:] = ["" if name in names else name for name in proto.input]
+    return bare
+
+
+def _by_name(
+    proto: onnx.NodeProto, results: Sequence[Operand | Array], wanted: Collection[str]
+) -> constant_nodes.Named:
+    named: constant_nodes.Named = {}
+    for position, name in enumerate(proto.output):
+        if name not in wanted:
+            continue
+        if position >= len(results):
+            raise Error(f"output {position}, {name!r}, is not supported")
+        result = results[position]
+        named[name] = result if isinstance(result, Tensor | Stored) else Stored.of("", result)
+    return named

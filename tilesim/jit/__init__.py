@@ -1,0 +1,1 @@
+"""The route through Numba, and its cache."""

@@ -1,0 +1,78 @@
+"""Replace each composite op by the ops that it is made of.
+
+Afterwards the graph has no composite, and each new node knows the op that the user wrote.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeGuard
+
+from tilesim.base.errors import Error
+from tilesim.graph.graph import Graph
+from tilesim.graph.tensor import Node, Tensor
+from tilesim.layouts import linear
+from tilesim.lowering.op import Composite, Op
+from tilesim.passes.rewriter import Rewriter, Rewritten
+
+DEEPEST = 32
+
+
+def expand_composites(
+    graph: Graph, partials: str = "float", chosen: Callable[[Op], bool] = lambda op: True
+) -> Rewritten:
+    """`partials` is for the nodes that have no such option of their own."""
+
+    def expands(entry: Tensor | Node) -> TypeGuard[Node]:
+        return isinstance(entry, Node) and isinstance(entry.op, Composite) and chosen(entry.op)
+
+    def expand_once(graph: Graph) -> Rewritten:
+        rewriter = Rewriter(graph)
+        for entry in graph.in_order():
+            if expands(entry):
+                rewriter.replace(entry, _expanded(entry, partials, rewriter))
+            else:
+                rewriter.keep(entry)
+        return rewriter.finish()
+
+    result = Rewritten.unchanged(graph)
+    for _ in range(DEEPEST):
+        left = list(filter(expands, result.graph.nodes))
+        if not left:
+            return result
+        result = result.then(expand_once)
+    raise Error(f"{left[0].label} is still expanding into composite ops after {DEEPEST} rounds")
+
+
+def _expanded(node: Node, partials: str, rewriter: Rewriter) -> list[Tensor]:
+    op = node.op
+    assert isinstance(op, Composite)
+    context = replace(
+        node.context,
+        prefix=f"{node.outputs[0].name}/",
+        folds=False,
+        part_of=node.written,
+        function=node.function,
+        partials=node.context.partials or partials,
+    )
+    first_new = len(rewriter.graph.tensors)
+    try:
+        with rewriter.graph.within(context):
+            results = op.expanded(rewriter.inputs_of(node))
+    except Error as cause:
+        raise Error(f"{node.label}: {cause}") from None
+    found = [tuple(each.spec) if isinstance(each, Tensor) else each for each in results]
+    promised = [tuple(output.spec) for output in node.outputs]
+    if found != promised:
+        raise Error(f"{node.label}: `expand` gave {found}, but `infer` promised {promised}")
+    if context.function is not None:
+        _pin_numbers(rewriter.graph, rewriter.graph.tensors[first_new:])
+    return results
+
+
+def _pin_numbers(graph: Graph, made: list[Tensor]) -> None:
+    """An op's own numbers, such as an epsilon, lie alike at each use, so uses can share code."""
+    for tensor in made:
+        if tensor in graph.constants and tensor.size == 1:
+            graph.pinned[tensor] = linear(tensor.shape, 1)

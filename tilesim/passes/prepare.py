@@ -1,0 +1,44 @@
+"""The passes that `compile` makes, in their order."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from tilesim.base.options import Options
+from tilesim.graph.graph import Graph
+from tilesim.graph.tensor import Node
+from tilesim.lowering.op import Op
+from tilesim.lowering.planner import Planner
+from tilesim.passes.align_residuals import join_alignments
+from tilesim.passes.close_run import close
+from tilesim.passes.crossing import cross
+from tilesim.passes.expand_composites import expand_composites
+from tilesim.passes.fold_constants import fold_constants
+from tilesim.passes.halve import halve
+from tilesim.passes.locate_ops import locate
+from tilesim.passes.recompute import recompute
+from tilesim.passes.rewriter import Rewritten
+
+
+def prepare(graph: Graph, planner: Planner, chips: Mapping[Node, int] = {}) -> Rewritten:
+    """`chips` is the split, for a graph whose user has placed no op."""
+    options, has_links = planner.options, planner.target.chips > 1
+    result = locate(graph, chips) if has_links else Rewritten.unchanged(graph)
+    if graph.recomputes:
+        result = result.then(lambda each: recompute(each, options.micro_batches is not None))
+    result = result.then(lambda each: in_plain_ops(each, options))
+    return result.then(lambda each: cross(each, planner)) if has_links else result
+
+
+def in_plain_ops(graph: Graph, options: Options) -> Rewritten:
+    """With no composite, nothing left to fold, and its states' updates as nodes."""
+    result = Rewritten.unchanged(graph)
+    if options.precision == "half":
+        result = expand_composites(graph, options.partials, _has_no_half_form).then(halve)
+    result = result.then(join_alignments)
+    result = result.then(lambda each: expand_composites(each, options.partials))
+    return result.then(fold_constants).then(lambda each: close(each, options.micro_batches))
+
+
+def _has_no_half_form(op: Op) -> bool:
+    return op.in_half() is None

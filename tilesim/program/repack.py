@@ -1,0 +1,93 @@
+"""A second try at addresses, for when allocating in the order of birth leaves large gaps.
+
+It places the largest variables first, each at the lowest address that is free for all its life.
+The work grows with the pairs of variables that are live together, so it is not always tried.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tilesim.base.dtypes import Ints
+from tilesim.jit.dispatchers import jit
+from tilesim.program.tree import Extent
+from tilesim.program.variables import Variable
+
+# Each times the number of tiles.
+MOST_PAIRS = 500_000_000
+MOST_ADDRESSES = 12_000_000
+# Variables that are live for this share of the steps, such as sums of gradients, are stacked at
+# the bottom, where they are nobody's rivals. Tiny ones, such as statistics, need less.
+LASTING, LASTING_IF_TINY = 0.75, 0.05
+TINY_BYTES = 8  # on average over the tiles
+
+
+def repacked(
+    groups: Sequence[Sequence[int]],
+    variables: Sequence[Variable],
+    lifetimes: Mapping[int, Extent],
+    base: Ints,
+) -> tuple[Ints, Ints] | None:
+    """The address of each group of variables that must share one, and the high-water mark."""
+    if len(groups) * len(base) > MOST_ADDRESSES:
+        return None
+    sizes = np.stack([variables[group[0]].bytes for group in groups])
+    firsts, lasts = np.array([lifetimes[group[0]] for group in groups]).T
+    shares = np.where(sizes.mean(axis=1) < TINY_BYTES, LASTING_IF_TINY, LASTING)
+    is_lasting = lasts - firsts > shares * lasts.max()
+    passing = [() if lasting else group for group, lasting in zip(groups, is_lasting)]
+    rivals = _rivals(passing, lifetimes, MOST_PAIRS // len(base))
+    if rivals is None:
+        return None
+    addresses, height = np.zeros_like(sizes), np.full(len(groups), -1.0)
+    for group in np.flatnonzero(is_lasting):
+        addresses[group], base = base, base + sizes[group]
+    order = np.argsort(-sizes.max(axis=1), kind="stable")
+    for group in order[~is_lasting[order]].tolist():
+        placed = np.array([each for each in rivals[group] if height[each] >= 0], np.int64)
+        addresses[group] = base
+        _rise(group, placed[np.argsort(height[placed], kind="stable")], addresses, sizes)
+        height[group] = addresses[group].sum()
+    return addresses, np.maximum((addresses + sizes).max(axis=0), base)
+
+
+def _rivals(
+    groups: Sequence[Sequence[int]], lifetimes: Mapping[int, Extent], most: int
+) -> list[set[int]] | None:
+    """For each group, those that are ever live with it."""
+    spans = sorted(
+        (*lifetimes[each], number) for number, group in enumerate(groups) for each in group
+    )
+    rivals: list[set[int]] = [set() for _ in groups]
+    live: list[tuple[int, int]] = []
+    pairs = 0
+    for first, last, group in spans:
+        while live and live[0][0] < first:
+            heapq.heappop(live)
+        pairs += len(live)
+        if pairs > most:
+            return None
+        for _, other in live:
+            rivals[group].add(other)
+            rivals[other].add(group)
+        heapq.heappush(live, (last, group))
+    return rivals
+
+
+@jit
+def _rise(group: int, rivals: Ints, addresses: Ints, sizes: Ints) -> None:
+    """Lift the group above each rival that it overlaps, until it overlaps none."""
+    own, size = addresses[group], sizes[group]
+    lifted = 1
+    while lifted:
+        lifted = 0
+        for rival in rivals:
+            other, other_size = addresses[rival], sizes[rival]
+            for tile in range(len(own)):
+                end = other[tile] + other_size[tile]
+                overlaps = max(own[tile], other[tile]) < min(own[tile] + size[tile], end)
+                own[tile] = end if overlaps else own[tile]
+                lifted += overlaps
