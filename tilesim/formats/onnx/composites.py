@@ -1,43 +1,44 @@
-"""A built-in composite op as a step of the record: its name, and its fields."""
+"""A built-in composite op as a step of the record: its kind, and its settings."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from tilesim import ops
 from tilesim.base.errors import unknown
 from tilesim.formats.onnx.entries import Entry, restores
 from tilesim.graph.tensor import Tensor
 from tilesim.lowering.op import Composite, stand_ins
 
+KINDS: dict[str, type[Composite]] = {}
+SAVED_AS: dict[type, tuple[str, tuple[str, ...]]] = {}
 
-def is_built_in(kind: type) -> bool:
-    return issubclass(kind, Composite) and kind.__module__.startswith(f"{ops.__name__}.")
+
+def saved_as(kind: str, op: type[Composite], *keywords: str) -> None:
+    """What files call a composite, and each of its fields in their order."""
+    KINDS[kind], SAVED_AS[op] = op, (kind, keywords)
 
 
 def composite_entry(op: Any) -> Entry:
-    fields = {field.name: _encoded(getattr(op, field.name)) for field in dataclasses.fields(op)}
-    return "composite", {"kind": type(op).__name__, "fields": fields}
+    fields = {keyword: _encoded(getattr(op, name)) for keyword, name in _fields(type(op)).items()}
+    return "composite", {"kind": SAVED_AS[type(op)][0], "fields": fields}
 
 
 @restores("composite")
 def _restore(*xs: Tensor, kind: str, fields: dict[str, Any]) -> tuple[Tensor, ...]:
-    classes = {each.__name__: each for each in _descendants(Composite) if is_built_in(each)}
-    if kind not in classes:
-        raise unknown("composite op", kind, classes)
-    op: Composite = classes[kind](**{name: _decoded(value) for name, value in fields.items()})
+    if kind not in KINDS:
+        raise unknown("composite op", kind, KINDS)
+    names = _fields(KINDS[kind])
+    op = KINDS[kind](**{names[keyword]: _decoded(value) for keyword, value in fields.items()})
     op.expanded(stand_ins(xs))  # the ops that it is made of check the fields
     return op.apply(*xs)
 
 
-def _descendants(kind: type[Composite]) -> Iterator[type[Composite]]:
-    for child in kind.__subclasses__():
-        yield child
-        yield from _descendants(child)
+def _fields(op: type) -> dict[str, str]:
+    """Python's names, by those in files."""
+    return dict(zip(SAVED_AS[op][1], (each.name for each in dataclasses.fields(op)), strict=True))
 
 
 def _encoded(value: Any) -> Any:

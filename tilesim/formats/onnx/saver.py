@@ -10,7 +10,7 @@ import onnx
 from tilesim.base.constants import distinct, resolved
 from tilesim.base.errors import Error
 from tilesim.base.files import writing
-from tilesim.formats.onnx.composites import is_built_in
+from tilesim.formats.onnx.composites import SAVED_AS
 from tilesim.formats.onnx.entries import EXPORTERS
 from tilesim.formats.onnx.graph_writer import write_graph
 from tilesim.formats.onnx.model_files import blaming
@@ -58,7 +58,7 @@ def _all_nodes(graph: Graph) -> Iterator[Node]:
 
 
 def _is_savable(op: Op) -> bool:
-    return type(op) in EXPORTERS or is_built_in(type(op))
+    return type(op) in EXPORTERS or type(op) in SAVED_AS
 
 
 def _model(graph: Graph) -> onnx.ModelProto:

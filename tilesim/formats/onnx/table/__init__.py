@@ -13,16 +13,17 @@ To add an op, write its entry in its family's module. A new module is imported b
   makes just this op from its inputs, and that function's keywords, as JSON holds them. Where there
   is no such function, define one under `@restores("name")`.
 - A `Composite` needs no exporter: it is written as the nodes of its expansion, and restored from
-  its fields (numbers, text, dtypes and tuples of them). An exporter that writes better nodes for it
-  may return None.
+  its fields (numbers, text, dtypes and tuples of them) by its line in `composite_names`. An
+  exporter that writes better nodes for it may return None.
 
-The names and keywords that exporters return, and composites' names and fields, are part of the
-saved format. List each op in the table of docs/onnx.md; a test compares the two.
+The names and keywords that exporters return are part of the saved format, so they are spelt out,
+and never taken from a class. List each op in the table of docs/onnx.md; a test compares the two.
 """
 
 from tilesim.formats.onnx.table import (  # noqa: F401
     activations,
     attention,
+    composite_names,
     constants,
     control,
     dropout,

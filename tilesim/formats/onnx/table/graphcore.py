@@ -83,7 +83,7 @@ def _write_weight_gradient(w: Writer, op: SplineWeightGradient, node: Node, xs: 
     index = w.node("Unsqueeze", w.cast(xs[3], INT32, INT64), w.constant([2]))
     sums = w.node("ScatterND", w.filled(0, shape, FLOAT), index, products, reduction="add")
     w.cast(sums, FLOAT, dtype)
-    return op.name, {"kernels": op.kernels}
+    return "spline_weight_gradient", {"kernels": op.kernels}
 
 
 @restores("spline_weight_gradient")

@@ -66,7 +66,7 @@ def _write_conv_transpose(w: Writer, op: ConvTranspose, node: Node, xs: list[str
     beyond = [spread.start + spread.outputs - size for spread, size in zip(op.spreads, sizes)]
     padding = [(spread.start, max(-extra, 0)) for spread, extra in zip(op.spreads, beyond)]
     ends = {"padding": padding, "output_padding": [max(extra, 0) for extra in beyond]}
-    builder = "conv_input_gradient" if op.rearranges else op.name
+    builder = "conv_input_gradient" if op.rearranges else "conv_transpose"
     return builder, {"groups": op.groups, **steps, **ends}
 
 
@@ -110,26 +110,27 @@ def _pool_keywords(windows: Sequence[Window]) -> dict[str, Any]:
 @exports(LpPool)
 def _write_lp_pool(w: Writer, op: LpPool, node: Node, xs: list[str]) -> Entry:
     write_expansion(w, op, node, xs)
-    return op.name, {**_pool_keywords(op.windows), "p": op.p}
+    return "lp_pool", {**_pool_keywords(op.windows), "p": op.p}
 
 
 @exports(MaxPoolWithIndices)
 def _write_indices(w: Writer, op: MaxPoolWithIndices, node: Node, xs: list[str]) -> Entry:
     write_expansion(w, op, node, xs)
-    return op.name, {**_pool_keywords(op.windows), "column_major": op.column_major}
+    return "max_pool_with_indices", {**_pool_keywords(op.windows), "column_major": op.column_major}
 
 
 @exports(VolumePool)
 def _write_volume_pool(w: Writer, op: VolumePool, node: Node, xs: list[str]) -> Entry:
     write_expansion(w, op, node, xs)
-    return op.name, {**_pool_keywords(op.windows), **dict(op.flags)}
+    builder = "max_pool" if op.pool is ops.max_pool else "average_pool"
+    return builder, {**_pool_keywords(op.windows), **dict(op.flags)}
 
 
 @exports(ConvWeightGradient)
 def _write_weight_gradient(w: Writer, op: ConvWeightGradient, node: Node, xs: list[str]) -> Entry:
     """Without its remaps, which only Graphcore's runtime knows."""
     write_expansion(w, replace(op, rearranges=False), node, xs)
-    return op.name, {**_pool_keywords(op.windows), "groups": op.groups}
+    return "conv_weight_gradient", {**_pool_keywords(op.windows), "groups": op.groups}
 
 
 @restores("conv_weight_gradient")

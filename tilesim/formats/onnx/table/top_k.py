@@ -95,7 +95,8 @@ def _write_running_total(w: Writer, op: Cumulative, node: Node, xs: list[str]) -
             "CumSum", x, w.constant(op.axis), exclusive=int(op.exclusive), reverse=int(op.reverse)
         )
     w.give(w.cast(y, _wide(dtype), dtype))
-    return "cumulative", dict(vars(op))
+    order = {"exclusive": op.exclusive, "reverse": op.reverse}
+    return "cumulative", {"multiplies": op.multiplies, "axis": op.axis, **order}
 
 
 def _running_product(w: Writer, op: Cumulative, x: str, length: int, dtype: DType) -> str:

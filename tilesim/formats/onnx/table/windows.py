@@ -136,7 +136,7 @@ def _write_pool(w: Writer, op: Pool, node: Node, xs: list[str]) -> Entry:
         pads = w.constant(flat_pads([(0, 0), (0, 0), *padding]))
         padded = w.node("Pad", *xs, pads, w.constant(-np.inf, dtype))
         w.node("MaxPool", padded, kernel_shape=kernel, **steps)
-    return op.name, {"kernel": kernel, "padding": padding, **steps}
+    return f"{op.kind}_pool", {"kernel": kernel, "padding": padding, **steps}
 
 
 @exports(AveragePool)
