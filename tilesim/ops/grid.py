@@ -3,23 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tilesim.base.dtypes import Array, Ints
+from tilesim.base.dtypes import Ints
 from tilesim.base.limits import Shape
-from tilesim.hardware.target import Target
 from tilesim.hardware.vertex_costs import ceil_div
 from tilesim.layouts import Layout
 from tilesim.layouts.mappers import from_boxes
-
-# Of a tile. The rest goes to exchange code and buffers, gaps and uneven shards.
-USABLE_SHARE = 0.85
-# Estimates that differ by less than this count as equal, and then the smaller plan wins.
-AS_FAST = 1.02
 
 
 @dataclass(frozen=True)
@@ -49,49 +43,26 @@ class Axis:
         return chosen
 
 
-def splits(axes: Sequence[Axis], tiles: int, even: Sequence[int] = ()) -> Ints:
-    """Every useful way to split the axes over at most `tiles` tiles, as `[axis, way]`."""
-    ways, used = np.zeros((0, 1), np.int64), np.ones(1, np.int64)
-    for position, axis in enumerate(axes):
-        parts = axis.choices(tiles, position in even)
-        way, choice = np.nonzero(used[:, None] * parts <= tiles)
-        ways, used = np.vstack([ways[:, way], parts[choice]]), used[way] * parts[choice]
-    return ways
+class Splits:
+    """Every useful way to split named axes over at most `tiles` tiles. Arrays are over the ways."""
 
+    def __init__(self, axes: Mapping[str, Axis], tiles: int, even: str = "") -> None:
+        ways, used = np.zeros((0, 1), np.int64), np.ones(1, np.int64)
+        for name, axis in axes.items():
+            parts = axis.choices(tiles, name in even)
+            way, choice = np.nonzero(used[:, None] * parts <= tiles)
+            ways, used = np.vstack([ways[:, way], parts[choice]]), used[way] * parts[choice]
+        self._axes, self._tiles, self.used = axes, tiles, used
+        self.parts = dict(zip(axes, ways))
+        # The largest block, in floats since their products may be huge.
+        self.block = {name: 1.0 * axes[name].largest(self.parts[name]) for name in axes}
 
-@dataclass(frozen=True)
-class Estimates:
-    """What each way of splitting is expected to cost. They choose splits, and price no program."""
+    def way(self, number: int) -> list[int]:
+        return [int(parts[number]) for parts in self.parts.values()]
 
-    cycles: Array
-    exchange: Array
-    memory: Array  # of the temporaries on a tile
-    room: float
-
-    def best(self, scores: Array | None = None) -> int:
-        """The fastest way whose temporaries fit, or else the fastest of the smallest."""
-        allowed = self.memory <= max(self.room, 1.05 * self.memory.min())
-        ranks = np.where(allowed, self.cycles if scores is None else scores, np.inf)
-        return int(np.where(ranks <= AS_FAST * ranks.min(), self.memory, np.inf).argmin())
-
-    def shortlist(self, tight: bool) -> list[int]:
-        """The best ways as memory, or else exchange, counts for more and more."""
-        if tight:
-            return [self.best(self.cycles * self.memory**weight) for weight in (1.0, 4.0)]
-        return [self.best(self.cycles + weight * self.exchange) for weight in (1, 4)]
-
-
-def room_for_temporaries(target: Target, stored: float, proportion: float) -> float:
-    """On a tile that also holds `stored` bytes of the op's operands and result."""
-    share = proportion * target.bytes_per_tile
-    left = USABLE_SHARE * (target.bytes_per_tile - target.reserved_bytes) - stored
-    return min(share, left) if left > 0 else share
-
-
-def receive_cycles(target: Target, size: Any, sharers: Any) -> Any:
-    """Neighbours share the bus only if every group that shares a block starts on an even tile."""
-    fast, plain = target.shared_exchange_bytes_per_cycle, target.exchange_bytes_per_cycle
-    return size / np.where(sharers % 2 == 0, fast, plain)
+    def grid(self, number: int, order: Iterable[str] | None = None) -> Grid:
+        axes, parts = self._axes, self.parts
+        return Grid({n: axes[n].edges(parts[n][number]) for n in order or axes}, self._tiles)
 
 
 class Grid:
@@ -157,3 +128,20 @@ class Arrangement:
         """The split and the permutation without axes of size 1, which would only add work."""
         long = [axis for axis, size in enumerate(self.split) if size != 1]
         return [self.split[axis] for axis in long], [long.index(a) for a in self.perm if a in long]
+
+
+def as_matrices(a: Shape, b: Shape, out: Shape) -> list[Arrangement]:
+    """The operands and the result of a matrix product, each as `[groups, rows, columns]`.
+
+    A batch axis that only one operand has joins its rows or columns, so nothing repeats.
+    """
+    left, right = ((1,) * (len(out) - len(shape)) + shape for shape in (a, b))
+    *batch, row, column = range(len(out))
+    groups = [axis for axis in batch if left[axis] == right[axis]]
+    rows = [axis for axis in batch if left[axis] > right[axis]] + [row]
+    columns = [axis for axis in batch if left[axis] < right[axis]] + [column]
+    arrangements = []
+    for shape, split in ((a, left), (b, right), (out, out)):
+        form = tuple(math.prod(split[axis] for axis in axes) for axes in (groups, rows, columns))
+        arrangements.append(Arrangement(shape, split, (*groups, *rows, *columns), form))
+    return arrangements

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tilesim.base.dtypes import DType, Ints
+from tilesim.base.dtypes import DType
 from tilesim.base.limits import Shape
 from tilesim.hardware import vertex_costs
 from tilesim.hardware.vertex_costs import ceil_div
@@ -20,15 +20,8 @@ from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op, Role
 from tilesim.lowering.site import Site
 from tilesim.ops import partials
-from tilesim.ops.grid import (
-    Arrangement,
-    Axis,
-    Estimates,
-    Grid,
-    receive_cycles,
-    room_for_temporaries,
-    splits,
-)
+from tilesim.ops.estimates import Estimates, Room, receive_cycles
+from tilesim.ops.grid import Arrangement, Axis, Grid, Splits
 from tilesim.program.variables import Value
 
 HIGHEST_PRIORITY = 1_000_000
@@ -98,9 +91,9 @@ class TableOp(Op):
         return operand.backward(stored_once(blocks, site.inputs[index].dtype.itemsize))
 
     def options(self, site: Site, layouts: Sequence[Layout]) -> Sequence[Hashable]:
-        parts, estimates = self._estimates(site)
+        splits, estimates = self._estimates(site)
         return [
-            TableSplit(*parts[:, way].tolist())
+            TableSplit(*splits.way(way))
             for way in estimates.shortlist(site.tight)
             if way != estimates.best()
         ]
@@ -170,14 +163,12 @@ class TableOp(Op):
         return {name: Axis(sizes[name], grain if name == "c" else 1) for name in "rcig"}
 
     def _fastest(self, site: Site) -> TableSplit:
-        parts, estimates = self._estimates(site)
-        return TableSplit(*parts[:, estimates.best()].tolist())
+        splits, estimates = self._estimates(site)
+        return TableSplit(*splits.way(estimates.best()))
 
-    def _estimates(self, site: Site) -> tuple[Ints, Estimates]:
-        target, axes = site.target, self._axes(site)
-        parts = splits(list(axes.values()), target.tiles, even=(0, 2))
-        cuts = dict(zip(axes, parts))
-        block = {name: 1.0 * axis.largest(cuts[name]) for name, axis in axes.items()}
+    def _estimates(self, site: Site) -> tuple[Splits, Estimates]:
+        target, splits = site.target, Splits(self._axes(site), site.target.tiles, even="ri")
+        cuts, block = splits.parts, splits.block
         source, result = self.data_axes[1], self.result_axes[1]
         data_bytes = block["g"] * block[source] * block["c"] * site.inputs[0].dtype.itemsize
         numbers = block["g"] * block["i"] * len(self.form(site).row_axes)
@@ -188,10 +179,9 @@ class TableOp(Op):
             + index_bytes / target.exchange_bytes_per_cycle
         )
         adding, adding_exchange, result_bytes = self.combining(site, block, cuts[source])
-        stored = sum(spec.size * spec.dtype.itemsize for spec in (*site.inputs, *site.outputs))
-        return parts, Estimates(
+        return splits, Estimates(
             exchange + self._vertex_cycles(site, block) + adding,
             exchange + adding_exchange,
             data_bytes + index_bytes + result_bytes,
-            room_for_temporaries(target, stored / target.tiles, site.memory_proportion),
+            Room.at(site),
         )

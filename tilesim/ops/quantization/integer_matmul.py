@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -22,15 +21,8 @@ from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op, Role
 from tilesim.lowering.site import Site
 from tilesim.ops import partials
-from tilesim.ops.grid import (
-    Arrangement,
-    Axis,
-    Estimates,
-    Grid,
-    receive_cycles,
-    room_for_temporaries,
-    splits,
-)
+from tilesim.ops.estimates import Estimates, Room, receive_cycles
+from tilesim.ops.grid import Arrangement, Axis, Grid, Splits, as_matrices
 from tilesim.ops.windows import costs
 from tilesim.ops.windows.problem import Problem
 from tilesim.program.variables import Value
@@ -103,48 +95,22 @@ class IntegerMatmul(Op):
 
 
 def _arrangements(site: Site) -> list[Arrangement]:
-    """A batch axis that only one operand has joins its rows or columns, so nothing repeats."""
-    out = site.outputs[0].shape
-    a, b = ((1,) * (len(out) - len(spec.shape)) + spec.shape for spec in site.inputs)
-    *batch, row, column = range(len(out))
-    shared = [axis for axis in batch if a[axis] == b[axis]]
-    rows = [axis for axis in batch if a[axis] > b[axis]] + [row]
-    columns = [axis for axis in batch if a[axis] < b[axis]] + [column]
-    return [
-        Arrangement(
-            spec.shape,
-            split,
-            (*shared, *rows, *columns),
-            tuple(math.prod(split[axis] for axis in axes) for axes in (shared, rows, columns)),
-        )
-        for spec, split in zip((*site.inputs, *site.outputs), (a, b, out))
-    ]
+    return as_matrices(*(spec.shape for spec in (*site.inputs, *site.outputs)))
 
 
 def _fastest_grid(site: Site) -> Grid:
     target, dtype, wide = site.target, site.inputs[0].dtype, site.outputs[0].dtype
-    left, right, _ = _arrangements(site)
+    (g, m, k), (_, _, n), _ = (each.form for each in _arrangements(site))
     grain = vertex_costs.vector_width(dtype)
-    axes = [
-        Axis(left.form[0]),
-        Axis(left.form[1]),
-        Axis(left.form[2], grain),
-        Axis(right.form[2], grain),
-    ]
-    parts = splits(axes, target.tiles)
-    groups, rows, depth, columns = (1.0 * axis.largest(cut) for axis, cut in zip(axes, parts))
+    axes = {"g": Axis(g), "m": Axis(m), "k": Axis(k, grain), "n": Axis(n, grain)}
+    splits = Splits(axes, target.tiles)
+    groups, rows, depth, columns = splits.block.values()
     left_bytes, right_bytes = (groups * side * depth * dtype.itemsize for side in (rows, columns))
-    outputs = groups * rows * columns
-    exchange = receive_cycles(target, left_bytes, parts[3])
+    outputs, summed = groups * rows * columns, splits.parts["k"]
+    exchange = receive_cycles(target, left_bytes, splits.parts["n"])
     exchange += right_bytes / target.exchange_bytes_per_cycle
-    adding, adding_exchange = partials.estimate(target, wide, outputs, parts[2])
-    stored = sum(spec.size * spec.dtype.itemsize for spec in (*site.inputs, *site.outputs))
+    adding, adding_exchange = partials.estimate(target, wide, outputs, summed)
     computing, scratch = _price(target, dtype, groups, rows, depth, columns)
-    way = Estimates(
-        exchange + computing + adding,
-        exchange + adding_exchange,
-        left_bytes + right_bytes + scratch + outputs * wide.itemsize * (1 + (parts[2] > 1)),
-        room_for_temporaries(target, stored / target.tiles, site.memory_proportion),
-    ).best()
-    edges = {name: axis.edges(cut) for name, axis, cut in zip("gmkn", axes, parts[:, way])}
-    return Grid(edges, target.tiles)
+    memory = left_bytes + right_bytes + scratch + outputs * wide.itemsize * (1 + (summed > 1))
+    cycles = exchange + computing + adding
+    return splits.grid(Estimates(cycles, exchange + adding_exchange, memory, Room.at(site)).best())

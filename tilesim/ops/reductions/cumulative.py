@@ -28,7 +28,8 @@ from tilesim.lowering.site import Site
 from tilesim.ops.elementwise.comparisons import equal, where
 from tilesim.ops.elementwise.functions import cast
 from tilesim.ops.elementwise.loops import PLAIN
-from tilesim.ops.grid import Axis, Estimates, Grid, room_for_temporaries, splits
+from tilesim.ops.estimates import Estimates, Room
+from tilesim.ops.grid import Axis, Grid, Splits
 from tilesim.ops.operands import tensor
 from tilesim.ops.views.axes import reshape
 from tilesim.ops.views.slices import along
@@ -131,20 +132,18 @@ def _fastest_grid(form: Shape, site: Site) -> Grid:
     target, dtype = site.target, site.inputs[0].dtype
     grain = vertex_costs.vector_width(dtype)
     axes = Axis(form[0]), Axis(form[1], grain if form[2] == 1 else 1), Axis(form[2], grain)
-    parts = splits(axes, target.tiles)
-    outer, length, inner = (1.0 * axis.largest(cut) for axis, cut in zip(axes, parts))
+    splits = Splits(dict(zip("oni", axes)), target.tiles)
+    (outer, length, inner), blocks = splits.block.values(), splits.parts["n"]
     held = outer * length * inner * dtype.itemsize
-    received = outer * (parts[1] - 1) * inner * _wide(dtype).itemsize
+    received = outer * (blocks - 1) * inner * _wide(dtype).itemsize
     exchange = (held + received) / target.exchange_bytes_per_cycle
     starting = target.sync_cycles + target.exchange_setup_cycles + target.launch_cycles
     totalling = np.where(
-        parts[1] > 1, starting + _pass_cycles(target, dtype, outer, length, inner), 0
+        blocks > 1, starting + _pass_cycles(target, dtype, outer, length, inner), 0
     )
-    cycles = exchange + totalling + _pass_cycles(target, dtype, outer, length + parts[1] - 1, inner)
-    room = room_for_temporaries(target, 0, site.memory_proportion)
-    way = Estimates(cycles, exchange, 2 * held + received, room).best()
-    edges = {name: axis.edges(cut) for name, axis, cut in zip("oni", axes, parts[:, way])}
-    return Grid(edges, target.tiles)
+    cycles = exchange + totalling + _pass_cycles(target, dtype, outer, length + blocks - 1, inner)
+    room = Room(target, site.memory_proportion)
+    return splits.grid(Estimates(cycles, exchange, 2 * held + received, room).best())
 
 
 def _running(op: str, x: Tensor, axis: int | None, exclusive: bool, reverse: bool) -> Tensor:

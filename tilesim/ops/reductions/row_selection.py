@@ -21,7 +21,8 @@ from tilesim.layouts import Layout
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op, Role
 from tilesim.lowering.site import Site
-from tilesim.ops.grid import Axis, Estimates, Grid, room_for_temporaries, splits
+from tilesim.ops.estimates import Estimates, Room
+from tilesim.ops.grid import Axis, Grid, Splits
 from tilesim.program.variables import Value, Whole
 
 GIVEN = -1  # in place of a row's first position
@@ -132,9 +133,9 @@ class Select(Op):
 
     def _fastest(self, site: Site) -> tuple[int, int]:
         target, (shape, dtype) = site.target, site.inputs[0]
-        axes = Axis(shape[0]), Axis(shape[1], vector_width(dtype))
-        parts = splits(axes, target.tiles)
-        rows, length = axes[0].largest(parts[0]), axes[1].largest(parts[1])
+        axes = {"r": Axis(shape[0]), "n": Axis(shape[1], vector_width(dtype))}
+        splits = Splits(axes, target.tiles)
+        rows, length = splits.block.values()
         blocks, kept = ceil_div(shape[1], length), np.minimum(self.count, length)
         fan_in = np.minimum(np.maximum(length // self.count, 2), np.maximum(blocks, 2))
         levels, by_tree = np.ceil(np.log2(blocks)), self.count < length
@@ -153,9 +154,8 @@ class Select(Op):
         )
         cycles = exchange + _selecting_cycles(target, rows, length, kept) + stages * later
         memory = held + 2 * rows * kept * entry_bytes + np.where(stages > 0, received, 0)
-        room = room_for_temporaries(target, 0, site.memory_proportion)
-        way = Estimates(cycles, exchange, memory, room).best()
-        return int(parts[0, way]), int(length[way])
+        way = Estimates(cycles, exchange, memory, Room(target, site.memory_proportion)).best()
+        return int(splits.parts["r"][way]), int(length[way])
 
 
 def _allocated(b: Builder, layout: Layout) -> _Best:

@@ -19,7 +19,7 @@ from tilesim.layouts import Layout
 from tilesim.layouts.table import HOME, STRIDE
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op
-from tilesim.ops.grid import Axis, Grid, splits
+from tilesim.ops.grid import Axis, Grid, Splits
 from tilesim.ops.operands import as_tensor
 from tilesim.program.variables import Value
 
@@ -98,19 +98,18 @@ class Resample(Op):
         self, shape: Shape, dtype: DType, taps: int, order: tuple[int, ...], target: Target
     ) -> Grid:
         """The split with the least work and exchange. Tiles are numbered as the input lies."""
-        axes = [
-            Axis(size, vector_width(dtype) if axis == order[-1] else 1)
+        axes = {
+            str(axis): Axis(size, vector_width(dtype) if axis == order[-1] else 1)
             for axis, size in enumerate(shape)
-        ]
-        ways = splits(axes, target.tiles)
-        lengths = [axis.largest(parts) for axis, parts in zip(axes, ways)]
-        outer, outputs, inner = self._as_lines(lengths, order)
+        }
+        splits = Splits(axes, target.tiles)
+        outer, outputs, inner = self._as_lines(list(splits.block.values()), order)
         step = (max(self.first) - min(self.first)) / max(len(self.first) - 1, 1)
         received = outer * ((outputs - 1) * step + taps) * inner * dtype.itemsize
         received += outputs * (taps + 1) * FLOAT.itemsize
         cycles = _cycles(target, dtype, outer, outputs, inner, taps)
-        best = ways[:, (cycles + received / target.exchange_bytes_per_cycle).argmin()]
-        return Grid({str(axis): axes[axis].edges(best[axis]) for axis in order}, target.tiles)
+        best = (cycles + received / target.exchange_bytes_per_cycle).argmin()
+        return splits.grid(best, map(str, order))
 
 
 def _cycles(target: Target, dtype: DType, outer: Any, outputs: Any, inner: Any, taps: int) -> Any:

@@ -12,7 +12,8 @@ from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op
 from tilesim.lowering.site import Site
 from tilesim.ops import partials
-from tilesim.ops.grid import Axis, Estimates, Grid, room_for_temporaries, splits
+from tilesim.ops.estimates import Estimates, Room
+from tilesim.ops.grid import Axis, Grid, Splits
 from tilesim.program.variables import Value
 
 # For one product of a basis value and two features, in this op and in the forward one.
@@ -59,14 +60,12 @@ def _fastest_grid(site: Site) -> Grid:
     edges, terms = site.inputs[2].shape
     grain = vertex_costs.vector_width(dtype)
     axes = Axis(shape[0]), Axis(shape[1], grain), Axis(shape[2], grain), Axis(edges)
-    parts = splits(axes, target.tiles)
-    k, i, n, e = (1.0 * axis.largest(cut) for axis, cut in zip(axes, parts))
+    splits = Splits(dict(zip("kine", axes)), target.tiles)
+    k, i, n, e = splits.block.values()
     received = e * ((i + n + terms) * dtype.itemsize + terms * INT32.itemsize)
     fetching = received / target.exchange_bytes_per_cycle
-    summing, exchange = partials.estimate(target, FLOAT, k * i * n, parts[-1])
+    summing, exchange = partials.estimate(target, FLOAT, k * i * n, splits.parts["e"])
     cycles = fetching + TERM_CYCLES[dtype] * e * terms * i * n + summing
     memory = received + 2 * k * i * n * FLOAT.itemsize
-    room = room_for_temporaries(target, 0, site.memory_proportion)
-    way = Estimates(cycles, fetching + exchange, memory, room).best()
-    cuts = {name: axis.edges(cut) for name, axis, cut in zip("kine", axes, parts[:, way])}
-    return Grid(cuts, target.tiles)
+    room = Room(target, site.memory_proportion)
+    return splits.grid(Estimates(cycles, fetching + exchange, memory, room).best())

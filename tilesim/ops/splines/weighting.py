@@ -18,7 +18,7 @@ from tilesim.layouts.mappers import LEAST_BYTES, linear_ends
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op, graph_of
 from tilesim.lowering.site import Site
-from tilesim.ops.grid import Axis, Grid, splits
+from tilesim.ops.grid import Axis, Grid, Splits
 from tilesim.ops.operands import as_tensor, require_float, require_rank
 from tilesim.ops.partials import summed
 from tilesim.ops.splines.weight_gradient import TERM_CYCLES, SplineWeightGradient
@@ -127,12 +127,12 @@ def _split(site: Site) -> WeightSplit:
     """No split if the whole weight fits. Else by output channel, which keeps the sums' order."""
     (edges, inputs), dtype = site.inputs[0]
     (kernels, _, outputs), terms = site.inputs[1].shape, site.inputs[2].shape[1]
-    target, axes = site.target, (Axis(kernels), Axis(outputs))
-    parts = splits(axes, target.tiles)
-    rows = vertex_costs.ceil_div(edges, target.tiles // parts.prod(axis=0))
-    k, n = (1.0 * axis.largest(cut) for axis, cut in zip(axes, parts))
+    target = site.target
+    splits = Splits({"k": Axis(kernels), "n": Axis(outputs)}, target.tiles)
+    rows = vertex_costs.ceil_div(edges, target.tiles // splits.used)
+    (k, n), is_summed = splits.block.values(), splits.parts["k"] > 1
     stored = sum(spec.size * spec.dtype.itemsize for spec in site.inputs) / target.tiles
-    each_edge = (inputs + terms + n) * dtype.itemsize + 4 * terms + 8 * n * (parts[0] > 1)
+    each_edge = (inputs + terms + n) * dtype.itemsize + 4 * terms + 8 * n * is_summed
     memory = target.reserved_bytes + stored + k * inputs * n * dtype.itemsize + rows * each_edge
     fitting = np.flatnonzero(memory <= TILE_SHARE * target.bytes_per_tile)
     if len(fitting):
@@ -143,8 +143,8 @@ def _split(site: Site) -> WeightSplit:
     ):
         way = 0  # the edges are what does not fit
     else:
-        way = np.where((parts[0] == 1) | (memory <= target.bytes_per_tile), memory, np.inf).argmin()
-    return WeightSplit(*parts[:, way].tolist())
+        way = np.where(~is_summed | (memory <= target.bytes_per_tile), memory, np.inf).argmin()
+    return WeightSplit(*splits.way(int(way)))
 
 
 def spline_weighting(x: Any, weight: Any, basis: Any, index: Any) -> Tensor:

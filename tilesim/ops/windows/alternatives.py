@@ -43,9 +43,9 @@ def _faster(problem: Problem, site: Site, first: Partition) -> Iterator[Partitio
     estimates = ways.estimates
     if site.preloaded:
         kept = first.passes * sum(ways.block_bytes[index] for index in site.preloaded)
-        scores = [estimates.cycles + price * kept for price in BYTE_PRICES]
+        scores = [estimates.scores + price * kept for price in BYTE_PRICES]
     else:
-        scores = [estimates.cycles, estimates.cycles + estimates.exchange]
+        scores = [estimates.scores, estimates.scores + estimates.exchange + estimates.code]
     yield from (ways.partition(estimates.best(score)) for score in scores)
     if not site.preloaded:
         travel = Travel.SHARED, Travel.ALL
@@ -56,12 +56,12 @@ def _faster(problem: Problem, site: Site, first: Partition) -> Iterator[Partitio
 def _roomier(problem: Problem, site: Site, first: Partition) -> Iterator[Partition]:
     """The planner must guess at the free memory. A search knows, so it may try for more."""
     ways = partitions.ways(problem, site.target, first.pass_axis, first.passes)
-    present = ways.estimates.cycles[ways.estimates.best()]
-    room = min(MORE_ROOM * ways.estimates.room, site.target.bytes_per_tile)
+    present = ways.estimates.scores[ways.estimates.best()]
+    room = min(MORE_ROOM * ways.estimates.room.bytes(), site.target.bytes_per_tile)
     for passes in {first.passes, max(first.passes // 2, 1), 1}:
         if first.pass_axis in partitions.pass_axes(problem, site.target, passes) or passes == 1:
             ways = partitions.ways(problem, site.target, first.pass_axis, passes)
-            cycles = np.where(ways.estimates.memory <= room, ways.estimates.cycles, np.inf)
+            cycles = ways.estimates.within(room)
             if cycles.min() * WORTH_ROOM < present:
                 yield ways.partition(int(cycles.argmin()))
 
@@ -71,7 +71,7 @@ def _smaller(problem: Problem, site: Site, first: Partition) -> Iterator[Partiti
         found: list[tuple[float, int, Partition]] = []
         for axis in partitions.pass_axes(problem, site.target, passes):
             ways = partitions.ways(problem, site.target, axis, passes)
-            scores = np.log(ways.estimates.cycles) + 4 * np.log(ways.estimates.memory)
+            scores = np.log(ways.estimates.scores) + 4 * np.log(ways.estimates.memory)
             found.append((scores.min(), len(found), ways.partition(int(scores.argmin()))))
         if found:
             yield min(found)[-1]
@@ -86,7 +86,7 @@ def _in_place(problem: Problem, site: Site, lying: Layout) -> Iterator[Partition
         return
     travel = Travel.NONE, Travel.NONE if 1 in site.preloaded else Travel.SHARED
     ways = site.once(partitions.ways, problem, site.target, "n", 1, travel)
-    cycles = ways.estimates.cycles + ways.block_bytes[0] / site.target.exchange_bytes_per_cycle
-    same = (np.array(parts)[:, None] == ways.parts).all(axis=0)
-    if (same & (ways.estimates.cycles <= WORTH_STAYING * cycles.min())).any():
+    cycles = ways.estimates.scores + ways.block_bytes[0] / site.target.exchange_bytes_per_cycle
+    same = (np.array(parts)[:, None] == np.array(ways.split)).all(axis=0)
+    if (same & (ways.estimates.scores <= WORTH_STAYING * cycles.min())).any():
         yield Partition(parts, AXES)

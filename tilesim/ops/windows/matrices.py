@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.lowering.op import Op
 from tilesim.lowering.site import Site
 from tilesim.ops.elementwise.functions import Takes, cast, promoted
-from tilesim.ops.grid import Arrangement
+from tilesim.ops.grid import Arrangement, as_matrices
 from tilesim.ops.quantization.integer_matmul import IntegerMatmul
 from tilesim.ops.views.axes import expand_dims, reshape, squeeze, summed_to, transpose
 from tilesim.ops.windows.op import WindowOp
@@ -35,25 +35,11 @@ class Matmul(WindowOp):
         return Spec((*batch, a.shape[-2], b.shape[-1]), FLOAT if self.wide else a.dtype)
 
     def form(self, site: Site) -> tuple[Problem, Sequence[Arrangement]]:
-        """A batch axis that only one operand has joins its rows or columns, so nothing repeats."""
-        out = site.outputs[0].shape
-        a, b = ((1,) * (len(out) - len(spec.shape)) + spec.shape for spec in site.inputs)
-        batch, (row, column) = range(len(out) - 2), (len(out) - 2, len(out) - 1)
-        both = [axis for axis in batch if a[axis] == b[axis]]
-        left = [axis for axis in batch if a[axis] > b[axis]]
-        right = [axis for axis in batch if a[axis] < b[axis]]
-        groups, rows, columns = (
-            math.prod(out[axis] for axis in axes) for axes in (both, [*left, row], [*right, column])
-        )
-        problem = Problem(
-            "convolve", site.inputs[0].dtype, groups, rows, a[-1], columns, wide=self.wide
-        )
-        perm = (*both, *left, row, *right, column)
-        return problem, [
-            Arrangement(site.inputs[0].shape, a, perm, problem.input_shape),
-            Arrangement(site.inputs[1].shape, b, perm, problem.weight_shape),
-            Arrangement(out, out, perm, problem.output_shape),
-        ]
+        matrices = as_matrices(*(spec.shape for spec in (*site.inputs, *site.outputs)))
+        (groups, rows, depth), columns = matrices[0].form, matrices[1].form[-1]
+        dtype = site.inputs[0].dtype
+        problem = Problem("convolve", dtype, groups, rows, depth, columns, wide=self.wide)
+        return problem, [replace(m, form=problem.shape(role)) for role, m in enumerate(matrices)]
 
     def evaluate(self, a: Array, b: Array) -> Array:
         return np.asarray(np.matmul(a, b, dtype=FLOAT))

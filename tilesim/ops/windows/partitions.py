@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from tilesim.hardware import vertex_costs
 from tilesim.hardware.target import Target
 from tilesim.layouts.shared_blocks import pieces_of
 from tilesim.ops import partials
-from tilesim.ops.grid import Estimates, receive_cycles, room_for_temporaries, splits
+from tilesim.ops.estimates import AS_FAST, Estimates, Room, receive_cycles
+from tilesim.ops.grid import Splits
 from tilesim.ops.windows import costs
 from tilesim.ops.windows.problem import (
     AXES,
@@ -47,11 +48,26 @@ class Travel(Enum):
         return 1 - 1 / sharers if self is Travel.SHARED else float(self is Travel.ALL)
 
 
+class Split(NamedTuple):
+    """The parts of each axis, in the order of `AXES`. Each is an array over the ways."""
+
+    groups: Ints
+    rows: Ints
+    height: Ints
+    width: Ints
+    summed: Ints
+    columns: Ints
+
+    @property
+    def pixels(self) -> Ints:
+        return self.rows * self.height * self.width
+
+
 @dataclass(frozen=True)
 class Ways:
     """All splits of a problem for one number of passes, with their estimates."""
 
-    parts: Ints
+    split: Split
     shares_x: Any
     estimates: Estimates
     block_bytes: tuple[Any, Any]  # of the input and of the weights
@@ -60,20 +76,13 @@ class Ways:
 
     def partition(self, way: int) -> Partition:
         order = SHARING_X if self.shares_x[way] else SHARING_WEIGHT
-        return Partition(tuple(self.parts[:, way].tolist()), order, self.pass_axis, self.passes)
+        parts = tuple(int(each[way]) for each in self.split)
+        return Partition(parts, order, self.pass_axis, self.passes)
 
 
-def _blocks(problem: Problem, target: Target, parts: Ints) -> costs.Block:
-    """The largest block of each way to split."""
-    g, b, y, x, k, n = (
-        axis.largest(cut) for axis, cut in zip(problem.axes(target).values(), parts)
-    )
-
-    def extent(window: Window, outputs: Ints) -> costs.Extent:
-        pairs = window.likely_pairs(outputs)
-        return costs.Extent(outputs, window.inputs_for(outputs), len(window.live_taps), pairs)
-
-    return costs.Block(g, b, extent(problem.y, y), extent(problem.x, x), k, n)
+def _extent(window: Window, outputs: Any) -> costs.Extent:
+    pairs = window.likely_pairs(outputs)
+    return costs.Extent(outputs, window.inputs_for(outputs), len(window.live_taps), pairs)
 
 
 def ways(
@@ -86,53 +95,54 @@ def ways(
     """By default, like PopLibs' planner, this expects both operands to arrive by exchange."""
     in_turn = whole.passes(target, Partition((), "", pass_axis, passes))
     problem, passes = in_turn[(len(in_turn) - 1) // 2].problem, len(in_turn)
-    parts = splits(list(problem.axes(target).values()), target.tiles, even=(1, 3, 5))
-    block = _blocks(problem, target, parts)
-    size, wide = float(problem.dtype.itemsize), problem.partial_dtype
-    x_bytes = size * block.groups * block.batch * block.y.inputs * block.x.inputs * block.channels
-    taps = problem.y.kernel * problem.x.kernel if problem.has_weights else 0
-    weight_bytes = size * taps * block.groups * block.channels * block.columns
-    outputs, summed = block.groups * block.pixels * block.columns, parts[4]
+    splits = Splits(problem.axes(target), target.tiles, even="bxn")
+    split, (g, b, y, x, k, n) = Split(*splits.parts.values()), splits.block.values()
+    block = costs.Block(g, b, _extent(problem.y, y), _extent(problem.x, x), k, n)
+    size, wide = problem.dtype.itemsize, problem.partial_dtype
+    x_bytes = size * g * b * block.y.inputs * block.x.inputs * k
+    weight_bytes = size * g * k * n * problem.y.kernel * problem.x.kernel * problem.has_weights
+    outputs, is_summed = g * block.pixels * n, split.summed > 1
 
-    shares_x, exchange = _exchange(target, parts, x_bytes, weight_bytes, travel)
+    shares_x, exchange = _exchange(target, split, x_bytes, weight_bytes, travel)
     computing, scratch = costs.price(problem, target, block)
-    exchange = exchange + LINE_PRICE * _lines(block, parts)
-    if problem.saves_code:
-        sizes = x_bytes, weight_bytes, outputs * wide.itemsize
-        exchange = exchange + MESSAGE_PRICE * _pieces(parts, sizes)
     each_pass = exchange + computing + target.sync_cycles + 2 * target.launch_cycles
-    adding, adding_exchange = partials.estimate(target, wide, outputs, summed)
+    adding, adding_exchange = partials.estimate(target, wide, outputs, split.summed)
     if wide != problem.result_dtype:
         casting = vertex_costs.cast(target, wide, problem.result_dtype, outputs)
-        adding = np.where(summed == 1, target.launch_cycles + casting, adding)
+        adding = np.where(is_summed, adding, target.launch_cycles + casting)
     additions = 1 if pass_axis == "k" else passes
 
+    code = LINE_PRICE * _lines(block, split)
+    if problem.saves_code:  # each block is divided among the tiles that share it
+        sizes = x_bytes, weight_bytes, outputs * wide.itemsize
+        sharers = split.columns, split.pixels, split.summed
+        code = code + MESSAGE_PRICE * sum(map(pieces_of, sizes, sharers))
+
     # With no sharers and no cast, the partials are the result itself.
-    partial_bytes = outputs * wide.itemsize * ((summed > 1) | (wide != problem.result_dtype))
-    memory = np.maximum(
-        x_bytes + weight_bytes + partial_bytes + scratch, 2 * partial_bytes * (summed > 1)
-    )
-    memory += outputs / summed * problem.result_dtype.itemsize
+    partial_bytes = outputs * wide.itemsize * (is_summed | (wide != problem.result_dtype))
+    working = x_bytes + weight_bytes + partial_bytes + scratch
+    memory = np.maximum(working, 2 * partial_bytes * is_summed)
+    memory += outputs / split.summed * problem.result_dtype.itemsize
     if passes > 1:
-        sliced = _sliced_bytes(problem, pass_axis) / parts.prod(axis=0)
+        sliced = _sliced_bytes(problem, pass_axis) / splits.used
         starts = 2 * vertex_costs.start_cycles(target) + 3 * target.launch_cycles
         each_pass += starts + sliced / target.copy_bytes_per_cycle
         memory += (passes + 1) * sliced  # the stacks are copies, or the arguments of a Call
-    stored = whole.total_bytes / target.tiles
     estimates = Estimates(
-        passes * each_pass + additions * adding,
-        passes * exchange + additions * adding_exchange,
-        memory,
-        room_for_temporaries(target, stored, whole.memory_proportion),
+        cycles=passes * each_pass + additions * adding,
+        exchange=passes * exchange + additions * adding_exchange,
+        memory=memory,
+        room=Room(target, whole.memory_proportion, whole.total_bytes / target.tiles),
+        code=passes * code,
     )
-    return Ways(parts, shares_x, estimates, (x_bytes, weight_bytes), pass_axis, passes)
+    return Ways(split, shares_x, estimates, (x_bytes, weight_bytes), pass_axis, passes)
 
 
 def _exchange(
-    target: Target, parts: Ints, x_bytes: Any, weight_bytes: Any, travel: tuple[Travel, Travel]
+    target: Target, split: Split, x_bytes: Any, weight_bytes: Any, travel: tuple[Travel, Travel]
 ) -> tuple[Any, Any]:
     """Whether neighbouring tiles had better share the input, and the cycles to fetch both."""
-    x_sharers, weight_sharers = parts[5], parts[1] * parts[2] * parts[3]
+    x_sharers, weight_sharers = split.columns, split.pixels
     x_moved = x_bytes * travel[0].share(x_sharers)
     weight_moved = weight_bytes * travel[1].share(weight_sharers)
     rate = target.exchange_bytes_per_cycle
@@ -150,16 +160,10 @@ def _sliced_bytes(problem: Problem, axis: str) -> int:
     return sum(math.prod(problem.shape(role)) for role in roles) * problem.dtype.itemsize
 
 
-def _lines(block: costs.Block, parts: Ints) -> Any:
+def _lines(block: costs.Block, split: Split) -> Any:
     """Into how many pieces a tile's pixels fall, each of which takes messages of its own."""
-    by_image = np.where(parts[2] > 1, block.batch, 1)
-    return np.where(parts[3] > 1, block.batch * block.y.inputs, by_image)
-
-
-def _pieces(parts: Ints, block_bytes: Sequence[Any]) -> Any:
-    """A tile's input, weights and outputs are each divided among the tiles that share them."""
-    sharers = parts[5], parts[1] * parts[2] * parts[3], parts[4]
-    return sum(map(pieces_of, block_bytes, sharers))
+    by_image = np.where(split.height > 1, block.batch, 1)
+    return np.where(split.width > 1, block.batch * block.y.inputs, by_image)
 
 
 def pass_axes(problem: Problem, target: Target, passes: int) -> list[str]:
@@ -188,41 +192,16 @@ def checked_partition(fields: Mapping[str, Any], problem: Problem, target: Targe
 
 
 def plan(problem: Problem, target: Target) -> Partition:
-    """The fastest split whose temporaries keep to the limit, which is doubled if none does."""
+    """The fastest split that fits, in any number of passes."""
     tried = [ways(problem, target)]
-    limit = tried[0].estimates.room
-    best = _fastest(tried, limit)
+    room = tried[0].estimates.room
     for passes in PASS_COUNTS:
         # More passes only add work, so they cannot win once even their fastest split loses.
-        if best is not None and best[0] <= 1.02 * min(
-            each.estimates.cycles.min() for each in tried[-3:]
-        ):
+        fitting = min(each.estimates.within(room.bytes()).min() for each in tried)
+        if fitting <= AS_FAST * min(each.estimates.scores.min() for each in tried[-3:]):
             break
-        tried += [
-            ways(problem, target, axis, passes) for axis in pass_axes(problem, target, passes)
-        ]
-        best = _fastest(tried, limit)
-    stored = problem.total_bytes / target.tiles
-    most = room_for_temporaries(target, stored, 1.0)
-    while best is None and limit < most:
-        limit = min(2 * limit, most)
-        best = _fastest(tried, limit)
-    if best is None:
-        least = min(each.estimates.memory.min() for each in tried)
-        # If the operands alone do not fit, passes cannot save the plan, and must halve its memory.
-        hopeless = stored + target.reserved_bytes > target.bytes_per_tile
-        best = _fastest(tried, (stored + least) * (2 if hopeless else 1.1) - stored)
-    assert best is not None
-    return best[1]
-
-
-def _fastest(tried: Sequence[Ways], limit: float) -> tuple[float, Partition] | None:
-    """The fewest cycles within the limit, and the partition that takes them."""
-    allowed = [
-        np.where(each.estimates.memory <= limit, each.estimates.cycles, np.inf) for each in tried
-    ]
-    chosen = int(np.argmin([cycles.min() for cycles in allowed]))
-    way = int(allowed[chosen].argmin())
-    if allowed[chosen][way] == np.inf:
-        return None
-    return float(allowed[chosen][way]), tried[chosen].partition(way)
+        axes = pass_axes(problem, target, passes)
+        tried += [ways(problem, target, axis, passes) for axis in axes]
+    limit = room.stretched(min(each.estimates.memory.min() for each in tried))
+    best = min(tried, key=lambda each: each.estimates.within(limit).min())
+    return best.partition(int(best.estimates.within(limit).argmin()))
