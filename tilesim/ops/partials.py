@@ -1,4 +1,4 @@
-"""Add up the partial results that several tiles of a grid hold for the same block."""
+"""Add up the partial results that several tiles hold for the same elements, in stages."""
 
 from __future__ import annotations
 
@@ -11,10 +11,13 @@ from tilesim.base.dtypes import DType, Ints
 from tilesim.hardware import vertex_costs
 from tilesim.hardware.target import Target
 from tilesim.kernels import reductions
-from tilesim.layouts import Layout, table
+from tilesim.kernels.vertices import Vertex
+from tilesim.layouts import Layout, memory_order, table
+from tilesim.layouts.loops import Loops, nest
 from tilesim.layouts.mappers import from_boxes
+from tilesim.layouts.overlap import restrict
 from tilesim.layouts.shared_blocks import LEAST_SHARE_BYTES, stored_once
-from tilesim.layouts.table import COUNT, START, STRIDE
+from tilesim.layouts.table import COUNT, HOME, START, STRIDE, TILE
 from tilesim.lowering.builder import Builder
 from tilesim.program.variables import Value
 
@@ -49,18 +52,28 @@ def summed(
 
 
 def sum_into(
-    b: Builder, blocks: Layout, wide: DType, out: Value, work: Callable[[Value], None]
+    b: Builder,
+    blocks: Layout,
+    wide: DType,
+    out: Value,
+    work: Callable[[Value], None],
+    anywhere: bool = False,
 ) -> None:
-    """As `summed`, into `out`, which lies as `stored_once(blocks)` does."""
+    """As `summed`, into `out`, which lies as `stored_once(blocks)` does unless `anywhere`."""
     groups = b.groups(blocks)
     if not groups.shared and wide == out.dtype:
         return work(out)
     partials = b.allocate(blocks, wide, "partials")
     work(partials)
-    vertex = reductions.add_float_partials if wide.kind == "f" else reductions.add_integer_partials
     if not groups.shared:
         cycles = vertex_costs.cast(b.target, wide, out.dtype, blocks.tile_elements)
-        return b.compute(vertex, [partials], [out], cycles)
+        return b.compute(_adder(wide), [partials], [out], cycles)
+    if anywhere:  # in one stage, in which each tile fetches all partials of its part
+        count, wanted = int(groups.size[blocks.row_tiles[0]]), _numbered(out.layout.rows, 0)
+        wanted[:, 0, COUNT] = count
+        wanted[:, 0, STRIDE] = out.layout.tile_elements[out.layout.row_tiles]
+        made = _numbered(blocks.rows, groups.position[blocks.row_tiles])
+        return _add_up(b, _fetched(b, partials, count, made, wanted), out)
 
     # From here a block is just a run of numbers, and each partial a row of one matrix.
     tiles = groups.members[blocks.tile_elements[groups.members] > 0]
@@ -93,35 +106,49 @@ def sum_into(
             grains = vertex_costs.ceil_div(length, grain)
             begin, end = (np.minimum(grains * (place + i) // size * grain, length) for i in (0, 1))
             result = b.allocate(matrix(teams, team, 1, begin, end), wide, "partials")
-        inbox = b.fetch(partials, matrix(count, first, rows, begin, end))
-        outputs = result.layout.tile_elements
-        fan_in = inbox.layout.tile_elements // np.maximum(outputs, 1)
-        b.compute(
-            vertex, [inbox], [result], vertex_costs.reduce_columns(b.target, wide, outputs, fan_in)
-        )
+        _add_up(b, b.fetch(partials, matrix(count, first, rows, begin, end)), result)
         partials, count, mine = result, teams, team
     return None
 
 
-def land_in(
-    b: Builder, blocks: Layout, wide: DType, out: Value, work: Callable[[Value], None]
-) -> None:
-    """As `summed`, into an `out` that lies anywhere: each tile fetches all partials of its part."""
-    groups = b.groups(blocks)
-    partials = b.allocate(blocks, wide, "partials")
-    work(partials)
-    count, outputs = int(groups.size[blocks.row_tiles[0]]), out.layout.tile_elements
-    shape = count, *blocks.shape
-    made = numbered(blocks.rows, groups.position[blocks.row_tiles])
-    wanted = numbered(out.layout.rows, 0)
-    wanted[:, 0, COUNT], wanted[:, 0, STRIDE] = count, outputs[out.layout.row_tiles]
-    source = partials.view(Layout(shape, made, blocks.tiles, dense=True))
-    inbox = b.fetch(source, Layout(shape, wanted, blocks.tiles, dense=True))
-    cycles = vertex_costs.reduce_columns(b.target, wide, outputs, count)
-    b.compute(reductions.add_float_partials, [inbox], [out], cycles)
+def by_teams(b: Builder, partials: Value, final: Layout, teams: int) -> tuple[Value, Layout, Loops]:
+    """Fetch partials that overlap in any way to `teams` copies of `final`, each on its own tiles.
+
+    It gives what arrived, the layout of those copies, and the loops from the one to the other.
+    """
+    rows, used = partials.layout.rows, int(np.count_nonzero(final.tile_elements))
+    rows = rows[np.lexsort((rows[:, HOME, TILE], *rows[:, :HOME, START].T))]
+    owners = np.concatenate([final.rotated(team * used).rows for team in range(teams)])
+    pairs = np.ascontiguousarray(final.tree.pairs(rows)[:, ::-1])
+    pairs[:, 0] += pairs[:, 1] % teams * len(final.rows)
+    pairs = pairs[np.argsort(owners[pairs[:, 0], HOME, TILE], kind="stable")]
+    pieces = restrict(rows, owners, pairs)
+    pieces[:, HOME, TILE] = owners[pairs[:, 0], HOME, TILE]
+    memory_order.pack_in_place(pieces)
+    made, wanted = _numbered(rows, np.arange(len(rows))), _numbered(pieces, pairs[:, 1])
+    nests = nest([pieces, owners], np.stack([np.arange(len(pieces)), pairs[:, 0]], axis=1))
+    inbox = _fetched(b, partials, len(rows), made, wanted)
+    return inbox, Layout(final.shape, owners, final.tiles, dense=True), nests
 
 
-def numbered(rows: Ints, numbers: Ints | int) -> Ints:
+def _add_up(b: Builder, inbox: Value, out: Value) -> None:
+    outputs = out.layout.tile_elements
+    fan_in = inbox.layout.tile_elements // np.maximum(outputs, 1)
+    cycles = vertex_costs.reduce_columns(b.target, inbox.dtype, outputs, fan_in)
+    b.compute(_adder(inbox.dtype), [inbox], [out], cycles)
+
+
+def _adder(dtype: DType) -> Vertex:
+    return reductions.add_float_partials if dtype.kind == "f" else reductions.add_integer_partials
+
+
+def _fetched(b: Builder, partials: Value, count: int, made: Ints, wanted: Ints) -> Value:
+    shape, tiles = (count, *partials.shape), b.target.tiles
+    source = partials.view(Layout(shape, made, tiles, dense=True))
+    return b.fetch(source, Layout(shape, wanted, tiles, dense=True))
+
+
+def _numbered(rows: Ints, numbers: Ints | int) -> Ints:
     """With a new first axis that tells partials apart, so that they are one tensor."""
     axis = table.blank(len(rows), 1)[:, :1]
     axis[:, 0, START], axis[:, 0, COUNT] = numbers, 1

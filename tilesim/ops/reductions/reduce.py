@@ -19,10 +19,8 @@ from tilesim.hardware import run_costs, vertex_costs
 from tilesim.hardware.footprints import POINTER_BYTES, Footprint
 from tilesim.hardware.target import Target
 from tilesim.kernels.reductions import reduce_lines, total_dtype
-from tilesim.layouts import Layout, linear, memory_order, shared_blocks
-from tilesim.layouts.loops import Loops, nest, walk
-from tilesim.layouts.overlap import restrict
-from tilesim.layouts.table import HOME, START, TILE
+from tilesim.layouts import Layout, linear, shared_blocks
+from tilesim.layouts.loops import Loops, walk
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op
 from tilesim.lowering.site import Site
@@ -30,7 +28,7 @@ from tilesim.ops.elementwise.comparisons import equal, where
 from tilesim.ops.elementwise.functions import cast
 from tilesim.ops.elementwise.op import Elementwise, formula_named
 from tilesim.ops.operands import tensor
-from tilesim.ops.partials import THREE_STAGES_FROM, numbered, stage_count
+from tilesim.ops.partials import THREE_STAGES_FROM, by_teams, stage_count
 from tilesim.ops.views.axes import broadcast_to, distinct_axes, reshape
 from tilesim.program.variables import Params, Value, Whole
 
@@ -95,7 +93,10 @@ class Reduce(Op):
         final = _owners(held.shape, spec.dtype, b.target.tiles, x.shape)
         while out.layout.elements > spec.size:
             teams, owners = _next_stage(final, out.layout.elements // spec.size, spec.dtype)
-            out = self._across_tiles(b, out, owners, teams, spec.dtype if teams == 1 else wide)
+            inbox, owners, nests = by_teams(b, out, owners, teams)
+            dtype, name = (spec.dtype, "") if teams == 1 else (wide, "partials")
+            out = b.allocate(owners, dtype, name)
+            self._reduce(b, inbox, out, nests, _later_stage_cycles(b.target, inbox, out))
         return out.reshape(spec.shape)
 
     def evaluate(self, x: Array) -> Array:
@@ -133,34 +134,6 @@ class Reduce(Op):
     def _count(self, shape: Sequence[int]) -> int:
         return math.prod(shape[axis] for axis in self.axes)
 
-    def _across_tiles(
-        self, b: Builder, partials: Value, final: Layout, teams: int, dtype: DType
-    ) -> Value:
-        """Reduce overlapping partials into `teams` copies of `final`, each on a band of tiles."""
-        rows, used = partials.layout.rows, _tiles_used(final)
-        rows = rows[np.lexsort((rows[:, HOME, TILE], *rows[:, :HOME, START].T))]
-        owners = np.concatenate([final.rotated(team * used).rows for team in range(teams)])
-        pairs = np.ascontiguousarray(final.tree.pairs(rows)[:, ::-1])
-        pairs[:, 0] += pairs[:, 1] % teams * len(final.rows)
-        pairs = pairs[np.argsort(owners[pairs[:, 0], HOME, TILE], kind="stable")]
-        pieces = restrict(rows, owners, pairs)
-        pieces[:, HOME, TILE] = owners[pairs[:, 0], HOME, TILE]
-        memory_order.pack_in_place(pieces)
-        # An extra axis that numbers the partials makes them one tensor, which can be copied.
-        shape, tiles = (len(rows), *final.shape), final.tiles
-        source = partials.view(Layout(shape, numbered(rows, np.arange(len(rows))), tiles, True))
-        inbox = b.fetch(source, Layout(shape, numbered(pieces, pairs[:, 1]), tiles, True))
-        out = b.allocate(
-            Layout(final.shape, owners, tiles, True), dtype, "partials" if teams > 1 else ""
-        )
-        index = np.stack([np.arange(len(pieces)), pairs[:, 0]], axis=1)
-        outputs = out.layout.tile_elements
-        each = vertex_costs.ceil_div(inbox.layout.tile_elements, np.maximum(outputs, 1))
-        estimate = vertex_costs.reduce_rows if final.elements == 1 else vertex_costs.reduce_columns
-        cycles = estimate(b.target, inbox.dtype, outputs, each)
-        self._reduce(b, inbox, out, nest([pieces, owners], index), cycles)
-        return out
-
     def _reduce(
         self,
         b: Builder,
@@ -194,6 +167,14 @@ def _first_stage_cycles(target: Target, x: Value, out: Value, nests: Loops) -> A
     return workers * (17 + combining + np.ceil(work / workers))
 
 
+def _later_stage_cycles(target: Target, inbox: Value, out: Value) -> Any:
+    outputs = out.layout.tile_elements
+    each = vertex_costs.ceil_div(inbox.layout.tile_elements, np.maximum(outputs, 1))
+    is_scalar = math.prod(out.shape) == 1
+    estimate = vertex_costs.reduce_rows if is_scalar else vertex_costs.reduce_columns
+    return estimate(target, inbox.dtype, outputs, each)
+
+
 def _owners(shape: Shape, dtype: DType, tiles: int, source: Shape) -> Layout:
     """Where a result is summed, in pieces that are worth a message.
 
@@ -204,14 +185,10 @@ def _owners(shape: Shape, dtype: DType, tiles: int, source: Shape) -> Layout:
     return layout.rotated(zlib.crc32(repr(source).encode()) % tiles)
 
 
-def _tiles_used(layout: Layout) -> int:
-    return int(np.count_nonzero(layout.tile_elements))
-
-
 def _next_stage(final: Layout, partials: int, dtype: DType) -> tuple[int, Layout]:
     """How many teams of tiles each reduce some of the partials, and how one team's result lies."""
     teams = round(partials ** (1 - 1 / stage_count(partials)))
-    spare = final.tiles // _tiles_used(final)
+    spare = final.tiles // int(np.count_nonzero(final.tile_elements))
     if teams <= spare or partials < THREE_STAGES_FROM:
         return builtins.max(1, builtins.min(teams, spare)), final
     # No tile may have to receive that many partials, so the teams get narrower bands.

@@ -18,7 +18,7 @@ from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op, Role
 from tilesim.lowering.site import Site
 from tilesim.ops.grid import Arrangement
-from tilesim.ops.partials import land_in, sum_into
+from tilesim.ops.partials import sum_into
 from tilesim.ops.windows import blocks, costs, partitions
 from tilesim.ops.windows.alternatives import alternatives
 from tilesim.ops.windows.problem import AXES, INPUT, OUTPUT, WEIGHT, Partition, Pass, Problem
@@ -140,8 +140,7 @@ class _Steps:
     def _summed(self, problem: Problem, work: Callable[[Value], None]) -> Value:
         b, needed = self._b, self._needed(problem, OUTPUT)
         out = b.allocate(self._landing or self._stored(problem, OUTPUT), problem.result_dtype)
-        add_up = land_in if self._landing else sum_into
-        add_up(b, needed, problem.partial_dtype, out, work)
+        sum_into(b, needed, problem.partial_dtype, out, work, self._landing is not None)
         return out
 
     def _stacks(self, run: Sequence[Pass], operands: Sequence[Value]) -> list[Value]:
