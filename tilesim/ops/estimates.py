@@ -25,7 +25,7 @@ class Room:
 
     target: Target
     proportion: float
-    stored: float = 0
+    stored: float
 
     @classmethod
     def at(cls, site: Site) -> Room:
@@ -66,8 +66,8 @@ class Estimates:
         return np.where(self.memory <= limit, self.scores if scores is None else scores, np.inf)
 
     def best(self, scores: Array | None = None) -> int:
-        """The fastest way whose temporaries fit, or else the fastest of the smallest."""
-        ranks = self.within(max(self.room.bytes(), 1.05 * self.memory.min()), scores)
+        """The fastest way whose temporaries fit the room, which is stretched if none does."""
+        ranks = self.within(self.room.stretched(self.memory.min()), scores)
         return int(np.where(ranks <= AS_FAST * ranks.min(), self.memory, np.inf).argmin())
 
     def shortlist(self, tight: bool) -> list[int]:

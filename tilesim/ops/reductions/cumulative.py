@@ -142,8 +142,7 @@ def _fastest_grid(form: Shape, site: Site) -> Grid:
         blocks > 1, starting + _pass_cycles(target, dtype, outer, length, inner), 0
     )
     cycles = exchange + totalling + _pass_cycles(target, dtype, outer, length + blocks - 1, inner)
-    room = Room(target, site.memory_proportion)
-    return splits.grid(Estimates(cycles, exchange, 2 * held + received, room).best())
+    return splits.grid(Estimates(cycles, exchange, 2 * held + received, Room.at(site)).best())
 
 
 def _running(op: str, x: Tensor, axis: int | None, exclusive: bool, reverse: bool) -> Tensor:

@@ -154,7 +154,7 @@ class Select(Op):
         )
         cycles = exchange + _selecting_cycles(target, rows, length, kept) + stages * later
         memory = held + 2 * rows * kept * entry_bytes + np.where(stages > 0, received, 0)
-        way = Estimates(cycles, exchange, memory, Room(target, site.memory_proportion)).best()
+        way = Estimates(cycles, exchange, memory, Room.at(site)).best()
         return int(splits.parts["r"][way]), int(length[way])
 
 

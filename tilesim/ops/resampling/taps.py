@@ -10,7 +10,6 @@ import numpy as np
 
 from tilesim.base.dtypes import FLOAT, INT32, Array, DType, Ints
 from tilesim.base.errors import Error
-from tilesim.base.limits import Shape
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.hardware.target import Target
 from tilesim.hardware.vertex_costs import ceil_div, vector_width
@@ -19,6 +18,8 @@ from tilesim.layouts import Layout
 from tilesim.layouts.table import HOME, STRIDE
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op
+from tilesim.lowering.site import Site
+from tilesim.ops.estimates import Estimates, Room
 from tilesim.ops.grid import Axis, Grid, Splits
 from tilesim.ops.operands import as_tensor
 from tilesim.program.variables import Value
@@ -50,7 +51,7 @@ class Resample(Op):
     def lower(self, b: Builder, x: Value, first: Value, *weights: Value) -> Value:
         shape, dtype = b.site.outputs[0]
         taps, order = weights[0].shape[1] if weights else 1, _memory_order(x.layout)
-        grid = b.site.once(Resample._grid, self, shape, dtype, taps, order, b.target)
+        grid = b.site.once(Resample._grid, self, b.site, taps, order)
         names, own = [str(axis) for axis in range(len(shape))], str(self.axis)
         low, count = self._inputs_read(grid.span(own)[0], taps)
         spans = [(low, count) if name == own else name for name in names]
@@ -94,10 +95,9 @@ class Resample(Op):
         )
         return outer, lengths[self.axis], inner
 
-    def _grid(
-        self, shape: Shape, dtype: DType, taps: int, order: tuple[int, ...], target: Target
-    ) -> Grid:
-        """The split with the least work and exchange. Tiles are numbered as the input lies."""
+    def _grid(self, site: Site, taps: int, order: tuple[int, ...]) -> Grid:
+        """Tiles are numbered as the input lies."""
+        target, (shape, dtype) = site.target, site.outputs[0]
         axes = {
             str(axis): Axis(size, vector_width(dtype) if axis == order[-1] else 1)
             for axis, size in enumerate(shape)
@@ -107,8 +107,9 @@ class Resample(Op):
         step = (max(self.first) - min(self.first)) / max(len(self.first) - 1, 1)
         received = outer * ((outputs - 1) * step + taps) * inner * dtype.itemsize
         received += outputs * (taps + 1) * FLOAT.itemsize
-        cycles = _cycles(target, dtype, outer, outputs, inner, taps)
-        best = (cycles + received / target.exchange_bytes_per_cycle).argmin()
+        exchange = received / target.exchange_bytes_per_cycle
+        cycles = exchange + _cycles(target, dtype, outer, outputs, inner, taps)
+        best = Estimates(cycles, exchange, received, Room.at(site)).best()
         return splits.grid(best, map(str, order))
 
 

@@ -67,5 +67,4 @@ def _fastest_grid(site: Site) -> Grid:
     summing, exchange = partials.estimate(target, FLOAT, k * i * n, splits.parts["e"])
     cycles = fetching + TERM_CYCLES[dtype] * e * terms * i * n + summing
     memory = received + 2 * k * i * n * FLOAT.itemsize
-    room = Room(target, site.memory_proportion)
-    return splits.grid(Estimates(cycles, fetching + exchange, memory, room).best())
+    return splits.grid(Estimates(cycles, fetching + exchange, memory, Room.at(site)).best())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from tilesim.layouts.mappers import LEAST_BYTES, linear_ends
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op, graph_of
 from tilesim.lowering.site import Site
+from tilesim.ops.estimates import Estimates, Room
 from tilesim.ops.grid import Axis, Grid, Splits
 from tilesim.ops.operands import as_tensor, require_float, require_rank
 from tilesim.ops.partials import summed
@@ -27,8 +28,6 @@ from tilesim.ops.views.remap import remap
 from tilesim.program.variables import Value
 
 NAME = "spline_weighting"
-# What this op alone may fill of a tile before its weights are split.
-TILE_SHARE = 0.9
 
 
 class WeightSplit(NamedTuple):
@@ -131,20 +130,11 @@ def _split(site: Site) -> WeightSplit:
     splits = Splits({"k": Axis(kernels), "n": Axis(outputs)}, target.tiles)
     rows = vertex_costs.ceil_div(edges, target.tiles // splits.used)
     (k, n), is_summed = splits.block.values(), splits.parts["k"] > 1
-    stored = sum(spec.size * spec.dtype.itemsize for spec in site.inputs) / target.tiles
     each_edge = (inputs + terms + n) * dtype.itemsize + 4 * terms + 8 * n * is_summed
-    memory = target.reserved_bytes + stored + k * inputs * n * dtype.itemsize + rows * each_edge
-    fitting = np.flatnonzero(memory <= TILE_SHARE * target.bytes_per_tile)
-    if len(fitting):
-        way = fitting[0]
-    elif (
-        kernels * inputs * outputs * dtype.itemsize + target.reserved_bytes
-        < target.bytes_per_tile / 2
-    ):
-        way = 0  # the edges are what does not fit
-    else:
-        way = np.where(~is_summed | (memory <= target.bytes_per_tile), memory, np.inf).argmin()
-    return WeightSplit(*splits.way(int(way)))
+    memory = k * inputs * n * dtype.itemsize + rows * each_edge
+    # PopLibs never splits, so the ways rank as they are listed, and may fill the tile.
+    ranks, room = np.arange(len(memory)), replace(Room.at(site), proportion=1.0)
+    return WeightSplit(*splits.way(Estimates(ranks, ranks, memory, room).best()))
 
 
 def spline_weighting(x: Any, weight: Any, basis: Any, index: Any) -> Tensor:
