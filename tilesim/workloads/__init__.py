@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import tilesim as ts
-from tilesim.workloads import images, models, networks, splines
+from tilesim.workloads import images, message_passing, models, networks, splines
 
 WORKLOADS: dict[str, Callable[..., ts.Graph]] = {
     "image-pipeline": images.image_pipeline,
     "remap-fanout": images.remap_fanout,
     "spline-weighting": splines.spline_weighting,
     "spline-conv": splines.spline_conv,
+    "message-passing": message_passing.message_passing,
     "remap-training": networks.remap_training,
     "mlp-training": networks.mlp_training,
     "attention": networks.attention,

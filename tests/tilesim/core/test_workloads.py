@@ -77,6 +77,13 @@ def test_spline_conv(edges, degree, dimensions):
     assert_close(found["features"], references.scatter_add(messages, target, len(x)) / arriving)
 
 
+@pytest.mark.parametrize(("edges", "shuffle"), [(300, 0), (300, 1), (0, 1)])
+def test_message_passing(edges, shuffle):
+    given, found = ran("message-passing", edges=edges, features=3, shuffle=shuffle)
+    x = given["x"]
+    assert_close(found["sums"], references.scatter_add(x[given["source"]], given["target"], len(x)))
+
+
 @pytest.mark.parametrize("backward", [0, 1, 2])
 def test_remap_training(backward):
     given, found = ran("remap-training", backward=backward, batch=7, features=20)
