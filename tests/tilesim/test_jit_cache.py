@@ -10,9 +10,14 @@ import pytest
 
 import tilesim
 from tilesim.jit.cache import source_stamp
+from tilesim.jit.dispatchers import cached
 
 COUNT_ELEMENTS = "from tilesim.layouts import blocked; print(blocked((6,), (2,)).elements)"
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME is for Linux")
+
+
+def twice(x):
+    return 2 * x
 
 
 def count_elements(cache_home, **settings):
@@ -30,11 +35,34 @@ def test_the_cache_is_in_the_users_folder_and_mends_itself(tmp_path):
     files = list((tmp_path / "tilesim").rglob("*.nb?"))
     assert files
     for file in files:
-        file.write_bytes(file.read_bytes()[:20])
+        with file.open("r+b") as opened:  # a lost sector, within the machine code
+            opened.seek(512)
+            opened.write(bytes(512))
     assert count_elements(tmp_path) == 6
-    assert all(file.stat().st_size > 20 for file in files)
+    assert all(any(file.read_bytes()[512:1024]) for file in files)
     assert count_elements(tmp_path, NUMBA_CPU_NAME="generic") == 6
     assert len(list((tmp_path / "tilesim").rglob("*.nb?"))) == 2 * len(files), "CPUs share a file"
+
+
+def test_no_damaged_file_is_loaded_and_a_whole_one_is(tmp_path, monkeypatch):
+    def misses(value):
+        doubled = cached(twice)
+        assert doubled(value) == 2 * value
+        return sum(doubled.stats.cache_misses.values())
+
+    monkeypatch.setattr("tilesim.jit.cache.cache_folder", lambda: tmp_path)
+    assert misses(3) == 1
+    (file,) = tmp_path.rglob("*.nbc")
+    assert [misses(3), misses(0.25), misses(0.25)] == [0, 1, 0]
+    (other,) = set(tmp_path.rglob("*.nbc")) - {file}
+    whole = file.read_bytes()
+    flipped = whole[:700] + bytes([whole[700] ^ 1]) + whole[701:]
+    for damaged in (b"", whole[:-1], whole + b"\0", flipped, other.read_bytes()):
+        file.write_bytes(damaged)
+        assert [misses(3), misses(3)] == [1, 0]
+    file.unlink()
+    file.mkdir()
+    assert misses(3) == 1
 
 
 @on_linux

@@ -4,14 +4,22 @@ from __future__ import annotations
 
 import json
 import os
+import platform
 import secrets
 import shutil
+import sys
+import time
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from tilesim.base.errors import Error
+
+ABANDONED_SECONDS = 24 * 60 * 60
+_HOST = f"{zlib.crc32(os.fsencode(platform.node())):08x}"
+_OPEN_FILES = "/proc/self/fd"
 
 
 def read_text(path: Path, what: str) -> str:
@@ -35,9 +43,10 @@ def writing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
                 yield file
             return
         final = Path(os.path.realpath(path))
-        draft = final.with_name(f".{secrets.token_hex(6)}.tmp")
+        _remove_abandoned_drafts(final.parent)
+        draft = final.with_name(f".tilesim-{_HOST}-{os.getpid()}-{secrets.token_hex(4)}.tmp")
         try:
-            with draft.open("xb") as file:
+            with _drafting(draft) as file:
                 yield file
             if final.exists():
                 shutil.copymode(final, draft)
@@ -46,3 +55,30 @@ def writing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             draft.unlink(missing_ok=True)
     except OSError as cause:
         raise Error(f"cannot write {path}: {cause.strerror or cause}") from None
+
+
+@contextmanager
+def _drafting(draft: Path) -> Iterator[BinaryIO]:
+    """On Linux the file has no name until it is complete, so a killed process leaves nothing."""
+    nameless = None
+    if sys.platform == "linux" and os.path.isdir(_OPEN_FILES):
+        with suppress(OSError):  # some file systems have no such files
+            nameless = os.open(draft.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
+    with draft.open("xb") if nameless is None else open(nameless, "wb") as file:
+        yield file
+        if nameless is not None:
+            file.flush()
+            # Only with a descriptor does Python call linkat, which follows the link.
+            os.link(f"{_OPEN_FILES}/{nameless}", draft, src_dir_fd=nameless)
+
+
+def _remove_abandoned_drafts(folder: Path) -> None:
+    """Those of this host's dead processes, and any that nothing has written to for a day."""
+    for draft in folder.glob(".tilesim-*-*-*.tmp"):
+        import psutil  # slow to import, and seldom needed
+
+        with suppress(OSError, ValueError, OverflowError):
+            _, host, process, _ = draft.name.split("-")
+            is_dead = host == _HOST and not psutil.pid_exists(int(process))
+            if is_dead or time.time() - draft.stat().st_mtime > ABANDONED_SECONDS:
+                draft.unlink()

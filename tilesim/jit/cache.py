@@ -7,6 +7,8 @@ editable install.
 from __future__ import annotations
 
 import functools
+import os
+import pickle
 import re
 import sys
 import zlib
@@ -16,11 +18,16 @@ from typing import Any
 
 import numba
 import platformdirs
+import xxhash
 from llvmlite.binding import get_host_cpu_name
-from numba.core import caching
+from numba.core import caching, serialize
 from numba.core.codegen import get_host_cpu_features
 from numba.core.runtime import rtsys
 
+from tilesim.base.errors import Error
+from tilesim.base.files import writing
+
+CHECKSUM_BYTES = 16
 _OWN_IMPORTS = re.compile(r"^from (tilesim\S*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
@@ -39,7 +46,7 @@ def cpu_features() -> str:
 
 @functools.cache
 def _cpu_stamp() -> str:
-    """Hosts may share a cache folder, and those that write to one file at once can mix it up."""
+    """Hosts may share a cache folder."""
     cpu = f"{numba.config.CPU_NAME or get_host_cpu_name()} {cpu_features()}"
     return f"{zlib.crc32(cpu.encode()):08x}"
 
@@ -109,28 +116,60 @@ class _Results(caching.CompileResultCacheImpl):  # type: ignore[misc]
     _locator_classes = (_Locator,)
 
 
+class _CheckedFiles:
+    """In place of Numba's index and files: one file for each signature, led by a checksum.
+
+    Damaged machine code crashes the process or gives wrong values, so none may reach LLVM.
+    """
+
+    def __init__(self, stem: Path) -> None:
+        self._stem = stem
+
+    def load(self, key: Any) -> Any:
+        path = self._path(key)
+        stored = path.read_bytes()
+        checksum, content = stored[:CHECKSUM_BYTES], stored[CHECKSUM_BYTES:]
+        if checksum != _checksum(path, content):
+            return None
+        stored_key, compiled = pickle.loads(content)
+        return compiled if stored_key == key else None
+
+    def save(self, key: Any, compiled: Any) -> None:
+        path, content = self._path(key), serialize.dumps((key, compiled))
+        with writing(path) as file:
+            file.write(_checksum(path, content) + content)
+
+    def flush(self) -> None:
+        """Numba calls it to compile anew. These files go by their sources, so none is stale."""
+
+    def _path(self, key: Any) -> Path:
+        return Path(f"{self._stem}.{xxhash.xxh3_64_hexdigest(repr(key).encode())}.nbc")
+
+
+def _checksum(path: Path, content: bytes) -> bytes:
+    """The name counts, so that one file's content cannot pass for another's."""
+    return xxhash.xxh3_128_digest(os.fsencode(path.name) + content)
+
+
 class UserCache(caching.FunctionCache):  # type: ignore[misc]
     """A cache only saves time, so a damaged or read-only one costs a compile and nothing else."""
 
     _impl_class = _Results
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = _CheckedFiles(Path(self.cache_path, self._impl.filename_base))
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba would also import and register all that it can compile, which loading does not need.
         rtsys.initialize(context)
         try:
             return self._load_overload(signature, context)
-        except Exception:  # unpickling a damaged file can raise anything
-            self._forget()
+        except Exception:  # there is no file, or it names something that is no longer installed
             return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
         try:
             super().save_overload(signature, result)
-        except OSError:
-            self.disable()
-
-    def _forget(self) -> None:
-        try:
-            self.flush()
-        except OSError:
+        except (OSError, Error):
             self.disable()

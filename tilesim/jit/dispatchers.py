@@ -59,10 +59,7 @@ def uncached(function: Callable[..., Any], **options: Any) -> Any:
 def cached(
     function: Callable[..., Any], variant: str = "", pipeline: type = Pipeline, **options: Any
 ) -> Any:
-    """A dispatcher with a cache file of its own for each `variant`.
-
-    Processes that add different signatures to one cache file at once can mix them up.
-    """
+    """A dispatcher with cache files of its own for each `variant`."""
     code = function.__code__
     clone = types.FunctionType(code, function.__globals__, None, None, function.__closure__)
     clone.__qualname__ = f"{function.__name__}_{variant}"
