@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 
+from tilesim.base.dtypes import FLOAT, HALF
 from tilesim.base.errors import OutOfMemoryError
 from tilesim.program.actions import Copy, Stream
 from tilesim.program.program import Program
 
 WORD_BYTES = 8
+CHECK_BYTES = 3  # for each element of an input, while its conversion is checked
 CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -27,11 +32,33 @@ def require_host_memory(needed: int) -> None:
         )
 
 
+@contextmanager
+def refusing_memory_errors() -> Iterator[None]:
+    """For the limits that cannot be seen beforehand, such as `ulimit -v` and other processes."""
+    try:
+        yield
+    except MemoryError as cause:
+        detail = f" ({cause})" if str(cause) else ""
+        raise OutOfMemoryError(
+            f"running this plan needs more host memory than is free{detail}."
+            " It can still be profiled, which needs no data"
+        ) from None
+
+
 def host_bytes(program: Program) -> int:
-    """The tiles, the outputs, the largest constant while it is loaded, and the engine's tables."""
+    """The tiles, all inputs and outputs, the largest constant as it is loaded, and the tables."""
     actions = {step.action for step in program.steps}
-    outputs = [each for each in actions if isinstance(each, Stream) and each.kind == "stream_out"]
-    constants = [step.action.cost.host_bytes for step, _ in program.constants]
+    streams = {
+        step.action: times * math.prod(step.action.value.shape)
+        for step, times in zip(program.steps, program.times)
+        if isinstance(step.action, Stream)
+    }
+    inputs = [elements for each, elements in streams.items() if each.kind == "stream_in"]
+    constants = [
+        math.prod(step.action.value.shape) * _element_bytes(step.action)
+        for step, _ in program.constants
+        if isinstance(step.action, Stream)
+    ]
     transfers = {
         delivery.cost: delivery.table_bytes
         for action in actions
@@ -46,8 +73,15 @@ def host_bytes(program: Program) -> int:
     }
     return (
         int(program.tile_bytes.sum())
-        + sum(output.cost.host_bytes for output in outputs)
+        + sum(elements * _element_bytes(each) for each, elements in streams.items())
+        + max(inputs, default=0) * CHECK_BYTES
         + max(constants, default=0)
         + sum(transfers.values())
         + len(rows) * program.target.tiles * WORD_BYTES
     )
+
+
+def _element_bytes(stream: Stream) -> int:
+    """A half on the tiles may be a float32 in the model, and then the host holds both."""
+    dtype = stream.value.dtype
+    return dtype.itemsize + (FLOAT.itemsize if dtype == HALF else 0)
