@@ -86,6 +86,7 @@ class OnnxModel(Model):
 
         self.name, read = name, read_model(name)
         self._read = read if to_build else None  # spares the first build a second reading
+        self._file = read.file
         # `load` knows a size with no name as `input:axis`.
         self._axes = {
             each: tuple(f"{each}:{i}" if size is None else size for i, size in enumerate(shape))
@@ -97,6 +98,8 @@ class OnnxModel(Model):
 
     def build(self, dims: Dims) -> ts.Graph:
         read, self._read = self._read, None
+        if self._file is not None:
+            self._file.require_unchanged("the command began", "run it again")
         return ts.load(read or self.name, self.completed(dims))
 
     def templates(self, given: Dims) -> dict[str, Template]:

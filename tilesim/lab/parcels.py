@@ -11,6 +11,7 @@ from typing import Any
 
 from tilesim.base import usercode
 from tilesim.base.errors import Error
+from tilesim.base.stamps import Stamp
 from tilesim.lab.cases import Case, Evaluator
 from tilesim.lab.figures import Result
 
@@ -52,13 +53,17 @@ class Parcel:
 def pack(cases: Iterable[Case]) -> Parcel:
     """The cases' Python files must have been loaded, so that their own imports are known."""
     named = {path for case in cases for path, _ in case.files().values()}
-    files = {}
+    stamps = {path: Stamp(path) for path in sorted(named)}
     for path in sorted(named):
-        for place, each in {path: path, **_companions(path)}.items():
-            try:
-                files[_inner_path(place).as_posix()] = each.read_bytes()
-            except OSError as cause:
-                raise Error(f"cannot read {each}: {cause.strerror}") from None
+        stamps |= {place: Stamp(each) for place, each in _companions(path).items()}
+    files = {}
+    for place, stamp in stamps.items():
+        try:
+            files[_inner_path(place).as_posix()] = stamp.path.read_bytes()
+        except OSError as cause:
+            raise Error(f"cannot read {stamp.path}: {cause.strerror}") from None
+    for stamp in stamps.values():  # or the parcel may hold parts of two exports
+        stamp.require_unchanged("the sweep began", "run it again")
     return Parcel(files)
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
 from tilesim.base.errors import Error
+from tilesim.base.stamps import Stamp
 from tilesim.lab.cases import Case, Evaluator
 from tilesim.lab.figures import Result
 
@@ -59,6 +60,17 @@ def _outcomes(
     elif jobs > 1:
         from tilesim.lab.processes import on_processes
 
-        yield from on_processes(cases, jobs)
+        yield from _of_unchanged_files(cases, on_processes(cases, jobs))
     else:
-        yield from enumerate(map(Evaluator(), cases))
+        yield from _of_unchanged_files(cases, enumerate(map(Evaluator(), cases)))
+
+
+def _of_unchanged_files(
+    cases: Sequence[Case], outcomes: Iterable[tuple[int, Result]]
+) -> Generator[tuple[int, Result], None, None]:
+    """Each case reads its files anew, and rows of two models must not pass for those of one."""
+    stamps = {path: Stamp(path) for case in cases for path, _ in case.files().values()}
+    for index, outcome in outcomes:
+        for path, _ in cases[index].files().values():
+            stamps[path].require_unchanged("the sweep began", "run it again")
+        yield index, outcome

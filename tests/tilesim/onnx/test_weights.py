@@ -1,6 +1,9 @@
 """Weights that are external, absent, tied, or of a type that the tiles lack."""
 
+import hashlib
 import json
+import os
+import time
 
 import numpy as np
 import onnx
@@ -19,8 +22,9 @@ from tests.tilesim.onnx.models import (
     op_names,
     parsed,
 )
+from tilesim.base.stamps import FINE_TICK
 from tilesim.cli import main
-from tilesim.formats.onnx import external_files
+from tilesim.formats.onnx import external_files, read_model
 
 X = floats(1, 2, 4, 4)
 
@@ -61,11 +65,66 @@ def test_external_data_that_is_not_all_there(external):
         ts.load(external("data", 4))
 
 
-def test_external_data_is_read_only_by_a_run(external):
-    path = external("data")
+def test_external_data_is_read_only_by_a_run(external, monkeypatch):
+    path, reads, read = external("data"), [], np.fromfile
+    monkeypatch.setattr(np, "fromfile", lambda *a, **k: reads.append(a) or read(*a, **k))
+    assert ts.compile(ts.load(path), SMALL, precision="half").profile.cycles
     plan = ts.compile(ts.load(path), SMALL)
-    (path.parent / "data").write_bytes(bytes(8) + (3 * X).tobytes())
-    assert_same(plan.run({"x": X}).values(), [4 * X])
+    assert plan.profile.cycles
+    assert not reads
+    plan.run({"x": X})
+    assert len(reads) == 1
+
+
+def rewrite(file):
+    """The size and the time of the last write stay."""
+    before = file.stat()
+    with file.open("r+b") as opened:
+        opened.write(bytes(8) + (3 * X).tobytes())
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def replace(file):
+    file.with_name("next").write_bytes(bytes(8) + (3 * X).tobytes())
+    file.with_name("next").replace(file)
+
+
+@pytest.mark.parametrize("change", [rewrite, replace, os.remove, lambda x: os.truncate(x, 0)])
+def test_a_graph_never_takes_other_weights_than_it_was_loaded_with(external, tmp_path, change):
+    path = external("data")
+    graph = ts.load(path)
+    started, waiting = ts.compile(graph, SMALL), ts.compile(graph, SMALL)
+    started.run({"x": X})
+    (array,) = graph.constants.values()
+    change(path.parent / "data")
+    assert_same([array, *started.run({"x": X}).values()], [X, X + X])
+    started.reset()
+    refusal = r"weight 'w'.*data (has changed|was moved or deleted).*load the model again"
+    for plan in (started, waiting):
+        with pytest.raises(ts.Error, match=refusal):
+            plan.run({"x": X})
+    with pytest.raises(ts.Error, match=refusal):
+        ts.save(graph, tmp_path / "saved.onnx")
+
+
+def test_a_load_ends_after_the_tick_in_which_its_data_was_written(external):
+    path = external("data")
+    rewrite(path.parent / "data")
+    ts.load(path)
+    assert time.time_ns() >= (path.parent / "data").stat().st_ctime_ns + FINE_TICK
+
+
+def test_data_that_comes_after_its_model_was_read_is_not_taken(external):
+    path = external("late")
+    with pytest.warns(UserWarning, match="not run"):
+        plan = ts.compile(ts.load(path), SMALL)
+    read = read_model(path)
+    (path.parent / "data").rename(path.parent / "late")
+    with pytest.raises(ts.Error, match="'late' is missing"):
+        plan.run({"x": X})
+    path.write_bytes(path.read_bytes() * 2)
+    with pytest.raises(ts.Error, match=r"model\.onnx has changed"):
+        ts.load(read)
 
 
 def test_absent_weights_are_profiled_and_named_by_a_run(external):
@@ -101,6 +160,57 @@ def test_links_into_a_folder_of_blobs(external, tmp_path):
     (snapshot / "named").symlink_to(model.parent / "data")
     assert_same(on_tiles(ts.load(snapshot / "model.onnx"), {"x": X}), [X + X])
     assert external_files(snapshot / "model.onnx") == {snapshot / "named": model.parent / "data"}
+
+
+def link(path, to):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.symlink_to(os.path.relpath(to, path.parent))
+    return path
+
+
+def downloaded(file, hub, name, is_shared=True, repository="models--me--net"):
+    """As huggingface_hub 2 keeps a file. All blobs share a prefix here."""
+    etag = "aa" + hashlib.sha256(f"{repository}/{name}".encode()).hexdigest()[2:]
+    blob = hub / repository / "blobs" / etag
+    stored = hub / "blobs" / "aa" / etag if is_shared else blob
+    stored.parent.mkdir(parents=True, exist_ok=True)
+    stored.write_bytes(file.read_bytes())
+    if is_shared:
+        (hub / "blobs" / ".huggingface-shared-blobs").write_text("1\n")
+        link(blob, stored)
+    return link(hub / repository / "snapshots" / "commit" / name, blob)
+
+
+@pytest.mark.parametrize("folder", ["", "onnx/"])
+@pytest.mark.parametrize("shared", [(True, True), (False, True), (True, False), (False, False)])
+def test_hugging_faces_cache(external, tmp_path, folder, shared):
+    model = downloaded(external("data"), tmp_path / "hub", f"{folder}model.onnx", shared[0])
+    data = downloaded(tmp_path / "data", tmp_path / "hub", f"{folder}data", shared[1])
+    for path in (model, link(tmp_path / "mine" / "net.onnx", model)):
+        assert_same(ts.load(path).constants.values(), [X])
+        assert external_files(path) == {path.parent / "data": data.resolve()}
+
+
+@pytest.mark.parametrize(
+    "way", ["file", "own blob", "shared blob", "their blob", "their snapshot", "neighbour"]
+)
+def test_a_cached_model_reads_nothing_but_its_repository(external, tmp_path, way):
+    hub, secret = tmp_path / "hub", tmp_path / "data"
+    theirs = downloaded(secret, hub, "data", repository="models--other--net")
+    shared, blobs = theirs.resolve(), hub / "models--me--net" / "blobs"
+    model = downloaded(external(shared.name if way == "neighbour" else "data"), hub, "model.onnx")
+    targets = {
+        "file": secret,
+        "own blob": link(blobs / "etag", secret),
+        "shared blob": shared,
+        "their blob": hub / "models--other--net" / "blobs" / shared.name,
+        "their snapshot": theirs,
+    }
+    if way in targets:
+        link(model.parent / "data", targets[way])
+    with pytest.raises(ts.Error, match="outside the model's folder"):
+        ts.load(model)
+    assert external_files(model) == {}
 
 
 def test_a_long_chain_of_folds_of_external_data(external):

@@ -13,12 +13,13 @@ import onnx
 
 from tilesim.base.dtypes import DType
 from tilesim.base.errors import Error, OutOfMemoryError
+from tilesim.base.stamps import Stamp
 from tilesim.formats.onnx.node_order import subgraphs
 
 
 class ReadModel(NamedTuple):
     proto: onnx.ModelProto  # without its external data
-    path: Path | None
+    file: Stamp | None
 
 
 Source = str | os.PathLike[str] | onnx.ModelProto | ReadModel
@@ -49,6 +50,7 @@ def read_model(source: Source) -> ReadModel:
     if not isinstance(source, str | os.PathLike):
         raise Error(f"load: expected a path or an onnx.ModelProto, found {type(source).__name__}")
     path = Path(source)
+    file = Stamp(path.absolute())
     try:
         if path.stat().st_size > onnx.checker.MAXIMUM_PROTOBUF:
             raise Error(f"{path} is not an ONNX model: it is larger than the format's 2 GiB")
@@ -62,7 +64,7 @@ def read_model(source: Source) -> ReadModel:
         raise Error(f"{refusal}: its {len(data):,} bytes do not parse") from None
     if not model.HasField("graph") or not model.opset_import:
         raise Error(f"{refusal}: it has no {'opset' if model.HasField('graph') else 'graph'}")
-    return ReadModel(model, path.absolute())
+    return ReadModel(model, file)
 
 
 def dtype_of(element_type: int) -> DType:
