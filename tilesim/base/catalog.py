@@ -11,4 +11,4 @@ STRATEGIES = {
 }
 RULES = ("linear", "direct", "unwind", "popart")
 # Raised whenever a change to tilesim moves simulated figures, so that gates can say so.
-COST_REVISION = 2
+COST_REVISION = 3

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilesim.base.dtypes import Array, Ints
+from tilesim.hardware import prices
 from tilesim.hardware.target import Target
 from tilesim.jit.dispatchers import helper, jit
 from tilesim.layouts import Layout
@@ -29,6 +30,9 @@ MESSAGE_CODE_BYTES = 4
 COPY_STATE_BYTES = 4
 # A strided block with shorter runs goes through a buffer: a message a run would cost more in code.
 LEAST_RUN_BYTES = 32
+# As plain numbers, for Numba.
+FAST_WORD, FAST_HALF = (float(prices.FAST_TRANSPOSE[size].item) for size in (4, 2))
+SLOW_WORD, SLOW_HALF = (float(prices.SLOW_TRANSPOSE[size].item) for size in (4, 2))
 
 # A tile's totals are these five figures for each of four kinds of block: what it sends, what
 # arrives at the group that it leads, what it gives to its own group, and what it copies on itself.
@@ -144,13 +148,13 @@ def _copy_cycles(
 ) -> float:
     """Rearranging a block on one tile: run by run, or element by element if that is faster."""
     if size == 4 and _sides_divide_by(block, 2):
-        each = 0.75
+        each = FAST_WORD
     elif size >= 4:
-        each = 2.0
+        each = SLOW_WORD
     elif size == 2 and run == 1 and _sides_divide_by(block, 4):
-        each = 0.25
+        each = FAST_HALF
     else:
-        each = 2.5
+        each = SLOW_HALF
     if run == 1:
         return elements * each
     # A run that starts or ends inside a word needs a read and a write at each end.

@@ -1,6 +1,6 @@
 """What it costs a vertex that its data lies in many, short, strided or unaligned runs.
 
-The work is in worker cycles, after PopLibs' estimators. A tile's workers share it evenly, and each
+The work is in worker cycles. A tile's workers share it evenly, and each
 takes its turn at the clock, so it adds up to clock cycles.
 """
 
@@ -10,15 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.base.dtypes import FLOAT, HALF, Array, DType, Ints
+from tilesim.base.dtypes import Array, DType, Ints
+from tilesim.hardware import prices
 from tilesim.hardware.vertex_costs import PATH_BYTES, vector_width
 from tilesim.layouts.loops import Loops
 from tilesim.layouts.records import LOOP_COUNT, loop_at
 from tilesim.layouts.table import OFFSET, TILE
-
-ALIGNED_RUN_CYCLES, UNALIGNED_RUN_CYCLES = 7, 25
-# For each element, in the loop of an add, which the figures for a repeated row are for.
-ADD_CYCLES = {FLOAT: 3 / 2, HALF: 3 / 4}
 
 
 def _counts(nests: Loops) -> Ints:
@@ -55,31 +52,28 @@ def elementwise_surplus(nests: Loops, dtype: DType, loop: tuple[int, int], tiles
 
     misplaced = (starts | outer) * dtype.itemsize % PATH_BYTES != 0
     unaligned = (misplaced & (inner != 0)).any(axis=0)
-    overhead = np.where(unaligned, UNALIGNED_RUN_CYCLES, ALIGNED_RUN_CYCLES)
+    overhead = np.where(unaligned, prices.UNALIGNED_RUNS.row, prices.ALIGNED_RUNS.row)
     work = lines * (overhead + cycles * np.ceil(length / width))
 
-    if dtype in ADD_CYCLES:
+    if dtype in prices.REPEATED_ROW:
         repeats_a_row = ((inner == 1) & (outer == 0)).any(axis=0) & (rows > 1)
         one_value_a_row = ((inner == 0) & (outer != 0)).any(axis=0)
-        harder = elements * max(cycles / width - ADD_CYCLES[dtype], 0)
+        adding, added = prices.LOOPS["add"].of(dtype)
+        harder = elements * max(cycles / width - adding / added, 0)
         by_columns = lines / rows * _repeated_row(dtype, length, rows) + harder
         work = np.where(repeats_a_row & ~one_value_a_row, np.minimum(work, by_columns), work)
 
     # No vertex strides, so such elements are runs of one.
     strided = ((inner != 0) & (inner != 1)).any(axis=0) & (length > 1)
-    work = np.where(strided, elements * (UNALIGNED_RUN_CYCLES + cycles), work)
+    work = np.where(strided, elements * (prices.UNALIGNED_RUNS.row + cycles), work)
     return by_tile(nests, tiles, work - elements * cycles / width)
 
 
 def _repeated_row(dtype: DType, length: Array, rows: Array) -> Any:
     """Adding one row of `length` values to each of `rows` rows."""
-    if dtype == FLOAT:
-        return length * (8 + 2 * rows)
-    return np.select(
-        [length % 8 == 0, length % 4 == 0],
-        [length / 8 * (13 + 2 * rows), length / 4 * (11 + rows)],
-        length * (5 + 9 * rows),
-    )
+    by_width = prices.REPEATED_ROW[dtype]
+    work = [length / width * price.work(1, rows) for width, price in by_width.items()]
+    return np.select([length % width == 0 for width in by_width], work)
 
 
 def reduction_work(nests: Loops, dtype: DType, tiles: int) -> Array:
@@ -88,9 +82,10 @@ def reduction_work(nests: Loops, dtype: DType, tiles: int) -> Array:
     length, elements = counts[0], counts.prod(axis=0)
     kept = np.array([_strides(nests, 1, level) != 0 for level in range(len(counts))])
     outputs = np.where(kept, counts, 1).prod(axis=0)
-    along_rows = elements / length * (12 + length // width)
-    down_columns = outputs / length * np.ceil(length / width) * (10 + elements / outputs)
-    scattered = 30 * outputs + (10 + 9) * elements
+    along_rows = elements / length * prices.ROW_SUM.work(1, length // width)
+    vectors = outputs / length * np.ceil(length / width)
+    down_columns = vectors * prices.COLUMN_SUM.work(1, elements / outputs)
+    scattered = prices.SCATTERED_SUM.work(outputs, elements)
     strided = (_strides(nests, 0, 0) > 1) & (length > 1)
     return by_tile(
         nests, tiles, np.select([strided, kept[0]], [scattered, down_columns], along_rows)

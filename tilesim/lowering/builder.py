@@ -15,6 +15,7 @@ from tilesim.base.errors import Error
 from tilesim.hardware import copy_costs, footprints, vertex_costs
 from tilesim.hardware.copy_costs import CopyCost
 from tilesim.hardware.footprints import Footprint
+from tilesim.hardware.prices import COUNTER
 from tilesim.hardware.target import Target
 from tilesim.kernels import copies, stacks
 from tilesim.kernels.vertices import Vertex
@@ -30,7 +31,6 @@ from tilesim.program.actions import Compute, Copy, Cost, Delivery, Link, Preload
 from tilesim.program.variables import Params, Value, Variable, Whole, aligned
 
 COPYING = Footprint(footprints.COPY_VERTEX_BYTES)
-COUNTING_CYCLES = 20  # the supervisor adds 1 by itself, and starts no worker
 
 
 class _Launch(NamedTuple):
@@ -170,7 +170,7 @@ class Builder:
         position = self.filled(blocked((tiles,), (tiles,)), INT32, 0, "counter")
         outer, self._parts = self._parts, []
         yield position
-        self.compute(stacks.advance, [], [position], COUNTING_CYCLES, footprint=COPYING)
+        self.compute(stacks.advance, [], [position], COUNTER.supervisor, footprint=COPYING)
         outer.append(tree.Repeat(count, tree.Sequence(tuple(self._parts))))
         self._parts = outer
 

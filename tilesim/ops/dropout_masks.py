@@ -12,9 +12,8 @@ from tilesim.base.dtypes import INT32
 from tilesim.base.errors import Error
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Spec, Tensor
-from tilesim.hardware import vertex_costs
+from tilesim.hardware import prices, vertex_costs
 from tilesim.hardware.footprints import FIELD_BYTES, Footprint
-from tilesim.hardware.vertex_costs import InnerLoop
 from tilesim.kernels import dropout as vertices
 from tilesim.layouts import Layout, table
 from tilesim.layouts.loops import walk
@@ -27,8 +26,6 @@ from tilesim.program.variables import Params, Value
 COUNTER = "dropout/step"
 LARGEST_SEED = 2**63 - 1
 FIRST_DEFAULT_SEED = 2**62  # far from the seeds that people choose
-# A multiplication's loop, and for each vector one instruction of the tile's random generator.
-LOOP = InnerLoop((4, 2), (4, 4))
 
 
 @dataclass(frozen=True)
@@ -58,7 +55,8 @@ class Dropout(Op):
             header = self.seed, int(self.rate * 2**vertices.RATE_BITS)
             return Params.ragged(loops.records, loops.tile_starts(b.target.tiles), header)
 
-        cycles = vertex_costs.elementwise(b.target, LOOP.of(x.dtype), 1, out.layout.tile_elements)
+        loop = prices.LOOPS["dropout"].of(x.dtype)
+        cycles = vertex_costs.elementwise(b.target, loop, 1, out.layout.tile_elements)
         footprint = Footprint(state=vertices.HEADER * FIELD_BYTES)
         operands = [local, b.everywhere(step, out)]
         b.compute(vertices.dropout, operands, [out], cycles, params, footprint=footprint)

@@ -12,6 +12,8 @@ from tilesim.base import dtypes, limits
 from tilesim.base.dtypes import FLOAT, HALF, UINT8, DType, Ints
 from tilesim.base.errors import Error
 from tilesim.graph.tensor import Node, Spec, Tensor
+from tilesim.hardware import prices
+from tilesim.hardware.target import Target
 from tilesim.kernels.image import normalize, normalize_bytes
 from tilesim.layouts import Layout, linear
 from tilesim.layouts.table import COUNT, HOME, OFFSET, STRIDE
@@ -66,7 +68,7 @@ class NormalizeImage(Op):
         dtype, pixels = b.site.outputs[0].dtype, b.fetch(image, wanted)
         out = b.allocate(_widened(wanted.packed()), dtype, follows=image if as_it_lies else None)
         inputs = [pixels, b.everywhere(offsets, out), b.everywhere(scales, out)]
-        cycles = _cycles(b.target.workers, image.dtype, wanted.tile_elements // 3)
+        cycles = _cycles(b.target, image.dtype, wanted.tile_elements // 3)
         vertex = normalize_bytes if image.dtype == UINT8 else normalize
         b.compute(vertex, inputs, [out], cycles, np.array([self.scale], dtype).astype(FLOAT))
         return out
@@ -81,10 +83,9 @@ class NormalizeImage(Op):
         return summed_to(grad * (cast(image, grad.dtype) * self.scale - offsets), scales.shape)
 
 
-def _cycles(workers: int, dtype: DType, pixels: Ints) -> Any:
-    fixed, each = {UINT8: (29, 8), HALF: (52, 11), FLOAT: (52, 17)}[dtype]
-    rounds = pixels // workers + (pixels % workers > 1)
-    return workers * (fixed + each * rounds)
+def _cycles(target: Target, dtype: DType, pixels: Ints) -> Any:
+    price, workers = prices.NORMALIZE_IMAGE[dtype], target.workers
+    return price.cycles(target, price.work(items=pixels // workers + (pixels % workers > 1)))
 
 
 def _output_dtype(image: Tensor) -> DType:

@@ -9,13 +9,10 @@ from typing import Any
 import numpy as np
 
 from tilesim.graph.tensor import Tensor
-from tilesim.hardware.vertex_costs import InnerLoop
 from tilesim.kernels import transcendental as vector
 from tilesim.kernels.lanes import Lanes
 from tilesim.ops.elementwise import arithmetic
 from tilesim.ops.elementwise.functions import Takes, binary, unary
-from tilesim.ops.elementwise.loops import CHOICE, LOGARITHM, PLAIN, POLYNOMIAL, SIGN
-from tilesim.ops.elementwise.steps import DIVISION, EXPONENTIAL, in_turn
 from tilesim.ops.elementwise.transcendental import host_erf, tanh
 
 __all__ = ["gelu", "mish", "relu", "sigmoid", "silu", "softplus", "softsign", "swish"]
@@ -53,7 +50,6 @@ _relu_gradient: Callable[[Tensor, Tensor], Tensor] = binary(
     "relu_gradient",
     lambda g, y: y.compare(">", 0).pick(g, g.constant(0)),
     lambda g, y: np.where(y > 0, g, 0),
-    PLAIN,
     lambda outer, _, g, y: _relu_gradient(outer, y),
     lambda outer, _, g, y: outer * 0,
 )
@@ -61,14 +57,12 @@ relu = unary(
     "relu",
     lambda x: x.extreme(">", x.constant(0)),
     lambda x: np.maximum(x, 0),
-    PLAIN,
     lambda g, y, x: _relu_gradient(g, y),
 )
 sigmoid = unary(
     "sigmoid",
     lambda x: x.constant(1) / (vector.exp(-x) + 1),
     lambda x: 1 / (1 + np.exp(-x)),
-    InnerLoop((12, 2), (6, 4)),
     lambda g, y, x: g * y * (1 - y),
     takes=Takes.FLOATS,
 )
@@ -76,16 +70,13 @@ swish = silu = unary(
     "swish",
     lambda x: x / (vector.exp(-x) + 1),
     lambda x: x / (1 + np.exp(-x)),
-    in_turn(InnerLoop((11, 2), (5, 4)), SIGN),  # PopLibs' figure, then a load and a store
     lambda g, y, x: g * (y + sigmoid(x) * (1 - y)),
     takes=Takes.FLOATS,
 )
-_SOFTPLUS = in_turn(SIGN, EXPONENTIAL, POLYNOMIAL, CHOICE, PLAIN)
 softplus = unary(
     "softplus",
     _softplus,
     lambda x: np.logaddexp(x, 0),
-    _SOFTPLUS,
     lambda g, y, x: g * sigmoid(x),
     takes=Takes.FLOATS,
 )
@@ -93,7 +84,6 @@ mish = unary(
     "mish",
     lambda x: x * vector.tanh(_softplus(x)),
     lambda x: x * np.tanh(np.logaddexp(x, 0)),
-    in_turn(_SOFTPLUS, LOGARITHM, PLAIN),
     _mish_gradient,
     takes=Takes.FLOATS,
 )
@@ -101,30 +91,24 @@ softsign = unary(
     "softsign",
     lambda x: x / (x.llvm("fabs") + 1),
     lambda x: x / (np.abs(x) + 1),
-    in_turn(SIGN, PLAIN, DIVISION),
     lambda g, y, x: g / arithmetic.square(arithmetic.abs(x) + 1),
     takes=Takes.FLOATS,
 )
-_GELU = in_turn(InnerLoop((30, 2), (15, 4)), SIGN)
-_GELU_TANH = in_turn(InnerLoop((10, 2), (5, 4)), SIGN)
-# One vertex each, as in PopLibs. They are priced as the function and the steps that they add to it.
+# One vertex each, as in PopLibs.
 _gelu_gradient = binary(
     "gelu_gradient",
     lambda g, x: g * _gelu_slope(x, vector.erf(x * math.sqrt(0.5)), vector.exp(x * x * -0.5)),
     lambda g, x: g * _gelu_slope(x, host_erf(x * math.sqrt(0.5)), np.exp(x * x * -0.5)),
-    in_turn(_GELU, EXPONENTIAL, PLAIN, PLAIN, PLAIN),
 )
 _gelu_tanh_gradient = binary(
     "gelu_tanh_gradient",
     lambda g, x: g * _gelu_tanh_slope(x, vector.tanh(_tanh_argument(x))),
     lambda g, x: g * _gelu_tanh_slope(x, np.tanh(_tanh_argument(x))),
-    in_turn(_GELU_TANH, PLAIN, PLAIN, PLAIN, PLAIN),
 )
 _gelu = unary(
     "gelu",
     lambda x: x * 0.5 * (vector.erf(x * math.sqrt(0.5)) + 1),
     lambda x: x * 0.5 * (host_erf(x * math.sqrt(0.5)) + 1),
-    _GELU,
     lambda g, y, x: _gelu_gradient(g, x),
     takes=Takes.FLOATS,
 )
@@ -132,7 +116,6 @@ _gelu_tanh = unary(
     "gelu_tanh",
     lambda x: x * 0.5 * (vector.tanh(_tanh_argument(x)) + 1),
     lambda x: x * 0.5 * (np.tanh(_tanh_argument(x)) + 1),
-    _GELU_TANH,
     lambda g, y, x: _gelu_tanh_gradient(g, x),
     takes=Takes.FLOATS,
 )

@@ -8,14 +8,11 @@ import numpy as np
 
 from tilesim.base.dtypes import Array
 from tilesim.graph.tensor import Tensor
-from tilesim.hardware.vertex_costs import InnerLoop
 from tilesim.kernels import lanes
 from tilesim.ops.elementwise.comparisons import equal, where
 from tilesim.ops.elementwise.functions import Takes, applied, binary, unary
-from tilesim.ops.elementwise.loops import CHOICE, PLAIN, SIGN
 from tilesim.ops.elementwise.op import Formula
 from tilesim.ops.elementwise.rounding import sign
-from tilesim.ops.elementwise.steps import DIVISION
 from tilesim.ops.elementwise.transcendental import log
 
 __all__ = [
@@ -43,34 +40,25 @@ def _power(a: Array, b: Array) -> Any:
     return np.where((b < 0) & (np.abs(a) != 1), 0, a ** np.abs(b))
 
 
-negative = unary(
-    "negative", lambda x: -x, np.negative, SIGN, lambda g, y, x: -g, takes=Takes.NUMBERS
-)
-abs = unary("abs", lambda x: lanes.absolute(x), np.abs, SIGN, lambda g, y, x: g * sign(x))
-square = unary("square", lambda x: x * x, np.square, SIGN, lambda g, y, x: g * x * 2)
-add = binary("add", lambda a, b: a + b, np.add, PLAIN, lambda g, y, a, b: g, lambda g, y, a, b: g)
+negative = unary("negative", lambda x: -x, np.negative, lambda g, y, x: -g, takes=Takes.NUMBERS)
+abs = unary("abs", lambda x: lanes.absolute(x), np.abs, lambda g, y, x: g * sign(x))
+square = unary("square", lambda x: x * x, np.square, lambda g, y, x: g * x * 2)
+add = binary("add", lambda a, b: a + b, np.add, lambda g, y, a, b: g, lambda g, y, a, b: g)
 subtract = binary(
     "subtract",
     lambda a, b: a - b,
     np.subtract,
-    PLAIN,
     lambda g, y, a, b: g,
     lambda g, y, a, b: -g,
     takes=Takes.NUMBERS,
 )
 multiply = binary(
-    "multiply",
-    lambda a, b: a * b,
-    np.multiply,
-    PLAIN,
-    lambda g, y, a, b: g * b,
-    lambda g, y, a, b: g * a,
+    "multiply", lambda a, b: a * b, np.multiply, lambda g, y, a, b: g * b, lambda g, y, a, b: g * a
 )
 divide = binary(
     "divide",
     lambda a, b: a / b,
     _quotient,
-    DIVISION,
     lambda g, y, a, b: g / b,
     lambda g, y, a, b: -g * y / b,
     takes=Takes.QUOTIENTS,
@@ -79,7 +67,6 @@ reciprocal = unary(
     "reciprocal",
     lambda x: x.constant(1) / x,
     lambda x: _quotient(np.ones_like(x), x),
-    DIVISION,
     lambda g, y, x: -g * y * y,
     takes=Takes.NUMBERS,
 )
@@ -87,7 +74,6 @@ power = binary(
     "power",
     lambda a, b: lanes.power(a, b),
     _power,
-    InnerLoop((312, 1), (325, 1)),
     # At a base of 0, these would otherwise multiply zero by infinity.
     lambda g, y, a, b: g * b * a ** where(equal(b, 0), 1, b - 1),
     lambda g, y, a, b: g * y * log(where(equal(a, 0), 1, a)),
@@ -97,7 +83,6 @@ MULTIPLY_ADD = Formula(
     "multiply_add",
     lambda a, b, c: a * b + c,
     lambda a, b, c: a * b + c,
-    CHOICE,
     [lambda g, y, a, b, c: g * b, lambda g, y, a, b, c: g * a, lambda g, y, a, b, c: g],
 )
 

@@ -11,9 +11,7 @@ from tilesim.base.dtypes import BOOL
 from tilesim.graph.tensor import Tensor
 from tilesim.lowering.op import graph_of
 from tilesim.ops.elementwise.functions import applied, binary, cast
-from tilesim.ops.elementwise.loops import CHOICE, COMPARISON
 from tilesim.ops.elementwise.op import Elementwise, Formula
-from tilesim.ops.elementwise.steps import in_turn
 from tilesim.ops.operands import as_tensor, common_dtype, tensor
 
 __all__ = [
@@ -31,9 +29,7 @@ __all__ = [
 
 
 def _comparison(name: str, relation: str) -> Callable[[Any, Any], Tensor]:
-    return binary(
-        name, lambda a, b: a.compare(relation, b), getattr(np, name), COMPARISON, gives=BOOL
-    )
+    return binary(name, lambda a, b: a.compare(relation, b), getattr(np, name), gives=BOOL)
 
 
 equal = _comparison("equal", "==")
@@ -46,7 +42,6 @@ maximum = binary(
     "maximum",
     lambda a, b: a.extreme(">", b),
     np.maximum,
-    CHOICE,
     lambda g, y, a, b: where(a < b, 0, g),
     lambda g, y, a, b: where(a < b, g, 0),
 )
@@ -54,7 +49,6 @@ minimum = binary(
     "minimum",
     lambda a, b: a.extreme("<", b),
     np.minimum,
-    CHOICE,
     lambda g, y, a, b: where(a > b, 0, g),
     lambda g, y, a, b: where(a > b, g, 0),
 )
@@ -62,7 +56,6 @@ WHERE = Formula(
     "where",
     lambda test, a, b: test.pick(a, b),
     np.where,
-    CHOICE,
     [
         lambda g, y, test, a, b: g * 0,
         lambda g, y, test, a, b: where(test, g, 0),
@@ -73,7 +66,6 @@ CLIP = Formula(
     "clip",
     lambda x, low, high: x.extreme(">", low).extreme("<", high),
     np.clip,
-    in_turn(CHOICE, CHOICE),
     [
         lambda g, y, x, low, high: where(equal(y, x), g, 0),
         lambda g, y, x, low, high: where(y > x, where(low < high, g, 0), 0),

@@ -12,7 +12,6 @@ from tilesim.base import dtypes
 from tilesim.base.dtypes import BOOL, FLOAT, HALF, DType
 from tilesim.base.errors import Error
 from tilesim.graph.tensor import Tensor
-from tilesim.hardware.vertex_costs import InnerLoop
 from tilesim.kernels.lanes import Lanes
 from tilesim.lowering.op import graph_of
 from tilesim.ops.elementwise.op import Elementwise, Formula
@@ -31,7 +30,7 @@ class Takes(Enum):
     TRUTHS = auto()  # each operand becomes bool
 
 
-CAST = Formula("cast", lambda x: x, lambda x: x, None, [lambda g, y, x: cast(g, x.dtype)])
+CAST = Formula("cast", lambda x: x, lambda x: x, [lambda g, y, x: cast(g, x.dtype)])
 
 
 def cast(x: Tensor, dtype: Any) -> Tensor:
@@ -68,12 +67,11 @@ def unary(
     name: str,
     on_tile: Callable[[Lanes], Lanes],
     on_host: Callable[..., Any],
-    loop: InnerLoop,
     *gradients: Callable[[Tensor, Tensor, Tensor], Tensor],
     takes: Takes = Takes.ANY,
     gives: DType | None = None,
 ) -> Callable[[Tensor], Tensor]:
-    formula = Formula(name, on_tile, on_host, loop, gradients)
+    formula = Formula(name, on_tile, on_host, gradients)
 
     def function(x: Tensor) -> Tensor:
         return applied(formula, x, takes=takes, gives=gives)
@@ -86,12 +84,11 @@ def binary(
     name: str,
     on_tile: Callable[[Lanes, Lanes], Lanes],
     on_host: Callable[..., Any],
-    loop: InnerLoop,
     *gradients: Callable[[Tensor, Tensor, Tensor, Tensor], Tensor],
     takes: Takes = Takes.ANY,
     gives: DType | None = None,
 ) -> Callable[[Any, Any], Tensor]:
-    formula = Formula(name, on_tile, on_host, loop, gradients)
+    formula = Formula(name, on_tile, on_host, gradients)
 
     def function(a: Any, b: Any) -> Tensor:
         return applied(formula, a, b, takes=takes, gives=gives)

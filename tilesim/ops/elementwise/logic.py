@@ -1,4 +1,4 @@
-"""Truth values and bits. Each is one instruction, as an addition is."""
+"""Truth values and bits."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from tilesim.base.dtypes import BOOL
 from tilesim.graph.tensor import Tensor
 from tilesim.kernels import lanes
 from tilesim.ops.elementwise.functions import Takes, binary, unary
-from tilesim.ops.elementwise.loops import COMPARISON, PLAIN, SIGN
 from tilesim.ops.operands import tensor
 
 __all__ = [
@@ -28,28 +27,27 @@ __all__ = [
     "right_shift",
 ]
 
-isnan = unary("isnan", lambda x: x.compare("!=", x), np.isnan, COMPARISON, gives=BOOL)
+isnan = unary("isnan", lambda x: x.compare("!=", x), np.isnan, gives=BOOL)
 isinf = unary(
     "isinf",
     lambda x: x.llvm("fabs").compare("==", math.inf),
     np.isinf,
-    COMPARISON,
     takes=Takes.FLOATS,
     gives=BOOL,
 )
-logical_not = unary("logical_not", lambda x: ~x, np.logical_not, SIGN, takes=Takes.TRUTHS)
-logical_and = binary("logical_and", lambda a, b: a & b, np.logical_and, PLAIN, takes=Takes.TRUTHS)
-logical_or = binary("logical_or", lambda a, b: a | b, np.logical_or, PLAIN, takes=Takes.TRUTHS)
-logical_xor = binary("logical_xor", lambda a, b: a ^ b, np.logical_xor, PLAIN, takes=Takes.TRUTHS)
-_bitwise_not = unary("bitwise_not", lambda x: ~x, np.bitwise_not, SIGN, takes=Takes.BITS)
-bitwise_and = binary("bitwise_and", lambda a, b: a & b, np.bitwise_and, PLAIN, takes=Takes.BITS)
-bitwise_or = binary("bitwise_or", lambda a, b: a | b, np.bitwise_or, PLAIN, takes=Takes.BITS)
-bitwise_xor = binary("bitwise_xor", lambda a, b: a ^ b, np.bitwise_xor, PLAIN, takes=Takes.BITS)
+logical_not = unary("logical_not", lambda x: ~x, np.logical_not, takes=Takes.TRUTHS)
+logical_and = binary("logical_and", lambda a, b: a & b, np.logical_and, takes=Takes.TRUTHS)
+logical_or = binary("logical_or", lambda a, b: a | b, np.logical_or, takes=Takes.TRUTHS)
+logical_xor = binary("logical_xor", lambda a, b: a ^ b, np.logical_xor, takes=Takes.TRUTHS)
+_bitwise_not = unary("bitwise_not", lambda x: ~x, np.bitwise_not, takes=Takes.BITS)
+bitwise_and = binary("bitwise_and", lambda a, b: a & b, np.bitwise_and, takes=Takes.BITS)
+bitwise_or = binary("bitwise_or", lambda a, b: a | b, np.bitwise_or, takes=Takes.BITS)
+bitwise_xor = binary("bitwise_xor", lambda a, b: a ^ b, np.bitwise_xor, takes=Takes.BITS)
 left_shift = binary(
-    "left_shift", lambda a, b: lanes.left_shift(a, b), np.left_shift, PLAIN, takes=Takes.INTEGERS
+    "left_shift", lambda a, b: lanes.left_shift(a, b), np.left_shift, takes=Takes.INTEGERS
 )
 right_shift = binary(
-    "right_shift", lambda a, b: lanes.right_shift(a, b), np.right_shift, PLAIN, takes=Takes.INTEGERS
+    "right_shift", lambda a, b: lanes.right_shift(a, b), np.right_shift, takes=Takes.INTEGERS
 )
 
 

@@ -16,9 +16,8 @@ from tilesim.base.dtypes import FLOAT, HALF, Array, DType
 from tilesim.base.errors import unknown
 from tilesim.base.limits import Shape
 from tilesim.graph.tensor import Node, Spec, Tensor
-from tilesim.hardware import run_costs, vertex_costs
+from tilesim.hardware import prices, run_costs, vertex_costs
 from tilesim.hardware.footprints import POINTER_BYTES, Footprint
-from tilesim.hardware.vertex_costs import InnerLoop
 from tilesim.kernels.elementwise import elementwise
 from tilesim.kernels.lanes import Lanes
 from tilesim.layouts import Layout, shared_blocks
@@ -38,12 +37,11 @@ VERTEX_BYTES = 200
 
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """All that there is to one elementwise function."""
+    """One elementwise function. Its price is in `prices.LOOPS`, by its name."""
 
     name: str
     on_tile: Callable[..., Lanes]
     on_host: Callable[..., Any]
-    loop: InnerLoop | None  # None for a cast, whose cost follows from its two dtypes
     # For each input, a function of the output's gradient, the output, and the inputs.
     gradients: Sequence[Callable[..., Tensor]] = ()
 
@@ -176,11 +174,11 @@ class Elementwise(Op):
         """`runs` is None where each tile's part is one run of every operand."""
         target, elements = site.target, out.layout.tile_elements
         dtype = _streamed_dtype(site)
-        if self.formula.loop is None:
+        if self.formula.name == "cast":
             loop = vertex_costs.cast_loop(site.inputs[0].dtype, out.dtype)
             cycles = vertex_costs.cast(target, site.inputs[0].dtype, out.dtype, elements)
         else:
-            loop = self.formula.loop.of(dtype)
+            loop = prices.LOOPS[self.formula.name].of(dtype)
             cycles = vertex_costs.elementwise(target, loop, len(site.inputs), elements)
         if runs is None:
             return cycles

@@ -10,9 +10,7 @@ from tilesim.graph.tensor import Tensor
 from tilesim.kernels.lanes import Lanes
 from tilesim.ops.elementwise.comparisons import where
 from tilesim.ops.elementwise.functions import Takes, applied, unary
-from tilesim.ops.elementwise.loops import CHOICE, PLAIN, POLYNOMIAL
 from tilesim.ops.elementwise.op import Formula
-from tilesim.ops.elementwise.steps import DIVISION, in_turn
 from tilesim.ops.elementwise.transcendental import exp, expm1
 
 __all__ = [
@@ -35,7 +33,6 @@ def _sloped(name: str) -> Formula:
         name,
         lambda x, slope: x.compare("<", 0).pick(x * slope, x),
         lambda x, slope: np.where(x < 0, x * slope, x),
-        in_turn(PLAIN, CHOICE),
         [
             lambda g, y, x, slope: where(x > 0, g, g * slope),
             lambda g, y, x, slope: where(x > 0, 0, g * x),
@@ -65,7 +62,6 @@ ELU = Formula(
     "elu",
     _elu,
     lambda x, alpha: np.where(x < 0, np.expm1(x) * alpha, x),
-    in_turn(POLYNOMIAL, PLAIN, CHOICE),
     [
         lambda g, y, x, alpha: where(x > 0, g, g * (y + alpha)),
         lambda g, y, x, alpha: where(x > 0, 0, g * expm1(x)),
@@ -75,7 +71,6 @@ SELU = Formula(
     "selu",
     lambda x, alpha, gamma: _elu(x, alpha) * gamma,
     lambda x, alpha, gamma: ELU.on_host(x, alpha) * gamma,
-    in_turn(POLYNOMIAL, PLAIN, CHOICE, PLAIN),
     [
         lambda g, y, x, alpha, gamma: g * where(x > 0, gamma, y + alpha * gamma),
         lambda g, y, x, alpha, gamma: where(x > 0, 0, g * gamma * expm1(x)),
@@ -86,7 +81,6 @@ CELU = Formula(
     "celu",
     lambda x, alpha: x.compare("<", 0).pick((x / alpha).libm("expm1f") * alpha, x),
     lambda x, alpha: np.where(x < 0, np.expm1(x / alpha) * alpha, x),
-    in_turn(DIVISION, POLYNOMIAL, PLAIN, CHOICE),
     [
         lambda g, y, x, alpha: where(x > 0, g, g * exp(x / alpha)),
         lambda g, y, x, alpha: where(x > 0, 0, g * (y - x * exp(x / alpha)) / alpha),
@@ -96,7 +90,6 @@ HARD_SIGMOID = Formula(
     "hard_sigmoid",
     lambda x, alpha, beta: _within_unit(x * alpha + beta),
     lambda x, alpha, beta: np.clip(x * alpha + beta, 0, 1),
-    in_turn(PLAIN, PLAIN, CHOICE, CHOICE),
     [
         lambda g, y, x, alpha, beta: _unless_saturated(y, g * alpha),
         lambda g, y, x, alpha, beta: _unless_saturated(y, g * x),
@@ -107,14 +100,12 @@ THRESHOLDED_RELU = Formula(
     "thresholded_relu",
     lambda x, alpha: x.compare(">", alpha).pick(x, x.constant(0)),
     lambda x, alpha: np.where(x > alpha, x, 0),
-    in_turn(CHOICE, PLAIN),
     [lambda g, y, x, alpha: where(x > alpha, g, 0), lambda g, y, x, alpha: g * 0],
 )
 SHRINK = Formula(
     "shrink",
     _shrink,
     lambda x, threshold, bias: np.select([x < -threshold, x > threshold], [x + bias, x - bias]),
-    in_turn(PLAIN, CHOICE, PLAIN, CHOICE),
     [
         lambda g, y, x, threshold, bias: where(x < -threshold, g, where(x > threshold, g, 0)),
         lambda g, y, x, threshold, bias: g * 0,
@@ -125,7 +116,6 @@ hard_swish = unary(
     "hard_swish",
     lambda x: x * _within_unit(x * (1 / 6) + 0.5),
     lambda x: x * np.clip(x * (1 / 6) + 0.5, 0, 1),
-    in_turn(PLAIN, PLAIN, CHOICE, CHOICE, PLAIN),
     lambda g, y, x: where(x > -3, where(x < 3, g * (x / 3 + 0.5), g), 0),
     takes=Takes.FLOATS,
 )

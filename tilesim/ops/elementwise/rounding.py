@@ -10,19 +10,15 @@ from tilesim.graph.tensor import Tensor
 from tilesim.kernels import lanes
 from tilesim.kernels.lanes import Lanes
 from tilesim.ops.elementwise.functions import Takes, binary, unary
-from tilesim.ops.elementwise.loops import CHOICE, PLAIN, SIGN
-from tilesim.ops.elementwise.steps import DIVISION, in_turn
 
 __all__ = ["ceil", "floor", "fmod", "mod", "round", "sign", "trunc"]
 
 
 def _rounding(name: str, in_llvm: str) -> Callable[[Tensor], Tensor]:
-    """Rounding a vector is one instruction, as negating it is."""
     return unary(
         name,
         lambda x: x.llvm(in_llvm) if x.kind == "f" else x,
         lambda x: getattr(np, name)(x) if x.dtype.kind == "f" else x,
-        SIGN,
         lambda g, y, x: g * 0,
     )
 
@@ -35,15 +31,11 @@ floor = _rounding("floor", "floor")
 ceil = _rounding("ceil", "ceil")
 trunc = _rounding("trunc", "trunc")
 round = _rounding("round", "rint")
-sign = unary(
-    "sign", _sign, np.sign, in_turn(CHOICE, CHOICE), lambda g, y, x: g * 0, takes=Takes.NUMBERS
-)
-_REMAINDER = in_turn(DIVISION, SIGN, PLAIN, PLAIN)  # a - trunc(a / b) * b
+sign = unary("sign", _sign, np.sign, lambda g, y, x: g * 0, takes=Takes.NUMBERS)
 fmod = binary(
     "fmod",
     lambda a, b: lanes.truncated_remainder(a, b),
     np.fmod,
-    _REMAINDER,
     lambda g, y, a, b: g,
     lambda g, y, a, b: -g * trunc(a / b),
     takes=Takes.NUMBERS,
@@ -52,7 +44,6 @@ mod = binary(
     "mod",
     lambda a, b: lanes.floored_remainder(a, b),
     np.mod,
-    _REMAINDER,
     lambda g, y, a, b: g,
     lambda g, y, a, b: -g * floor(a / b),
     takes=Takes.NUMBERS,

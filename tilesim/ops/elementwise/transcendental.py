@@ -6,11 +6,8 @@ import math
 
 import numpy as np
 
-from tilesim.hardware.vertex_costs import InnerLoop
 from tilesim.kernels import transcendental
 from tilesim.ops.elementwise.functions import Takes, unary
-from tilesim.ops.elementwise.loops import LOGARITHM, POLYNOMIAL
-from tilesim.ops.elementwise.steps import EXPONENTIAL
 
 __all__ = ["erf", "exp", "expm1", "log", "log1p", "sqrt", "tanh"]
 
@@ -18,48 +15,23 @@ __all__ = ["erf", "exp", "expm1", "log", "log1p", "sqrt", "tanh"]
 host_erf = np.vectorize(math.erf, otypes=[float])
 
 sqrt = unary(
-    "sqrt",
-    lambda x: x.llvm("sqrt"),
-    np.sqrt,
-    InnerLoop((10, 2), (23, 4)),
-    lambda g, y, x: g / (y * 2),
-    takes=Takes.FLOATS,
+    "sqrt", lambda x: x.llvm("sqrt"), np.sqrt, lambda g, y, x: g / (y * 2), takes=Takes.FLOATS
 )
-exp = unary(
-    "exp", transcendental.exp, np.exp, EXPONENTIAL, lambda g, y, x: g * y, takes=Takes.FLOATS
-)
-log = unary(
-    "log", lambda x: x.libm("logf"), np.log, LOGARITHM, lambda g, y, x: g / x, takes=Takes.FLOATS
-)
+exp = unary("exp", transcendental.exp, np.exp, lambda g, y, x: g * y, takes=Takes.FLOATS)
+log = unary("log", lambda x: x.libm("logf"), np.log, lambda g, y, x: g / x, takes=Takes.FLOATS)
 erf = unary(
     "erf",
     transcendental.erf,
     host_erf,
-    POLYNOMIAL,
     lambda g, y, x: g * (exp(-x * x) * (2 / math.sqrt(math.pi))),
     takes=Takes.FLOATS,
 )
 tanh = unary(
-    "tanh",
-    transcendental.tanh,
-    np.tanh,
-    LOGARITHM,
-    lambda g, y, x: g * (1 - y * y),
-    takes=Takes.FLOATS,
+    "tanh", transcendental.tanh, np.tanh, lambda g, y, x: g * (1 - y * y), takes=Takes.FLOATS
 )
 expm1 = unary(
-    "expm1",
-    lambda x: x.libm("expm1f"),
-    np.expm1,
-    POLYNOMIAL,
-    lambda g, y, x: g * exp(x),
-    takes=Takes.FLOATS,
+    "expm1", lambda x: x.libm("expm1f"), np.expm1, lambda g, y, x: g * exp(x), takes=Takes.FLOATS
 )
 log1p = unary(
-    "log1p",
-    lambda x: x.libm("log1pf"),
-    np.log1p,
-    POLYNOMIAL,
-    lambda g, y, x: g / (x + 1),
-    takes=Takes.FLOATS,
+    "log1p", lambda x: x.libm("log1pf"), np.log1p, lambda g, y, x: g / (x + 1), takes=Takes.FLOATS
 )

@@ -7,10 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tilesim.graph.tensor import Tensor
-from tilesim.hardware.vertex_costs import InnerLoop
 from tilesim.ops.elementwise.functions import Takes, unary
-from tilesim.ops.elementwise.loops import POLYNOMIAL
-from tilesim.ops.elementwise.steps import DIVISION, in_turn
 from tilesim.ops.elementwise.transcendental import sqrt
 
 __all__ = [
@@ -29,19 +26,14 @@ __all__ = [
 
 
 def _function(
-    name: str,
-    in_libm: str,
-    gradient: Callable[[Tensor, Tensor, Tensor], Tensor],
-    loop: InnerLoop = POLYNOMIAL,
+    name: str, in_libm: str, gradient: Callable[[Tensor, Tensor, Tensor], Tensor]
 ) -> Callable[[Tensor], Tensor]:
-    return unary(
-        name, lambda x: x.libm(in_libm), getattr(np, name), loop, gradient, takes=Takes.FLOATS
-    )
+    return unary(name, lambda x: x.libm(in_libm), getattr(np, name), gradient, takes=Takes.FLOATS)
 
 
 sin = _function("sin", "sinf", lambda g, y, x: g * cos(x))
 cos: Callable[[Tensor], Tensor] = _function("cos", "cosf", lambda g, y, x: -g * sin(x))
-tan = _function("tan", "tanf", lambda g, y, x: g * (y * y + 1), in_turn(POLYNOMIAL, DIVISION))
+tan = _function("tan", "tanf", lambda g, y, x: g * (y * y + 1))
 arcsin = _function("arcsin", "asinf", lambda g, y, x: g / sqrt(1 - x * x))
 arccos = _function("arccos", "acosf", lambda g, y, x: -g / sqrt(1 - x * x))
 arctan = _function("arctan", "atanf", lambda g, y, x: g / (x * x + 1))

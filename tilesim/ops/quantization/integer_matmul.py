@@ -12,6 +12,7 @@ from tilesim.base.dtypes import FLOAT, HALF, INT32, Array, DType
 from tilesim.graph.tensor import Spec, Tensor
 from tilesim.hardware import vertex_costs
 from tilesim.hardware.footprints import Footprint
+from tilesim.hardware.prices import INTEGER_PRODUCTS
 from tilesim.hardware.target import Target
 from tilesim.hardware.vertex_costs import ceil_div
 from tilesim.kernels.integer_products import integer_matmul
@@ -37,8 +38,8 @@ def _price(
 ) -> costs.Price:
     outputs = groups * rows * columns
     if dtype != HALF:  # a scalar multiplication and addition for each term, with its two loads
-        each = 10.0 + depth * vertex_costs.INTEGER_LOOP[0]
-        return costs.Price(target.workers * (17 + ceil_div(outputs, target.workers) * each), 0)
+        work = ceil_div(outputs, target.workers) * INTEGER_PRODUCTS.work(1, depth)
+        return costs.Price(INTEGER_PRODUCTS.cycles(target, work), 0)
     # The float sums of each stretch are cast, and added to the integer ones.
     casting = vertex_costs.cast(target, FLOAT, INT32, outputs)
     adding = vertex_costs.reduce_columns(target, INT32, outputs, 2)

@@ -12,23 +12,18 @@ from tilesim.base.dtypes import FLOAT, UINT8, Array, DType
 from tilesim.base.errors import Error
 from tilesim.base.limits import Shape
 from tilesim.graph.tensor import Spec, Tensor
-from tilesim.hardware.vertex_costs import InnerLoop, ceil_div
+from tilesim.hardware.vertex_costs import ceil_div
 from tilesim.kernels.lanes import Lanes
 from tilesim.lowering.op import Composite, graph_of
 from tilesim.ops.elementwise.comparisons import maximum, minimum, where
 from tilesim.ops.elementwise.functions import cast
-from tilesim.ops.elementwise.loops import CHOICE, PLAIN, SIGN
 from tilesim.ops.elementwise.op import Elementwise, Formula
-from tilesim.ops.elementwise.steps import DIVISION, in_turn
 from tilesim.ops.operands import as_tensor, require_float, tensor
 from tilesim.ops.reductions import reduce
 from tilesim.ops.views.axes import reshape
 from tilesim.ops.views.slices import along, concat
 
 __all__ = ["dequantize", "dynamic_quantize", "quantize"]
-
-# Between an integer and a float, one element at a time, as in the cast vertex.
-CONVERSION = InnerLoop((2, 1), (2, 1))
 
 
 def _quantized(x: Lanes, zero: Lanes, scale: Lanes) -> Lanes:
@@ -48,13 +43,11 @@ QUANTIZE = Formula(
     "quantize",
     _quantized,
     _quantized_on_host,
-    in_turn(DIVISION, SIGN, PLAIN, CHOICE, CHOICE, CONVERSION),
 )
 DEQUANTIZE = Formula(
     "dequantize",
     lambda q, zero, scale: (q.as_floats() - zero.as_floats()) * scale,
     lambda q, zero, scale: (q.astype(FLOAT) - zero.astype(FLOAT)) * scale,
-    in_turn(CONVERSION, PLAIN, PLAIN),
     [
         lambda g, y, q, zero, scale: g * scale,
         lambda g, y, q, zero, scale: -g * scale,

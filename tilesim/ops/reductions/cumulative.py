@@ -18,6 +18,7 @@ from tilesim.base.dtypes import FLOAT, INT64, Array, DType
 from tilesim.base.limits import Shape
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.hardware import vertex_costs
+from tilesim.hardware.prices import INTEGER_RATE, RUNNING_TOTAL
 from tilesim.hardware.target import Target
 from tilesim.hardware.vertex_costs import ceil_div
 from tilesim.kernels.running_totals import accumulate
@@ -27,7 +28,6 @@ from tilesim.lowering.op import Op, Role
 from tilesim.lowering.site import Site
 from tilesim.ops.elementwise.comparisons import equal, where
 from tilesim.ops.elementwise.functions import cast
-from tilesim.ops.elementwise.loops import PLAIN
 from tilesim.ops.estimates import Estimates, Room
 from tilesim.ops.grid import Axis, Grid, Splits
 from tilesim.ops.operands import tensor
@@ -39,10 +39,10 @@ __all__ = ["cumprod", "cumsum"]
 
 
 def _pass_cycles(target: Target, dtype: DType, outer: Any, length: Any, inner: Any) -> Any:
-    """A line is one worker's, for each step needs the last. A step costs what an addition does."""
-    step = PLAIN.of_floats[0] if dtype.kind == "f" else vertex_costs.INTEGER_LOOP[0]
+    """A line is one worker's, for each step needs the last."""
+    price = RUNNING_TOTAL if dtype.kind == "f" else RUNNING_TOTAL._replace(item=INTEGER_RATE[0])
     lines = outer * ceil_div(inner, 2 if dtype.kind == "f" else 1)  # the totals are float32
-    return target.workers * (16 + ceil_div(lines, target.workers) * (10 + step * length))
+    return price.cycles(target, ceil_div(lines, target.workers) * price.work(1, length))
 
 
 def _wide(dtype: DType) -> DType:

@@ -17,6 +17,7 @@ from tilesim.base.limits import Shape
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.hardware import run_costs, vertex_costs
 from tilesim.hardware.footprints import POINTER_BYTES, Footprint
+from tilesim.hardware.prices import ROW_SUM
 from tilesim.hardware.target import Target
 from tilesim.kernels.reductions import reduce_lines, total_dtype
 from tilesim.layouts import Layout, linear, shared_blocks
@@ -163,8 +164,8 @@ def _first_stage_cycles(target: Target, x: Value, out: Value, nests: Loops) -> A
     workers, work = target.workers, run_costs.reduction_work(nests, x.dtype, target.tiles)
     # With few outputs the workers share each, and must then combine their results.
     sharing = np.maximum(workers // np.maximum(out.layout.tile_elements, 1), 1)
-    combining = np.where(sharing > 1, 12 + sharing - 1, 0)
-    return workers * (17 + combining + np.ceil(work / workers))
+    combining = np.where(sharing > 1, ROW_SUM.work(1, sharing - 1), 0)
+    return ROW_SUM.cycles(target, combining + np.ceil(work / workers))
 
 
 def _later_stage_cycles(target: Target, inbox: Value, out: Value) -> Any:

@@ -14,8 +14,9 @@ import numpy as np
 
 from tilesim.base.dtypes import INT32, INT64, Ints
 from tilesim.graph.tensor import Spec, Tensor
+from tilesim.hardware.prices import SELECTION
 from tilesim.hardware.target import Target
-from tilesim.hardware.vertex_costs import INTEGER_LOOP, ceil_div, vector_width
+from tilesim.hardware.vertex_costs import ceil_div, vector_width
 from tilesim.kernels import top_k
 from tilesim.layouts import Layout
 from tilesim.lowering.builder import Builder
@@ -40,14 +41,8 @@ class _Best(NamedTuple):
 
 
 def comparing_cycles(target: Target, rows: Any, comparisons: Any) -> Any:
-    """A comparison and its branch are scalar work, priced as an integer maximum is.
-
-    The starts of the vertex and of each row are a sum's, and the workers share the rows as there.
-    """
-    each = 12 * ceil_div(rows, target.workers) + INTEGER_LOOP[0] * ceil_div(
-        rows * comparisons, target.workers
-    )
-    return target.workers * (17 + each)
+    shares = (ceil_div(count, target.workers) for count in (rows, rows * comparisons))
+    return SELECTION.cycles(target, SELECTION.work(*shares))
 
 
 def _selecting_cycles(target: Target, rows: Any, length: Any, kept: Any) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 from tilesim.base.dtypes import FLOAT, INT32, Array, DType, Ints
 from tilesim.base.errors import Error
 from tilesim.graph.tensor import Node, Spec, Tensor
+from tilesim.hardware.prices import RESAMPLING
 from tilesim.hardware.target import Target
 from tilesim.hardware.vertex_costs import ceil_div, vector_width
 from tilesim.kernels.taps import pick_taps, weigh_taps
@@ -23,9 +24,6 @@ from tilesim.ops.estimates import Estimates, Room
 from tilesim.ops.grid import Axis, Grid, Splits
 from tilesim.ops.operands import as_tensor
 from tilesim.program.variables import Value
-
-# As in PopLibs' pooling vertex, which also walks taps a vector at a time. Both are worker cycles.
-TAP_CYCLES, ROW_CYCLES = 3, 30
 
 
 @dataclass(frozen=True)
@@ -116,8 +114,8 @@ class Resample(Op):
 def _cycles(target: Target, dtype: DType, outer: Any, outputs: Any, inner: Any, taps: int) -> Any:
     """The workers share the outputs. Each is a row, whose weights are loaded once."""
     vectors = outer * ceil_div(inner, vector_width(dtype))
-    work = outputs * (ROW_CYCLES + vectors * taps * TAP_CYCLES)
-    return target.workers * (ROW_CYCLES + ceil_div(work, target.workers))
+    work = outputs * RESAMPLING.work(1, vectors * taps)
+    return RESAMPLING.cycles(target, ceil_div(work, target.workers))
 
 
 def _memory_order(layout: Layout) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""The cycles and the scratch of a window vertex on one tile, after PopLibs' estimators.
+"""The cycles and the scratch of a window vertex on one tile.
 
 Every size is an array: over tiles for a profile, and over ways to split for the planner.
 """
@@ -9,18 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilesim.base.dtypes import HALF
-from tilesim.hardware import vertex_costs
+from tilesim.hardware import prices, vertex_costs
 from tilesim.hardware.target import Target
 from tilesim.hardware.vertex_costs import PATH_BYTES, ceil_div, vector_width
 from tilesim.ops.windows.problem import Problem
-
-VERTEX_CYCLES = 90
-WEIGHT_LOAD_CYCLES = 25
-WEIGHT_BYTES_PER_CYCLE = 16
-LINE_CYCLES = 16  # for a worker to start on a row of outputs, at each kernel position
-POOLING_TAP_CYCLES, POOLING_ROW_CYCLES = 3, 30
-DEPTHWISE_HALF_MACS = 6  # twice that with half partials, and half of it in float
 
 
 class Extent(NamedTuple):
@@ -67,13 +59,12 @@ class Price(NamedTuple):
 def price(problem: Problem, target: Target, block: Block) -> Price:
     if problem.kind == "convolve":
         best = _Methods(problem, target, block).fastest()
-        return Price(VERTEX_CYCLES + best.cycles, best.scratch)
+        return Price(prices.MATRIX_VERTEX.cycles(target) + best.cycles, best.scratch)
     vectors = ceil_div(block.groups, vector_width(problem.dtype))
-    tap_cycles: float = POOLING_TAP_CYCLES
-    if problem.kind == "weighted":
-        tap_cycles = vector_width(HALF) / DEPTHWISE_HALF_MACS / (2 if problem.half_partials else 1)
-    work = tap_cycles * vectors * block.pairs + POOLING_ROW_CYCLES * block.batch * block.y.outputs
-    return Price(VERTEX_CYCLES + target.workers * (16 + np.ceil(work / target.workers)), 0)
+    vertex = prices.DEPTHWISE if problem.kind == "weighted" else prices.POOLING
+    taps = vectors * block.pairs / (2 if problem.half_partials else 1)
+    work = vertex.work(block.batch * block.y.outputs, taps)
+    return Price(vertex.cycles(target, np.ceil(work / target.workers)), 0)
 
 
 class _Methods:
@@ -126,11 +117,11 @@ class _Methods:
     def _sweeps(self, loads: Any, rows: Any, lines: Any) -> Price:
         """After each load of weights, the workers stream their share of the rows through."""
         unit, workers, block = self._unit, self._target.workers, self._block
-        loading = unit.inputs * unit.outputs * self._itemsize // WEIGHT_BYTES_PER_CYCLE
-        worker = 14 + unit.row_cycles * (1 + np.ceil(rows / workers))
-        worker = worker + LINE_CYCLES * np.maximum(ceil_div(lines, workers) - 1, 0)
+        loading = unit.inputs * unit.outputs * self._itemsize // prices.WEIGHT_BYTES_PER_CYCLE
+        work = unit.row_cycles * (1 + np.ceil(rows / workers))
+        work = work + prices.MATRIX_SWEEP.work(np.maximum(ceil_div(lines, workers) - 1, 0))
         count = 1.0 * block.groups * loads * ceil_div(block.columns, unit.outputs)
-        return Price(count * (WEIGHT_LOAD_CYCLES + loading + workers * worker), 0)
+        return Price(count * (loading + prices.MATRIX_SWEEP.cycles(self._target, work)), 0)
 
     def _clearing(self, needed: bool) -> Price:
         """Where the first tap does not reach every output, the partials must start as zeros."""
@@ -164,4 +155,5 @@ class _Methods:
         runs = block.y.taps * block.x.taps / np.maximum(joined, 1)
         vectors = ceil_div(joined * block.channels, vector_width(self._problem.dtype))
         dots = np.ceil(block.groups * block.pixels * block.columns / workers)
-        return Price(workers * (17 + dots * (10 + runs * (2 + vectors))), 0)
+        work = dots * prices.DOT_PRODUCTS.work(1, runs * (2 + vectors))
+        return Price(prices.DOT_PRODUCTS.cycles(self._target, work), 0)
