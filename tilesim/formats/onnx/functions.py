@@ -6,15 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import onnx
-import onnx.version_converter
 
 from tilesim.base.errors import Error
 from tilesim.formats.onnx.node_order import subgraphs
+from tilesim.formats.onnx.old_opsets import OLDEST_OPSET, raised_graph
 from tilesim.formats.onnx.refusals import domain_of
 from tilesim.formats.onnx.writer import declared
 from tilesim.graph.tensor import Spec
 
-OLDEST_OPSET = 9  # that the converters know
 Specs = Sequence[Spec | None]  # of a node's inputs
 
 
@@ -103,26 +102,11 @@ def is_outdated(proto: onnx.NodeProto, opset: int) -> bool:
 
 
 def raised(proto: onnx.NodeProto, opset: int, specs: Specs) -> Body:
-    """One node at a time, since the version converter needs shapes that it cannot always infer."""
-    if proto.op_type == "Scan":  # the converter would take its batch axis for the sequence
-        raise Error(f"its form in opset {opset} is not supported; export the model again")
     alone = onnx.NodeProto()
     alone.CopyFrom(proto)
     alone.domain = ""
     alone.input[:] = [f"input{number}" if x else "" for number, x in enumerate(specs)]
-    inputs = [declared(name, x) for name, x in zip(alone.input, specs) if x]
-    outputs = [onnx.ValueInfoProto(name=name) for name in proto.output if name]
-    model = onnx.helper.make_model(
-        onnx.helper.make_graph([alone], "node", inputs, outputs),
-        opset_imports=[onnx.helper.make_opsetid("", opset)],
-    )
-    try:
-        graph = onnx.version_converter.convert_version(model, OLDEST_OPSET).graph
-    except Exception as cause:  # it raises all kinds
-        raise Error(
-            f"ONNX's version converter cannot raise it from opset {opset} to {OLDEST_OPSET}"
-            f" ({str(cause).rpartition('failed: ')[2].strip()}); export the model again"
-        ) from None
+    graph = raised_graph(alone, opset, {name: x for name, x in zip(alone.input, specs) if x})
     del graph.input[:], graph.output[:]
     graph.input.extend(onnx.ValueInfoProto(name=name) for name in alone.input)
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in proto.output)

@@ -19,6 +19,14 @@ from tilesim.passes.fold_constants import FOLDED_ELEMENTS
 
 # The reference gives some older ops their later meaning, such as Softmax's axis.
 OLDEST_TRUSTED = 13
+# It or the version converter gives these another meaning before that opset, or in any: they take a
+# zero point for each row or channel as one for each column, or round a coordinate differently.
+MISREAD_BEFORE = {
+    "Hardmax": 13,
+    "Resize": 11,
+    **dict.fromkeys(("Upsample", "MatMulInteger", "ConvInteger"), math.inf),
+    **dict.fromkeys(("QLinearMatMul", "QLinearConv"), math.inf),
+}
 RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
 # Layers that it is slow at, and weights that are meant to stay small on the tiles.
 LEFT_TO_THE_TILES = {
@@ -30,6 +38,8 @@ LEFT_TO_THE_TILES = {
 def takes(proto: onnx.NodeProto, opset: int) -> bool:
     """It reads no external data, and a subgraph could loop for ever."""
     if functions.schema_of(proto, opset) is None or any(subgraphs(proto)):
+        return False
+    if functions.is_outdated(proto, opset) or opset < MISREAD_BEFORE.get(proto.op_type, 0):
         return False
     external = any(attribute.t.external_data for attribute in proto.attribute)
     return not external and not proto.op_type.startswith(RANDOM)

@@ -92,7 +92,12 @@ def _pow(node: OnnxNode) -> Tensor:
             exponent = ops.cast(exponent, base.dtype)
     if base.dtype == exponent.dtype:
         return ops.power(base, exponent)
-    wide = FLOAT if "f" in (base.dtype.kind, exponent.dtype.kind) else INT64
+    if base.dtype.kind != "f" and exponent.dtype.kind == "f":
+        raise Error(
+            f"its base is {base.dtype}, and its exponent {exponent.name!r} is no whole constant."
+            " The tiles' float32 would not give the exact integer; cast one to the other's type"
+        )
+    wide = FLOAT if base.dtype.kind == "f" else INT64
     return ops.cast(ops.power(ops.cast(base, wide), ops.cast(exponent, wide)), base.dtype)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tilesim import ops
@@ -12,7 +14,7 @@ from tilesim.formats.onnx.formulas import writes
 from tilesim.formats.onnx.graph_writer import write_expansion
 from tilesim.formats.onnx.model_files import dtype_of
 from tilesim.formats.onnx.node import OnnxNode
-from tilesim.formats.onnx.operands import apply, widened
+from tilesim.formats.onnx.operands import apply, fitting, widened
 from tilesim.formats.onnx.table.windows import kernel_of, read_window
 from tilesim.formats.onnx.writer import Writer, common
 from tilesim.graph.tensor import Node, Tensor
@@ -121,34 +123,53 @@ def _matmul_integer(node: OnnxNode) -> Tensor:
     return ops.matmul_integer(node[0], node[1], _zero_point(node, 2), _zero_point(node, 3))
 
 
-def _product_scale(a_scale: Tensor, b_scale: Tensor) -> Tensor:
-    return for_each(widened(a_scale), -2) * for_each(widened(b_scale), -1)
+def _shaped(setting: Tensor, role: str, axis: int, shape: Sequence[int]) -> Tensor:
+    """It must broadcast to `shape`, and a vector runs along `axis`."""
+    return fitting(for_each(setting, axis), role, shape)
 
 
 @converts("QLinearMatMul")
 def _quantized_matmul(node: OnnxNode) -> Tensor:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = node.first(8)
-    factor = _product_scale(a_scale, b_scale) / for_each(widened(scale), -2)
-    return ops.quantize(ops.matmul_integer(a, b, a_zero, b_zero) * factor, 1, zero, axis=-2)
+    sums = ops.matmul_integer(a, b, a_zero, b_zero)
+    # A vector's product has no axis for the scales of the other operand to skip.
+    rows = (*a.shape[:-1], 1) if b.ndim > 1 else ()
+    columns = (*b.shape[:-2], 1, b.shape[-1]) if min(a.ndim, b.ndim) > 1 else b.shape[1:][-1:]
+    factor = (
+        _shaped(widened(a_scale), "a_scale", -2, rows)
+        * _shaped(widened(b_scale), "b_scale", -1, columns)
+        / _shaped(widened(scale), "y_scale", -2, sums.shape)
+    )
+    return ops.quantize(sums * factor, 1, zero, axis=-2)
 
 
-def _with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
-    return y if bias is None else apply("add", y, bias)
+def _rescaled(sums: Tensor, a_scale: Tensor, b_scale: Tensor, bias: Tensor | None) -> Tensor:
+    """Both scales broadcast to the product, as in the Mul that ONNX Runtime fused, in any order."""
+    first = _shaped(widened(a_scale), "a_scale", -1, sums.shape)
+    second = _shaped(widened(b_scale), "b_scale", -1, sums.shape)
+    y = ops.cast(sums * (first * second), a_scale.dtype)
+    return y if bias is None else apply("add", y, fitting(bias, "bias", y.shape))
+
+
+def _require_one_number(setting: Tensor, role: str) -> None:
+    if setting.size != 1:
+        raise Error(f"{role} {setting.name!r} {setting.shape} must be one number")
 
 
 @converts("MatMulIntegerToFloat", domain=MICROSOFT)
 def _matmul_integer_to_float(node: OnnxNode) -> Tensor:
     a, b, a_scale, b_scale = node.first(4)
+    if node.given(4) and node[4].ndim == 1:  # by row in MatMulInteger, and by column in its schema
+        _require_one_number(node[4], "a_zero_point")
     sums = ops.matmul_integer(a, b, _zero_point(node, 4), _zero_point(node, 5))
-    y = ops.cast(sums * _product_scale(a_scale, b_scale), a_scale.dtype)
-    return _with_bias(y, node.optional(6))
+    return _rescaled(sums, a_scale, b_scale, node.optional(6))
 
 
 @converts("DynamicQuantizeMatMul", domain=MICROSOFT)
 def _dynamic_quantize_matmul(node: OnnxNode) -> Tensor:
     a, a_scale, a_zero = ops.dynamic_quantize(node[0])
     sums = ops.matmul_integer(a, node[1], a_zero, _zero_point(node, 3))
-    return _with_bias(sums * _product_scale(a_scale, node[2]), node.optional(4))
+    return _rescaled(sums, a_scale, node[2], node.optional(4))
 
 
 def _convolved(node: OnnxNode, weight: int, x_zero: int, weight_zero: int) -> Tensor:
@@ -169,7 +190,11 @@ def _conv_integer(node: OnnxNode) -> Tensor:
 def _quantized_conv(node: OnnxNode) -> Tensor:
     x, x_scale, _, _, weight_scale, _, scale, zero = node.first(8)
     sums, channels = _convolved(node, weight=3, x_zero=2, weight_zero=5), 1 - x.ndim
+    _require_one_number(x_scale, "x_scale")
+    for role, each in (("w_scale", weight_scale), ("y_scale", scale), ("B", node.optional(8))):
+        if each is not None and each.size != 1:
+            fitting(each, role, sums.shape[1:2])
     if node.given(8):
         sums = apply("add", sums, for_each(node[8], channels))
-    factor = for_each(x_scale * weight_scale / scale, channels)
+    factor = for_each(for_each(x_scale, -1) * weight_scale / for_each(scale, -1), channels)
     return ops.quantize(sums * factor, 1, zero)
