@@ -29,7 +29,7 @@ def read_picture(path: Path, channels: int, sixteen_bits: bool = False) -> Array
             picture = ImageOps.exif_transpose(stored)
         assert picture is not None
         if picture.mode in ("I", "F") or picture.mode.startswith("I;16"):
-            white = _white(stored, picture, path)
+            white = _white(stored, picture)
             return _deep_grey(np.asarray(picture), white, channels, sixteen_bits)
         # RGBA is the one mode that every other converts to, whatever its kind of transparency.
         return np.atleast_3d(np.asarray(picture.convert("RGBA").convert(MODES[channels])))
@@ -39,16 +39,14 @@ def read_picture(path: Path, channels: int, sixteen_bits: bool = False) -> Array
         raise Error(f"cannot read {path}: {getattr(cause, 'strerror', None) or cause}") from None
 
 
-def _white(stored: Image.Image, picture: Image.Image, path: Path) -> int:
+def _white(stored: Image.Image, picture: Image.Image) -> int:
     """Pillow widens some 16-bit formats to 32 bits. Those that store 32 have no set white."""
     grey = np.asarray(picture)
-    if picture.mode == "F" or grey.min() < 0 or grey.max() > WHITE_16:
-        raise ValueError("its 32-bit pixels have no standard range; save them as a .npy file")
-    if picture.mode != "I" or stored.format in ("PNG", "PPM"):
-        return WHITE_16
-    white = WHITE_8 if grey.max() <= WHITE_8 else WHITE_16
-    note = f"{path} has pixels with no standard range; they are taken to run from 0 to {white:,}"
-    warnings.warn(note, stacklevel=3)
+    white = WHITE_16 if picture.mode != "I" or stored.format in ("PNG", "PPM") else WHITE_8
+    if picture.mode == "F" or grey.min() < 0 or grey.max() > white:
+        raise ValueError(
+            "its 32-bit pixels have no standard range; save them with 8 or 16 bits, or as .npy"
+        )
     return white
 
 

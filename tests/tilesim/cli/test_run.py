@@ -52,12 +52,15 @@ def test_a_picture_is_turned_upright(tilesim, pixels, file, upright):
     np.testing.assert_array_equal(np.load("o.npz")["same"], np.rot90(upright, -1))
 
 
-@pytest.mark.parametrize(("scale", "white"), [(1, "255"), (257, "65,535")])
-def test_the_range_of_32_bit_pixels_is_stated(tilesim, scale, white):
-    Image.fromarray(RGB[..., 0].astype(np.int32) * scale).save("p.tif")
-    done = tilesim("run m.py:pixels --tiles 8 --input p.tif --output o.npz")
-    assert f"taken to run from 0 to {white}" in done.err
+def test_32_bit_pixels_are_never_scaled_by_a_guess(tilesim):
+    line = "run m.py:pixels --tiles 8 --input p.tif --output o.npz"
+    Image.fromarray(RGB[..., 0].astype(np.int32)).save("p.tif")
+    assert tilesim(line).status == 0
     np.testing.assert_array_equal(np.load("o.npz")["same"], GREY)
+    Image.fromarray(RGB[..., 0].astype(np.int32) * 16).save("p.tif")
+    refused = tilesim(line)
+    assert refused.status == 2
+    assert "no standard range" in refused.err
 
 
 @pytest.mark.parametrize("file", ["p.tif", "p.png"])
