@@ -179,3 +179,15 @@ def test_a_broadcast_layout_is_never_taken_and_a_multicast_counts_at_each_receiv
 def test_refusals(apply, message):
     with pytest.raises(ts.Error, match=message):
         apply(ts.Graph().input("x", (3,), "uint8"))
+
+
+def test_signed_integers_and_uint64_are_compared_exactly():
+    signed, unsigned = [2**60 + 1, -1, 2**60, 5], [2**60, 2**64 - 1, 2**60, 6]
+    g = ts.Graph()
+    a, b = g.input("a", (4,), "int64"), g.input("b", (4,), "uint64")
+    for name, result in {"equal": ops.equal(a, b), "less": a < b, "turned": b <= a}.items():
+        g.output(name, result)
+    inputs = {"a": np.int64(signed), "b": np.uint64(unsigned)}
+    results = ts.compile(g, ts.Target.named("mk2", tiles=2)).run(inputs)
+    assert results["equal"].tolist() == [False, False, True, False]
+    assert results["less"].tolist() == (~results["turned"]).tolist() == [False, True, False, True]

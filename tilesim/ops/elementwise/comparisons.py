@@ -29,7 +29,21 @@ __all__ = [
 
 
 def _comparison(name: str, relation: str) -> Callable[[Any, Any], Tensor]:
-    return binary(name, lambda a, b: a.compare(relation, b), getattr(np, name), gives=BOOL)
+    on_host = getattr(np, name)
+    promoting = binary(name, lambda a, b: a.compare(relation, b), on_host, gives=BOOL)
+
+    def compare(a: Any, b: Any) -> Tensor:
+        graph, kinds = graph_of(name, a, b), [common_dtype(name, each).kind for each in (a, b)]
+        if "f" in kinds or common_dtype(name, a, b).kind != "f":
+            return promoting(a, b)
+        # No integer type holds both a signed type and uint64, and float32 would round them.
+        operands = [as_tensor(graph, name, each) for each in (a, b)]
+        if_negative = bool(on_host(*(-1 if kind == "i" else 0 for kind in kinds)))
+        unsigned = promoting(*(cast(each, "uint64") for each in operands))
+        return where(operands[kinds.index("i")] < 0, if_negative, unsigned)
+
+    compare.__name__ = compare.__qualname__ = name
+    return compare
 
 
 equal = _comparison("equal", "==")
