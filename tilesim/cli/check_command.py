@@ -15,7 +15,6 @@ from tilesim.display.text import counted
 from tilesim.lab.baselines import locate, read_results, write_baseline
 from tilesim.lab.cases import Case
 from tilesim.lab.drift import checked_tolerance, drift, drift_rows
-from tilesim.lab.results import format_of
 from tilesim.lab.revisions import revision_notice
 from tilesim.lab.sweeps import sweep
 
@@ -27,6 +26,8 @@ def check(baseline: Path, update: bool, tolerance: float, jobs: int) -> Status:
     located = [locate(case, baseline) for case in cases]
     with working() as activity:
         done = sweep(located, jobs, on_progress=activity.on_cases)
+    if done.error is not None:
+        raise done.error
     if done.interrupted:
         return Status.INTERRUPTED
     news = [outcome for _, outcome in done.rows]
@@ -36,7 +37,7 @@ def check(baseline: Path, update: bool, tolerance: float, jobs: int) -> Status:
         raise Error("\n".join([head, *failed]))
     if update:
         results = [case.result(new) for case, new in zip(cases, news)]
-        write_baseline(baseline, {**format_of(results), "results": results})
+        write_baseline(baseline, results, results=results)
 
     drifted = []
     for case, old, new in zip(cases, olds, news):

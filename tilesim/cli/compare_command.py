@@ -24,7 +24,7 @@ from tilesim.cli.status import Status
 from tilesim.display.text import counted
 from tilesim.lab.cases import expand
 from tilesim.lab.figures import Result
-from tilesim.lab.results import csv_text, format_of, json_text
+from tilesim.lab.results import baseline_text, csv_text
 from tilesim.lab.sweeps import Sweep, sweep
 
 
@@ -92,7 +92,7 @@ def _show_json(done: Sweep) -> None:
         rows = [(case.seen_from(folder), outcome) for case, outcome in rows]
     results = [case.result(outcome) for case, outcome in rows]
     partial = {"interrupted": True} if done.interrupted else {}
-    terminal.write(json_text({**format_of(results), **partial, "results": results}))
+    terminal.write(baseline_text(results, **partial, results=results))
 
 
 def _baseline_folder() -> Path | None:

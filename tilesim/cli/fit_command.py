@@ -19,7 +19,7 @@ from tilesim.lab.cases import Case
 from tilesim.lab.figures import Result, figures
 from tilesim.lab.largest import Sizer, Trial
 from tilesim.lab.models import resolve_model
-from tilesim.lab.results import format_of, json_text
+from tilesim.lab.results import baseline_text
 from tilesim.strategies.saved.reader import is_choices_file
 
 
@@ -54,7 +54,7 @@ def fit(request: Request, largest: str | None, as_json: bool, save: Path | None)
                 remedies = [fewest]
     results = [_result(request, model.completed(dims), each) for each in (plan, *remedies)]
     if as_json:
-        terminal.write(json_text({**format_of(results), "results": results}))
+        terminal.write(baseline_text(results, results=results))
     elif plan.profile.fits:
         show_standings(results)
         if largest is not None:

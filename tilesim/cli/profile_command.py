@@ -19,9 +19,8 @@ from tilesim.cli.one_plan import Request
 from tilesim.cli.options import require_writable
 from tilesim.cli.progress_display import working
 from tilesim.cli.status import Status
-from tilesim.display.text import counted
+from tilesim.display.text import counted, indented_json
 from tilesim.display.vocabulary import CODE_PARTS, percent, tile_text, work_text
-from tilesim.lab.results import json_text
 
 MOST_VARIABLES = 5
 CHART_COLUMNS, CHART_ROWS = 56, 4
@@ -36,7 +35,7 @@ def profile(request: Request, as_json: bool, html: Path | None, trace: Path | No
         with writing(path) as file:
             file.write(text.encode(errors="backslashreplace"))
     if as_json:
-        terminal.write(json_text(plan.profile.to_dict(), levels=2))
+        terminal.write(indented_json({"format": 1, **plan.profile.to_dict()}, 2) + "\n")
     else:
         terminal.heading(title)
         by_chip = [show_chips] if plan.target.chips > 1 else []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from tilesim.base.options import Options
 from tilesim.display.settings import options_of
 from tilesim.lab.cases import Case
 from tilesim.lab.figures import GATED, Result
-from tilesim.lab.results import FORMAT, FORMAT_WITH_OPTIONS, LISTED, json_text
+from tilesim.lab.results import FORMAT, LISTED, baseline_text
 from tilesim.lab.revisions import FIRST_REVISION
 
 KINDS = {str: "some text", bool: "true or false", dict: "an object", list: "a list"}
@@ -57,9 +57,9 @@ def read_plans(path: Path) -> dict[str, Result]:
     return plans
 
 
-def write_baseline(path: Path, fields: Mapping[str, Any]) -> None:
+def write_baseline(path: Path, entries: Collection[Result], **fields: Any) -> None:
     with writing(path) as file:
-        file.write(json_text(fields).encode())
+        file.write(baseline_text(entries, **fields).encode())
 
 
 def locate(case: Case, baseline: Path) -> Case:
@@ -87,9 +87,9 @@ def _document(path: Path) -> dict[str, Any]:
         except (ValueError, RecursionError) as cause:
             raise Error(f"it is not valid JSON, or is cut short: {cause}") from None
         version = _count(_checked(document, dict, "it"), "format")
-        if version not in (FORMAT, FORMAT_WITH_OPTIONS):
+        if not 1 <= version <= FORMAT:
             advice = "; upgrade tilesim" if version > FORMAT else ""
-            known = f"formats {FORMAT} and {FORMAT_WITH_OPTIONS}"
+            known = f"formats 1 to {FORMAT}"
             raise Error(f"it has format {version}, and this tilesim reads {known}{advice}")
     return document
 

@@ -47,7 +47,8 @@ class Gate:
         recorded = read_plans(self._path) if self._path.exists() else {}
         if self._update:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            write_baseline(self._path, {"plans": {**recorded, **self._seen}})
+            plans = {**recorded, **self._seen}
+            write_baseline(self._path, plans.values(), plans=plans)
             return None
         if name not in recorded:
             return f"there is no baseline for {name!r} in {self._path}; {UPDATE} to record one"

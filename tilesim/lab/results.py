@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from tilesim.display.settings import DEFAULT_OPTIONS, chips_of, chosen_options
@@ -12,33 +12,20 @@ from tilesim.display.text import dims_text, indented_json, visible
 from tilesim.lab.figures import Result
 from tilesim.program.profile import SCALARS
 
-FORMAT = 1
-FORMAT_WITH_OPTIONS = 2
-# What the list of options in format 2 may name.
+FORMAT = 2
+# What the list of options may name.
 LISTED = ("chips", *DEFAULT_OPTIONS)
 FORMULA_STARTS = ("=", "+", "-", "@")
 # The document, its results, a result, its ops: each op is then one line of a diff.
 OPEN_LEVELS = 4
 
 
-def format_of(results: Sequence[Result]) -> Result:
-    """The oldest format that cannot be misread.
-
-    A reader of format 1 would plan every case at the default options. Format 2 names the options
-    that matter, so that a reader can also refuse one that was added after its time. Several
-    chips count as such an option.
-    """
-    chosen = dict.fromkeys(name for result in results for name in chosen_options(result))
-    if any(chips_of(result) > 1 for result in results):
+def baseline_text(entries: Collection[Result], **fields: Any) -> str:
+    """It lists the options that `entries` choose, so that a reader can refuse one it lacks."""
+    chosen = dict.fromkeys(name for entry in entries for name in chosen_options(entry))
+    if any(chips_of(entry) > 1 for entry in entries):
         chosen["chips"] = None
-    if chosen:
-        return {"format": FORMAT_WITH_OPTIONS, "options": list(chosen)}
-    return {"format": FORMAT}
-
-
-def json_text(fields: Mapping[str, Any], levels: int = OPEN_LEVELS) -> str:
-    """One JSON object with its format. Whatever lies deeper than `levels` stays on one line."""
-    return indented_json({"format": FORMAT, **fields}, levels) + "\n"
+    return indented_json({"format": FORMAT, "options": list(chosen), **fields}, OPEN_LEVELS) + "\n"
 
 
 def csv_text(results: Sequence[Result]) -> str:

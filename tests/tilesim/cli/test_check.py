@@ -22,6 +22,7 @@ def test_format_1_is_read_and_updated(tilesim):
         "tilesim changed, not your model: the baseline is from revision 1"
     )
     assert [tilesim(f"check b.json {option}").status for option in ("--update", "")] == [0, 0]
+    assert json.loads(Path("b.json").read_text())["format"] == 2
 
 
 def test_format_2_is_planned_at_its_options_and_keeps_them(tilesim):
@@ -32,7 +33,7 @@ def test_format_2_is_planned_at_its_options_and_keeps_them(tilesim):
     halved = tilesim(f"{line} --precision half --memory-proportion 0.25")
     assert Path("b.json").read_text() == halved.out
     plain = tilesim(line)
-    assert [json.loads(each.out)["format"] for each in (plain, halved)] == [1, 2]
+    assert plain.out.startswith('{\n  "format": 2,\n  "options": [],')
     assert halved.results[0]["total_bytes"] < plain.results[0]["total_bytes"]
 
 

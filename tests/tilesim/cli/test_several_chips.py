@@ -88,7 +88,7 @@ def test_a_target_files_own_chips_hold_unless_they_are_replaced(tilesim, planned
 
 def test_a_baseline_keeps_its_chips_and_tells_older_readers(tilesim, planned):
     line = "compare net.py:net --tiles 4 --strategy unwind --json --chips"
-    assert json.loads(tilesim(f"{line} 1").out)["format"] == 1
+    assert json.loads(tilesim(f"{line} 1").out)["options"] == []
     document = json.loads(tilesim(f"{line} 1,2").out)
     assert (document["format"], document["options"]) == (2, ["chips"])
 

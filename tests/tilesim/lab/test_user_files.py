@@ -1,6 +1,10 @@
 """Users' files with the modules beside them, and baselines that must not lose anything."""
 
 import json
+import shutil
+from pathlib import Path
+
+import pytest
 
 import tilesim as ts
 from tilesim.base import catalog
@@ -45,7 +49,20 @@ def test_an_update_keeps_the_plans_that_a_test_did_not_reach(tmp_path):
         gate = Gate(path, update=True)
         assert [gate.complaint(plan, name, 1) for name in names] == [None] * len(names)
     assert list(read_plans(path)) == ["a", "b"]
-    assert json.loads(path.read_text())["format"] == 1
+    assert json.loads(path.read_text())["format"] == 2
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_tests_baseline_of_each_format_is_read_and_kept_by_an_update(tmp_path, version):
+    stored = Path(__file__).with_name(f"plans_format_{version}.json")
+    path, g = Path(shutil.copy(stored, tmp_path)), ts.Graph()
+    g.output("y", ts.ops.relu(g.input("x", (4096,), "float32")))
+    plan = ts.compile(g, ts.Target.named("mk2", tiles=2))
+    assert "'old' drifted" in Gate(path, update=False).complaint(plan, "old", 1)
+    Gate(path, update=True).complaint(plan, "new", 1)
+    old, new = (json.loads(each.read_text()) for each in (stored, path))
+    assert (old["format"], new["format"]) == (version, 2)
+    assert new["plans"]["old"] == old["plans"]["old"]
 
 
 def test_a_gate_names_a_changed_cost_model_first_and_a_changed_option(tmp_path, monkeypatch):
