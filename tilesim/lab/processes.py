@@ -10,7 +10,7 @@ import multiprocessing
 import signal
 import warnings
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import TYPE_CHECKING
@@ -53,7 +53,7 @@ class _Worker:
         self.pipe.close()
 
 
-def on_processes(cases: Sequence[Case], jobs: int) -> Iterator[tuple[int, Result]]:
+def on_processes(cases: Sequence[Case], jobs: int) -> Generator[tuple[int, Result], None, None]:
     """Each case's index and outcome, as they finish."""
     progress.report("Waiting for the workers")
     waiting = deque(enumerate(cases))

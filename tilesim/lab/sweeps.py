@@ -60,7 +60,8 @@ def _outcomes(
     elif jobs > 1:
         from tilesim.lab.processes import on_processes
 
-        yield from _of_unchanged_files(cases, on_processes(cases, jobs))
+        with closing(on_processes(cases, jobs)) as outcomes:
+            yield from _of_unchanged_files(cases, outcomes)
     else:
         yield from _of_unchanged_files(cases, enumerate(map(Evaluator(), cases)))
 
