@@ -219,8 +219,9 @@ class Descent:
         return sum(each.table_bytes for fragment in fragments for each in fragment.deliveries)
 
     def _keep_if_better(self, move: Move, before: State, mark: tuple[int, int]) -> bool:
-        if self._state.score < before.score:
-            self.taken.append(TakenMove(_gain(move, before, self._state), mark))
+        if (after := self._state).score < before.score:
+            size = int(before.row_loads.max() - after.row_loads.max()) if before.pressure else 0
+            self.taken.append(TakenMove(move.gain(before.cycles - after.cycles, size), mark))
             return True
         self._unseen += self.editor.undo(mark)
         self._state = before
@@ -245,8 +246,3 @@ class Descent:
             near += [*node.inputs, *self.editor.feeders.get(node, ())]
             near += [tensor.producer for tensor in node.inputs if tensor.producer]
         return dict.fromkeys(self._point_of[each] for each in near if each in self._point_of)
-
-
-def _gain(move: Move, before: State, after: State) -> Gain:
-    size = int(before.row_loads.max() - after.row_loads.max()) if before.pressure else 0
-    return Gain(move.kind, move.subjects, move.text, before.cycles - after.cycles, size)

@@ -10,7 +10,7 @@ from typing import Any
 
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout
-from tilesim.strategies.gains import Kind
+from tilesim.strategies.gains import Gain, Kind
 from tilesim.strategies.placement import Placement
 from tilesim.strategies.search.wishes import Consumer, consumers_of, wish_of
 
@@ -29,6 +29,9 @@ class Move:
     preloaded: Mapping[Node, frozenset[int]] = field(default_factory=dict)
     remaps: Mapping[Tensor, Layout | None] = field(default_factory=dict)
     landings: Mapping[Node, Layout | None] = field(default_factory=dict)
+
+    def gain(self, cycles: int, size: int) -> Gain:
+        return Gain(self.kind, self.subjects, self.text, cycles, size)
 
 
 class Editor:

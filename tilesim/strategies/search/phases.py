@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 from tilesim.base.errors import Error
 from tilesim.graph.context import Written
-from tilesim.graph.tensor import Tensor
 from tilesim.program.profile import Profile
-from tilesim.strategies.gains import Gain, Kind
+from tilesim.strategies.gains import Kind
 from tilesim.strategies.placement import Placement
 from tilesim.strategies.rules import by_rule
 from tilesim.strategies.search.chains import best_chain
 from tilesim.strategies.search.descent import Descent
-from tilesim.strategies.search.editor import Editor
+from tilesim.strategies.search.editor import Editor, Move
 from tilesim.strategies.search.inline_calls import call_cycles, worth_inlining
 from tilesim.strategies.search.level_constants import level
 from tilesim.strategies.search.op_orders import leanest_order
@@ -26,20 +25,31 @@ MOST_SLOWING_FOR_ROOM = 0.01  # for each group of constants that is moved
 # Pieces of planning, which take about 100 kB each on 1,472 tiles.
 MOST_REMEMBERED = 5000
 
+Measure = Callable[[Placement], Profile]
+
 
 class Outcome(NamedTuple):
     placement: Placement
     profile: Profile
 
 
-class Phases:
-    """`measure` assembles a whole program. It judges phases and a few rounds, never a move."""
+class Setting(NamedTuple):
+    """What the phases of one search share."""
 
-    def __init__(
-        self, objective: str, measure: Callable[[Placement], Profile], bounded: bool = True
-    ) -> None:
-        self._for_memory, self._measure = objective == "memory", measure
-        self._bounded = bounded  # whether a plan must fit
+    starts: list[Outcome]
+    measure: Measure  # assembles a whole program, so it judges phases and rounds, never a move
+    budgets: dict[str, int]  # of single moves, for each objective
+    is_small: bool  # so that every rule is worth a descent
+    is_quick: bool  # so that each objective can try the other's plans
+    keeps_constants: bool
+    found: dict[object, Outcome]  # by each course that has been run
+
+
+class Phases:
+    def __init__(self, goal: str, setting: Setting) -> None:
+        self.setting, self._measure = setting, setting.measure
+        self._for_memory, self._bounded = goal == "memory", goal != "cycles at any size"
+        self.budget = setting.budgets["memory" if self._for_memory else "cycles"]
 
     def rank(self, outcome: Outcome) -> tuple[int, int]:
         """Lower is better. For cycles, a plan that fits beats any that does not."""
@@ -68,7 +78,7 @@ class Phases:
                 schedule, planner.with_proportion(proportion), start.placement.rule
             )
             text = f"ops plan for a memory proportion of {proportion:g}"
-            tried = self._better(start, tighter, Kind.PROPORTION, text)
+            tried = self._better(start, tighter, Move(Kind.PROPORTION, (), text))
             if self.rank(tried) < self.rank(best):
                 best = tried
             elif attempt:
@@ -82,14 +92,15 @@ class Phases:
             return start
         text = "each input is streamed in at its first use"
         inputs = tuple(changed.schedule.inputs.values())
-        return self._better(start, changed, Kind.LATE_INPUTS, text, inputs)
+        return self._better(start, changed, Move(Kind.LATE_INPUTS, inputs, text))
 
     def reorder(self, start: Outcome) -> Outcome:
         if (nodes := leanest_order(start.placement.schedule)) is None:
             return start
         changed = start.placement.copy()
         changed.schedule, changed.late_inputs = changed.schedule.reordered(nodes), True
-        return self._better(start, changed, Kind.ORDER, "the ops run in an order that holds less")
+        text = "the ops run in an order that holds less"
+        return self._better(start, changed, Move(Kind.ORDER, (), text))
 
     def level(self, start: Outcome) -> Outcome:
         return min(start, self._levelled(start, math.inf), key=self.rank)
@@ -112,7 +123,7 @@ class Phases:
         if not moved:
             return start
         text = f"{len(moved):,} constants are poured onto the emptier tiles"
-        return self._judged(start, changed, Kind.LEVELLING, text, moved)
+        return self._judged(start, changed, Move(Kind.LEVELLING, moved, text))
 
     def inline(self, start: Outcome) -> Outcome:
         """All Calls, or as many as bisection finds room for."""
@@ -133,7 +144,7 @@ class Phases:
         changed = start.placement.copy()
         changed.inlined.update(*groups)
         text = f"{sum(map(len, groups)):,} ops have code of their own, and are no calls"
-        return self._better(start, changed, Kind.INLINING, text)
+        return self._better(start, changed, Move(Kind.INLINING, (), text))
 
     def plan_chains(self, start: Outcome) -> Outcome:
         editor = Editor(start.placement.copy())
@@ -144,7 +155,10 @@ class Phases:
             editor.apply(move)
         except Error:  # an op refuses what follows from it
             return start
-        return self._better(start, editor.placement, move.kind, move.text, move.subjects)
+        return self._better(start, editor.placement, move)
+
+    def single_moves(self, start: Outcome, keeping: bool = False) -> Outcome:
+        return self.descend(start, self.budget, keeping)[0]
 
     def descend(self, start: Outcome, budget: int, keeping: bool) -> tuple[Outcome, int]:
         """The best state that was judged, and the budget that is left."""
@@ -167,26 +181,12 @@ class Phases:
         placement.gains += [each.gain for each in descent.taken]
         return Outcome(placement, best), descent.budget
 
-    def _better(
-        self,
-        start: Outcome,
-        changed: Placement,
-        kind: Kind,
-        text: str,
-        subjects: tuple[Tensor, ...] = (),
-    ) -> Outcome:
-        return min(start, self._judged(start, changed, kind, text, subjects), key=self.rank)
+    def _better(self, start: Outcome, changed: Placement, move: Move) -> Outcome:
+        return min(start, self._judged(start, changed, move), key=self.rank)
 
-    def _judged(
-        self,
-        start: Outcome,
-        changed: Placement,
-        kind: Kind,
-        text: str,
-        subjects: tuple[Tensor, ...],
-    ) -> Outcome:
+    def _judged(self, start: Outcome, changed: Placement, move: Move) -> Outcome:
         before, after = start.profile, self._measure(changed)
-        is_for_memory = self.wants_memory(start) or kind is Kind.LEVELLING
+        is_for_memory = self.wants_memory(start) or move.kind is Kind.LEVELLING
         size = before.max_tile_bytes - after.max_tile_bytes if is_for_memory else 0
-        changed.gains.append(Gain(kind, subjects, text, before.cycles - after.cycles, size))
+        changed.gains.append(move.gain(before.cycles - after.cycles, size))
         return Outcome(changed, after)
