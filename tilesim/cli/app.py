@@ -7,7 +7,7 @@ import typer
 
 from tilesim.base import catalog
 from tilesim.cli import options, terminal
-from tilesim.cli.flags import Flags, combinations, single, with_flags
+from tilesim.cli.flags import Flags, combinations, with_flags
 from tilesim.hardware.target import BUILT_IN
 from tilesim.lab import DEFAULT_TOLERANCE
 
@@ -33,6 +33,11 @@ Strategy = Annotated[str, typer.Option(metavar="NAME", help=STRATEGY_HELP)]
 Dims = Annotated[
     list[str] | None, typer.Option(metavar="NAME=SIZE", help="One of the model's sizes. Repeat it.")
 ]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Replaces any key of the target. Repeat it."),
+]
+Csv = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a row per case.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write an offline report.")]
 Jobs = Annotated[int, typer.Option(metavar="N", min=1, help="Plan on this many local processes.")]
@@ -81,15 +86,14 @@ def run(
     target: Target = "mk2",
     tiles: Tiles = None,
     chips: Chips = None,
+    settings: Settings = None,
     strategy: Strategy = "unwind",
     dim: Dims = None,
 ) -> None:
     """Run a model on the simulated tiles."""
     from tilesim.cli import one_plan, run_command
 
-    request = one_plan.Request(
-        model, options.single_dims(dim), target, tiles, strategy, single(flags), chips
-    )
+    request = one_plan.Request.of(model, strategy, flags, (target, tiles, chips, settings), dim)
     raise typer.Exit(run_command.run(request, inputs or [], output, seed, allow_overflow))
 
 
@@ -106,15 +110,14 @@ def profile(
     target: Target = "mk2",
     tiles: Tiles = None,
     chips: Chips = None,
+    settings: Settings = None,
     strategy: Strategy = "unwind",
     dim: Dims = None,
 ) -> None:
     """Show where a plan's cycles and memory go. It needs no data."""
     from tilesim.cli import one_plan, profile_command
 
-    request = one_plan.Request(
-        model, options.single_dims(dim), target, tiles, strategy, single(flags), chips
-    )
+    request = one_plan.Request.of(model, strategy, flags, (target, tiles, chips, settings), dim)
     raise typer.Exit(profile_command.profile(request, as_json, html, trace))
 
 
@@ -124,7 +127,7 @@ def compare(
     models: Annotated[list[str], typer.Argument(metavar="MODEL", help=MODEL_HELP)],
     flags: Flags,
     as_json: Json = False,
-    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a row per case.")] = None,
+    csv: Csv = None,
     html: Html = None,
     jobs: Jobs = 1,
     scheduler: Annotated[
@@ -139,6 +142,9 @@ def compare(
     chips: Annotated[
         Texts, typer.Option(metavar="N,...", help="Spread over so many linked chips.")
     ] = None,
+    settings: Annotated[
+        Texts, typer.Option("--set", metavar="KEY=VALUE,...", help="Any key of the targets.")
+    ] = None,
     strategy: Annotated[
         Texts,
         typer.Option(metavar="NAME,...", help=STRATEGY_HELP, show_default=", ".join(COMPARED)),
@@ -150,16 +156,40 @@ def compare(
     """Compare strategies, over every combination of models, dims, targets, chips and options."""
     from tilesim.cli import compare_command
 
+    keys = options.setting_lists(settings)
     grid = compare_command.Grid(
         models,
         options.dim_lists(dim),
         options.comma_list(target, "--target") or ["mk2"],
-        options.number_list(tiles, "--tiles"),
+        options.count_of("tiles", options.number_list(tiles, "--tiles"), keys.pop("tiles", None)),
         options.comma_list(strategy, "--strategy") or COMPARED,
         combinations(flags),
-        options.number_list(chips, "--chips"),
+        options.count_of("chips", options.number_list(chips, "--chips"), keys.pop("chips", None)),
+        keys,
     )
     raise typer.Exit(compare_command.compare(grid, jobs, scheduler, as_json, csv, html))
+
+
+@app.command()
+@with_flags()
+def bottleneck(
+    model: Model,
+    flags: Flags,
+    as_json: Json = False,
+    csv: Csv = None,
+    jobs: Jobs = 1,
+    target: Target = "mk2",
+    tiles: Tiles = None,
+    chips: Chips = None,
+    settings: Settings = None,
+    strategy: Strategy = "unwind",
+    dim: Dims = None,
+) -> None:
+    """Plan again with each resource of the target doubled, and rank what they are worth."""
+    from tilesim.cli import bottleneck_command, one_plan
+
+    request = one_plan.Request.of(model, strategy, flags, (target, tiles, chips, settings), dim)
+    raise typer.Exit(bottleneck_command.bottleneck(request, jobs, as_json, csv))
 
 
 @app.command()
@@ -177,14 +207,13 @@ def fit(
     target: Target = "mk2",
     tiles: Tiles = None,
     chips: Chips = None,
+    settings: Settings = None,
     dim: Dims = None,
 ) -> None:
     """Find the fastest plan that fits, or say what would make one."""
     from tilesim.cli import fit_command, one_plan
 
-    request = one_plan.Request(
-        model, options.single_dims(dim), target, tiles, "search", single(flags), chips
-    )
+    request = one_plan.Request.of(model, "search", flags, (target, tiles, chips, settings), dim)
     raise typer.Exit(fit_command.fit(request, largest, as_json, save))
 
 
@@ -200,15 +229,14 @@ def explain(
     target: Target = "mk2",
     tiles: Tiles = None,
     chips: Chips = None,
+    settings: Settings = None,
     strategy: Strategy = "unwind",
     dim: Dims = None,
 ) -> None:
     """Say who chose a tensor's layout, why, and which copies it causes."""
     from tilesim.cli import one_plan
 
-    request = one_plan.Request(
-        model, options.single_dims(dim), target, tiles, strategy, single(flags), chips
-    )
+    request = one_plan.Request.of(model, strategy, flags, (target, tiles, chips, settings), dim)
     one_plan.explain(request, tensor)
 
 

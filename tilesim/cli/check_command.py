@@ -11,10 +11,10 @@ from tilesim.cli.options import require_writable
 from tilesim.cli.progress_display import working
 from tilesim.cli.status import Status
 from tilesim.display.studies import title
-from tilesim.display.text import counted
+from tilesim.display.text import counted, visible
 from tilesim.lab.baselines import locate, read_results, write_baseline
 from tilesim.lab.cases import Case
-from tilesim.lab.drift import checked_tolerance, drift, drift_rows
+from tilesim.lab.drift import checked_tolerance, drift, drift_rows, op_changes
 from tilesim.lab.revisions import revision_notice
 from tilesim.lab.sweeps import sweep
 
@@ -42,15 +42,17 @@ def check(baseline: Path, update: bool, tolerance: float, jobs: int) -> Status:
     drifted = []
     for case, old, new in zip(cases, olds, news):
         if changes := drift(old, new, tolerance):
-            drifted.append((case, old, changes))
+            drifted.append((case, old, new, changes))
     accept = f"run: tilesim check {shlex.quote(str(baseline))} --update"
-    if notice := revision_notice((old for _, old, _ in drifted), accept):
+    if notice := revision_notice((old for _, old, *_ in drifted), accept):
         terminal.say(notice.partition("\n")[0] if update else notice)
         terminal.say()
-    for case, _, changes in drifted:
+    for case, old, new, changes in drifted:
         terminal.heading(_title(case))
         headers = ("figure, by op", "old", "new", "change", "%")
         terminal.table(headers, drift_rows(changes), numbers=range(1, 5))
+        for line in op_changes(old, new):
+            terminal.say(visible(line))
         terminal.say()
     total = counted(len(cases), "case")
     if drifted:

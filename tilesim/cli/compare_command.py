@@ -17,15 +17,15 @@ from tilesim.base.files import writing
 from tilesim.base.options import Options
 from tilesim.cli import terminal
 from tilesim.cli.compare_tables import show_standings
-from tilesim.cli.one_plan import note_imagined_chip
+from tilesim.cli.one_plan import note_followers, note_imagined_chip
 from tilesim.cli.options import require_writable
 from tilesim.cli.progress_display import working
 from tilesim.cli.status import Status
 from tilesim.display.text import counted
-from tilesim.lab.cases import expand
+from tilesim.lab.cases import Case, expand
 from tilesim.lab.figures import Result
 from tilesim.lab.results import baseline_text, csv_text
-from tilesim.lab.sweeps import Sweep, sweep
+from tilesim.lab.sweeps import sweep
 
 
 class Grid(NamedTuple):
@@ -36,6 +36,7 @@ class Grid(NamedTuple):
     strategies: Sequence[str]
     options: Sequence[Options]
     chips: Sequence[int]
+    keys: Mapping[str, Sequence[object]]
 
 
 def compare(
@@ -48,13 +49,14 @@ def compare(
         cases = expand(*grid)
         for chip in dict.fromkeys((case.target, case.tiles) for case in cases):
             note_imagined_chip(*chip)
+        note_followers(grid.keys)
         done = sweep(cases, jobs, scheduler, activity.on_cases)
     results = [case.result(outcome) for case, outcome in done.rows]
     try:
         _write_files(results, csv, html)
     finally:  # a full disk must not cost the results of a long sweep
         if as_json:
-            _show_json(done)
+            show_json(done.rows, done.interrupted)
         else:
             show_standings(results)
     if done.interrupted:
@@ -70,11 +72,15 @@ def compare(
     return Status.FINE
 
 
-def _write_files(results: list[Result], csv: Path | None, html: Path | None) -> None:
+def write_csv(results: Sequence[Result], csv: Path | None, more: Sequence[str] = ()) -> None:
     if csv:
         with writing(csv) as file:
-            file.write(csv_text(results).encode())
+            file.write(csv_text(results, more).encode())
         terminal.note(f"Wrote {csv}")
+
+
+def _write_files(results: list[Result], csv: Path | None, html: Path | None) -> None:
+    write_csv(results, csv)
     if html and results:
         with working():
             progress.report("Drawing the report")
@@ -86,12 +92,12 @@ def _write_files(results: list[Result], csv: Path | None, html: Path | None) -> 
         terminal.note(f"Wrote {html}")
 
 
-def _show_json(done: Sweep) -> None:
-    rows = done.rows
-    if folder := _baseline_folder():
-        rows = [(case.seen_from(folder), outcome) for case, outcome in rows]
+def show_json(rows: Sequence[tuple[Case, Result]], interrupted: bool = False) -> None:
     results = [case.result(outcome) for case, outcome in rows]
-    partial = {"interrupted": True} if done.interrupted else {}
+    if folder := _baseline_folder():
+        for result, (case, _) in zip(results, rows):
+            result.update(case.seen_from(folder).result({}))
+    partial = {"interrupted": True} if interrupted else {}
     terminal.write(baseline_text(results, **partial, results=results))
 
 

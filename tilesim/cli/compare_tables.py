@@ -21,7 +21,7 @@ HEADERS = {
     "total_bytes": "total B",
 }
 STYLES = {"winner": "bold green", "fits": "", "misfit": "yellow", "failed": "red"}
-REMARKS = {"winner": "* winner", "misfit": "no fit", "failed": "failed"}
+REMARKS = {"winner": "* winner", "failed": "failed"}
 
 
 def show_standings(results: Sequence[Result]) -> None:
@@ -78,6 +78,8 @@ def _figure(result: Result, field: str) -> str:
 
 def _remark(result: Result, contest: Sequence[Result]) -> str:
     """A plan that fits but did not win is told how far behind it is."""
+    if verdict(result, contest) == "misfit":
+        return misfit_remark(result)
     if remark := REMARKS.get(verdict(result, contest)):
         return remark
     best = winning_cycles(contest)
@@ -92,16 +94,24 @@ def _show_problems(contest: Sequence[Result], axes: Sequence[Axis]) -> None:
     where = f" at {visible(case)}" if axes else ""
     troubled = [result for result in contest if not result.get("fits")]
     spare = [result for result in contest if result.get("unused_chips")]
-    problems = studies.grouped(troubled, _problem)
+    problems = studies.grouped(troubled, problem_of)
     problems |= studies.grouped(spare, lambda result: unused_text(result["unused_chips"]))
     for problem, results in problems.items():
         strategies = ", ".join(visible(result["strategy"]) for result in results)
         terminal.say(f"{strategies}{where}: {problem}")
 
 
-def _problem(result: Result) -> str:
+def misfit_remark(result: Result) -> str:
+    proportion = result.get("fits_at_proportion")
+    return f"no fit; fits at {proportion:g}" if proportion else "no fit"
+
+
+def problem_of(result: Result) -> str:
     if "error" in result:
         return str(result["error"])
     limit = result["bytes_per_tile"]
     over = result["max_tile_bytes"] - limit
-    return f"the plan does not fit its fullest tile, by {over:,} B over {limit:,} B"
+    text = "with these options the plan does not fit its fullest tile"
+    text += f", by {over:,} B over {limit:,} B"
+    proportion = result.get("fits_at_proportion")
+    return f"{text}; it fits with --memory-proportion {proportion:g}" if proportion else text

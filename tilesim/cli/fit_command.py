@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 import tilesim as ts
 from tilesim.base.errors import Error
 from tilesim.cli import terminal
 from tilesim.cli.compare_tables import show_standings
-from tilesim.cli.one_plan import Request, note_imagined_chip
+from tilesim.cli.one_plan import Request
 from tilesim.cli.options import require_writable
 from tilesim.cli.progress_display import working
 from tilesim.cli.status import Status
 from tilesim.compiler.fit import Fitter, verdict
 from tilesim.display.text import counted
-from tilesim.hardware.target import resolve_target
-from tilesim.lab.cases import Case
 from tilesim.lab.figures import Result, figures
 from tilesim.lab.largest import Sizer, Trial
 from tilesim.lab.models import resolve_model
@@ -28,9 +27,8 @@ def fit(request: Request, largest: str | None, as_json: bool, save: Path | None)
         raise Error(f"--save: the name of a file of choices ends in .json, unlike {save}")
     require_writable(save)
     with working():
-        target = resolve_target(request.target, request.tiles, request.chips)
+        target = request.machine()
         model = resolve_model(request.model)
-        note_imagined_chip(request.target, target.tiles)
         dims = request.dims
         if largest is None:
             plan = Fitter(model.build(dims), target).fastest(request.options)
@@ -80,6 +78,5 @@ def _note_trial(what: str, trial: Trial) -> None:
 
 
 def _result(request: Request, dims: dict[str, int], plan: ts.Plan) -> Result:
-    tiles, chips = plan.target.tiles, plan.target.chips
-    case = Case(request.model, dims, request.target, tiles, plan.strategy, plan.options, chips)
-    return case.result(figures(plan))
+    found = replace(request, strategy=plan.strategy, options=plan.options, chips=plan.target.chips)
+    return found.case(dims).result(figures(plan))

@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 
 import tilesim as ts
 from tilesim.base import progress
 from tilesim.base.options import Options
 from tilesim.cli import terminal
+from tilesim.cli.flags import Flags, single
+from tilesim.cli.options import count_of, single_dims, single_settings
 from tilesim.cli.progress_display import working
 from tilesim.display.settings import chosen_options, setting
 from tilesim.display.text import counted
 from tilesim.hardware.target import BUILT_IN, resolve_target
+from tilesim.lab.cases import Case
 from tilesim.lab.dims_from_data import Dims
 from tilesim.lab.models import resolve_model
+from tilesim.lab.target_keys import Changes, changed_target, followers_of
+
+# As typed: --target, --tiles, --chips and --set.
+Machine = tuple[str, int | None, int | None, Sequence[str] | None]
 
 
 @dataclass(frozen=True)
@@ -27,14 +34,36 @@ class Request:
     strategy: str
     options: Options
     chips: int | None = None
+    changes: Changes = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, model: str, strategy: str, flags: Flags, machine: Machine, dim: Sequence[str] | None
+    ) -> Request:
+        """From what was typed."""
+        target, tiles, chips, settings = machine
+        changes = single_settings(settings)
+        tiles = count_of("tiles", tiles, changes.pop("tiles", None))
+        chips = count_of("chips", chips, changes.pop("chips", None))
+        return cls(model, single_dims(dim), target, tiles, strategy, single(flags), chips, changes)
+
+    def machine(self) -> ts.Target:
+        """The target, with notes on what is unusual about it."""
+        target = changed_target(self.target, self.tiles, self.chips, self.changes)
+        note_imagined_chip(self.target, target.tiles)
+        note_followers(self.changes)
+        return target
+
+    def case(self, dims: Dims) -> Case:
+        target = resolve_target(self.target, self.tiles, self.chips)
+        planned = self.strategy, self.options, target.chips, self.changes
+        return Case(self.model, dict(dims), self.target, target.tiles, *planned)
 
     def compiler(self) -> Callable[[ts.Graph], ts.Plan]:
         """Refuses a bad target or strategy now, ahead of a model that is slow to build."""
         from tilesim.compiler.pipeline import compile_with, resolve_strategy
 
-        target = resolve_target(self.target, self.tiles, self.chips)
-        strategy = resolve_strategy(self.strategy)
-        note_imagined_chip(self.target, target.tiles)
+        target, strategy = self.machine(), resolve_strategy(self.strategy)
         progress.report(f"Building {self.model}")
 
         def compile(graph: ts.Graph) -> ts.Plan:
@@ -53,7 +82,7 @@ class Request:
         return plan, self.title(plan, model.completed(self.dims))
 
     def title(self, plan: ts.Plan, dims: Dims) -> str:
-        chosen, target = chosen_options(vars(self.options)), plan.target
+        chosen, target = {**self.changes, **chosen_options(vars(self.options))}, plan.target
         planned_for = setting(self.model, dims, self.target, target.tiles, target.chips, chosen)
         return f"{planned_for}, {self.strategy}"
 
@@ -66,6 +95,11 @@ def note_imagined_chip(target: str, tiles: int) -> None:
             " The figures are for one imagined chip, with no links between chips."
             f" For real chips and their links, give --chips {chips} in place of --tiles."
         )
+
+
+def note_followers(keys: Iterable[str]) -> None:
+    for key, follower in followers_of(keys).items():
+        terminal.note(f"note: {follower} keeps its ratio to {key}. Set it too, to part them.")
 
 
 def duration(seconds: float) -> str:

@@ -15,11 +15,11 @@ class Axis(NamedTuple):
     """Something that a sweep can vary."""
 
     name: str
-    is_dim: bool = False
+    within: str = ""  # the field that holds it, "dims" or "set", if it is no field itself
 
     def value(self, result: Result) -> Any:
-        if self.is_dim:
-            return _dims(result).get(self.name)
+        if self.within:
+            return (result.get(self.within) or {}).get(self.name)
         return {**result, "chips": chips_of(result), **options_of(result)}.get(self.name)
 
 
@@ -48,21 +48,23 @@ def contests(results: Iterable[Result]) -> list[list[Result]]:
 
 
 def varying(study: Sequence[Result]) -> list[Axis]:
-    axes = [Axis(name, is_dim=True) for name in _dims(study[0])]
-    axes += [TILES, CHIPS, *map(Axis, options_of(study[0]))]
+    axes = [Axis(name, "dims") for name in _dims(study[0])]
+    keys = dict.fromkeys(key for result in study for key in result.get("set", ()))
+    axes += [TILES, CHIPS, *(Axis(key, "set") for key in keys), *map(Axis, options_of(study[0]))]
     return [axis for axis in axes if len({axis.value(result) for result in study}) > 1]
 
 
 def title(result: Result, without: Sequence[Axis] = ()) -> str:
     """What the result was planned for, but for its strategy."""
     dims, options = _dims(result), chosen_options(result)
+    changes = {k: v for k, v in result.get("set", {}).items() if Axis(k, "set") not in without}
     return setting(
         result["model"],
-        {name: size for name, size in dims.items() if Axis(name, is_dim=True) not in without},
+        {name: size for name, size in dims.items() if Axis(name, "dims") not in without},
         result["target"],
         None if TILES in without else result.get("tiles"),
         1 if CHIPS in without else chips_of(result),
-        {name: value for name, value in options.items() if Axis(name) not in without},
+        changes | {name: value for name, value in options.items() if Axis(name) not in without},
     )
 
 

@@ -18,6 +18,7 @@ from tilesim.lab.cases import Case
 from tilesim.lab.figures import GATED, Result
 from tilesim.lab.results import FORMAT, LISTED, baseline_text
 from tilesim.lab.revisions import FIRST_REVISION
+from tilesim.lab.target_keys import Changes, changed_target
 
 KINDS = {str: "some text", bool: "true or false", dict: "an object", list: "a list"}
 
@@ -108,7 +109,14 @@ def _case(result: Result) -> Case:
         _field(result, "strategy", str),
         Options(**options_of(result)),
         _chips(result),
+        _changes(result),
     )
+
+
+def _changes(result: Result) -> Changes:
+    changes: Changes = _checked(result.get("set", {}), dict, "'set'")
+    changed_target("mk2", None, None, changes)  # which refuses a bad key or value
+    return changes
 
 
 def _chips(result: Result) -> int:

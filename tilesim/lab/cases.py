@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -13,12 +14,16 @@ import tilesim as ts
 from tilesim.base import progress, usercode
 from tilesim.base.errors import Error, unknown
 from tilesim.base.options import Options
+from tilesim.compiler.fit import PROPORTIONS, is_hopeless
 from tilesim.compiler.pipeline import compile_with, resolve_strategy
 from tilesim.display.studies import items_per_second
-from tilesim.hardware.target import BUILT_IN, resolve_target
+from tilesim.hardware.target import BUILT_IN
 from tilesim.lab.figures import Result, figures
+from tilesim.lab.largest import NEAR
 from tilesim.lab.models import is_onnx, resolve_model
+from tilesim.lab.target_keys import Changes, changed_target
 from tilesim.strategies.saved.reader import is_choices_file
+from tilesim.strategies.search.search import SEARCHES
 
 
 @dataclass(frozen=True)
@@ -32,11 +37,16 @@ class Case:
     strategy: str
     options: Options = dataclasses.field(default_factory=Options)
     chips: int = 1
+    changes: Changes = dataclasses.field(default_factory=dict)  # to the target's other keys
+
+    def machine(self) -> ts.Target:
+        return changed_target(self.target, self.tiles, self.chips, self.changes)
 
     def result(self, outcome: Result) -> Result:
         fields = dataclasses.asdict(self)
         options = fields.pop("options")
-        fields.update(options)
+        changes = fields.pop("changes")
+        fields.update(options, **({"set": changes} if changes else {}))
         if "seconds" in outcome:
             fields["items_per_second"] = items_per_second({**fields, **outcome})
         return {**fields, **outcome}
@@ -76,6 +86,7 @@ def expand(
     strategies: Sequence[str],
     options: Sequence[Options] = (Options(),),
     chips: Sequence[int] = (),
+    keys: Mapping[str, Sequence[object]] = {},
 ) -> list[Case]:
     """Every combination, in the order given. What can be refused without compiling is refused here.
 
@@ -85,10 +96,12 @@ def expand(
         resolve_strategy(strategy)
     tile_counts: Sequence[int | None] = tiles or [None]
     chip_counts: Sequence[int | None] = chips or [None]
+    changes = [dict(zip(keys, values)) for values in itertools.product(*keys.values())]
     machines = [
-        (name, resolve_target(name, *counts))
+        (name, changed_target(name, *counts, changed), changed)
         for name in targets
         for counts in itertools.product(tile_counts, chip_counts)
+        for changed in changes
     ]
     resolved = [resolve_model(text, to_build=False) for text in dict.fromkeys(models)]
     known = dict.fromkeys(name for model in resolved for name in model.defaults)
@@ -101,8 +114,8 @@ def expand(
         for sizes in itertools.product(*(dims[name] for name in own)):
             chosen = model.completed(dict(zip(own, sizes)))
             cases += [
-                Case(model.name, chosen, name, target.tiles, strategy, each, target.chips)
-                for (name, target), each, strategy in itertools.product(
+                Case(model.name, chosen, name, target.tiles, strategy, each, target.chips, changed)
+                for (name, target, changed), each, strategy in itertools.product(
                     machines, options, strategies
                 )
             ]
@@ -125,10 +138,29 @@ class Evaluator:
     def __call__(self, case: Case) -> Result:
         """The case's figures, or its `error`."""
         try:
-            target = resolve_target(case.target, case.tiles, case.chips)
-            return figures(compile_with(self._graph(case), target, case.strategy, case.options))
+            plan = compile_with(self._graph(case), case.machine(), case.strategy, case.options)
+            return figures(plan) | self._remedy(case, plan)
         except (Exception, SystemExit) as cause:  # one case must not end a sweep
             return failure(cause)
+
+    def _remedy(self, case: Case, plan: ts.Plan) -> Result:
+        """The highest memory proportion below the case's own at which it fits, if it needs one."""
+        if plan.profile.fits or is_hopeless(plan) or is_choices_file(case.strategy):
+            return {}
+        # A search fits wherever a rule does, and takes much longer to say so.
+        strategy = "unwind" if case.strategy in SEARCHES else case.strategy
+
+        @functools.cache
+        def share(proportion: float) -> float:
+            options = dataclasses.replace(case.options, memory_proportion=proportion)
+            lower = compile_with(self._graph(case), plan.target, strategy, options)
+            return lower.profile.max_tile_bytes / plan.target.bytes_per_tile
+
+        lower = [each for each in PROPORTIONS if each < case.options.memory_proportion]
+        # One low proportion tells whether the others are worth their time.
+        if not lower or share(lower[-2:][0]) > NEAR:
+            return {}
+        return next(({"fits_at_proportion": each} for each in lower if share(each) <= 1), {})
 
     def _graph(self, case: Case) -> ts.Graph:
         if self._last is None or self._last.model != case.model or self._last.dims != case.dims:

@@ -7,10 +7,12 @@ import numbers
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import NamedTuple
 
 from tilesim.base.errors import Error
 from tilesim.display.text import counted
 from tilesim.lab.figures import GATED, Result
+from tilesim.lab.op_pairs import Share, paired
 
 MOST_OPS = 5
 
@@ -42,25 +44,66 @@ def checked_tolerance(percent: object) -> float:
 def drift(old: Result, new: Result, tolerance: float) -> list[Change]:
     """The gated figures that moved, either way, by more than `tolerance` percent of the old."""
     allowed = Fraction(str(tolerance)) / 100  # exact, so that the limit itself passes
-    changes = [
-        Change(name, old[name], new[name], _causes(old, new, name))
-        for name in GATED
-        if abs(new[name] - old[name]) > allowed * old[name]
-    ]
+    moved = [name for name in GATED if abs(new[name] - old[name]) > allowed * old[name]]
+    ops = _ops(old, new) if moved else []
+    changes = [Change(name, old[name], new[name], _causes(ops, name)) for name in moved]
     if old["fits"] != new["fits"]:
         changes.append(Change("fits", old["fits"], new["fits"]))
     return changes
 
 
-def _causes(old: Result, new: Result, figure: str) -> tuple[Change, ...]:
+def op_changes(old: Result, new: Result) -> list[str]:
+    """A line each for the ops that were added, removed and changed, and for those renamed."""
+    groups: dict[str, list[str]] = {"Added": [], "Removed": [], "Changed": []}
+    renamed = 0
+    for op in _ops(old, new):
+        if not (op.before and op.after):
+            groups["Added" if op.after else "Removed"].append(op.label)
+        elif _is_changed(op.before, op.after):
+            groups["Changed"].append(op.text)
+        elif op.note:
+            renamed += 1
+    lines = []
+    for what, labels in groups.items():
+        if labels:
+            more = f" and {len(labels) - MOST_OPS:,} more" if labels[MOST_OPS:] else ""
+            lines.append(f"{what}: {', '.join(labels[:MOST_OPS])}{more}.")
+    return [*lines, f"Only renamed: {counted(renamed, 'op')}."] if renamed else lines
+
+
+class _Op(NamedTuple):
+    label: str
+    note: str
+    before: Share
+    after: Share
+
+    @property
+    def text(self) -> str:
+        return f"{self.label} ({self.note})" if self.note else self.label
+
+
+def _ops(old: Result, new: Result) -> list[_Op]:
     if "ops" not in old:
-        return ()
-    changed = []
-    for label in {**new["ops"], **old["ops"]}:
-        before = old["ops"].get(label, {}).get(figure, 0)
-        after = new["ops"].get(label, {}).get(figure, 0)
-        if before != after:
-            changed.append(Change(label, before, after))
+        return []
+    olds_of, ops = paired(old["ops"], new["ops"]), []
+    for label, share in new["ops"].items():
+        if (was := olds_of.get(label)) is None:
+            ops.append(_Op(label, "added", {}, share))
+        else:
+            note = "" if was == label else f"was {was.partition(' ')[2]}"
+            ops.append(_Op(label, note, old["ops"][was], share))
+    kept = set(olds_of.values())
+    return ops + [_Op(x, "removed", share, {}) for x, share in old["ops"].items() if x not in kept]
+
+
+def _is_changed(before: Share, after: Share) -> bool:
+    """An op's share of memory is left out: it moves with the peak, whatever the op does."""
+    return any(before.get(name) != after.get(name) for name in ("cycles", "exchange_bytes"))
+
+
+def _causes(ops: Sequence[_Op], figure: str) -> tuple[Change, ...]:
+    changed = [Change(op.text, op.before.get(figure, 0), op.after.get(figure, 0)) for op in ops]
+    changed = [change for change in changed if change.old != change.new]
     changed.sort(key=lambda change: -abs(change.new - change.old))
     if rest := changed[MOST_OPS:]:
         olds, news = sum(x.old for x in rest), sum(x.new for x in rest)

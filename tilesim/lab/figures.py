@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import zlib
 from collections import Counter, defaultdict
 from typing import Any
 
 import tilesim as ts
 from tilesim.base import catalog
+from tilesim.lowering.op import ViewOp
 from tilesim.program.profile import SCALARS
 
 Result = dict[str, Any]
@@ -14,6 +16,7 @@ Result = dict[str, Any]
 GATED = ("cycles", "exchange_bytes", "total_bytes", "max_tile_bytes")
 # Memory that belongs to no op.
 OVERHEADS = {"code_and_stack": "code and stack", "gaps": "gaps"}
+IDENTITY = "id"  # in an op's share: a checksum of what the op is
 
 
 def totals(plan: ts.Plan) -> Result:
@@ -50,4 +53,26 @@ def _shares(plan: ts.Plan) -> dict[str, dict[str, int]]:
         tile = memory.fullest_tile - first_tile
         on_fullest = int(sizes[tile]) if 0 <= tile < len(sizes) else 0
         shares[label].update(total_bytes=int(sizes.sum()), max_tile_bytes=on_fullest)
-    return {label: dict(+share) for label, share in shares.items() if +share}
+    tensors = {tensor.name: tensor for tensor in plan.tensors}
+    made = {step.label: tensors.get(step.name) for step in steps}
+    made |= {f"constant {name!r}": tensor for name, tensor in tensors.items()}
+    return {
+        label: {**+share, IDENTITY: _identity(label, made.get(label))}
+        for label, share in shares.items()
+        if +share
+    }
+
+
+def _identity(label: str, made: ts.Tensor | None) -> int:
+    """From an op's type, its shapes, and the names of the inputs and weights that it takes."""
+    facts: list[object] = [label]
+    if made is not None:
+        taken = made.producer.inputs if made.producer else (made,)
+        facts = [label.partition(" ")[0], made.shape, [(x.shape, _source(x)) for x in taken]]
+    return zlib.crc32(ascii(facts).encode())
+
+
+def _source(tensor: ts.Tensor) -> str | None:
+    while tensor.producer and isinstance(tensor.producer.op, ViewOp):
+        tensor = tensor.producer.inputs[0]
+    return None if tensor.producer or tensor.name in tensor.graph.literals else tensor.name

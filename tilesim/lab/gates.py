@@ -12,7 +12,7 @@ from tilesim.base.errors import Error
 from tilesim.display.settings import options_of
 from tilesim.display.text import visible
 from tilesim.lab.baselines import read_plans, write_baseline
-from tilesim.lab.drift import checked_tolerance, drift, drift_rows
+from tilesim.lab.drift import checked_tolerance, drift, drift_rows, op_changes
 from tilesim.lab.figures import Result, figures, totals
 from tilesim.lab.revisions import revision_notice
 
@@ -58,6 +58,7 @@ class Gate:
             f"  {visible(label)}: {old} -> {now}  {difference}  {share}".rstrip()
             for label, old, now, difference, share in drift_rows(changes)
         ]
+        lines += map(visible, op_changes(recorded[name], new))
         head = f"{name!r} drifted by more than {percent:g}% from {self._path}"
         for option, was in {"chips": recorded[name]["chips"], **options_of(recorded[name])}.items():
             if was != new[option]:

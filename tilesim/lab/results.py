@@ -14,7 +14,7 @@ from tilesim.program.profile import SCALARS
 
 FORMAT = 2
 # What the list of options may name.
-LISTED = ("chips", *DEFAULT_OPTIONS)
+LISTED = ("chips", *DEFAULT_OPTIONS, "set")
 FORMULA_STARTS = ("=", "+", "-", "@")
 # The document, its results, a result, its ops: each op is then one line of a diff.
 OPEN_LEVELS = 4
@@ -25,21 +25,28 @@ def baseline_text(entries: Collection[Result], **fields: Any) -> str:
     chosen = dict.fromkeys(name for entry in entries for name in chosen_options(entry))
     if any(chips_of(entry) > 1 for entry in entries):
         chosen["chips"] = None
+    if any("set" in entry for entry in entries):
+        chosen["set"] = None
     return indented_json({"format": FORMAT, "options": list(chosen), **fields}, OPEN_LEVELS) + "\n"
 
 
-def csv_text(results: Sequence[Result]) -> str:
-    """A row for each result. Each dim also has a column of its own, to plot against."""
+def csv_text(results: Sequence[Result], more: Sequence[str] = ()) -> str:
+    """A row for each result. Each dim and each key that is set has a column to plot against."""
     dims = dict.fromkeys(name for result in results for name in result["dims"])
+    keys = dict.fromkeys(key for result in results for key in result.get("set", ()))
     fields = ["model", "dims", "target", "tiles", "strategy", *SCALARS]
-    fields += ["items_per_second", "bytes_per_tile", "cost_revision", *LISTED, "error"]
+    fields += ["items_per_second", "bytes_per_tile", "cost_revision", *LISTED]
+    fields += ["fits_at_proportion", *more, "error"]
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow([*fields, *(_cell(f"dim_{name}") for name in dims)])
+    writer.writerow(
+        [*fields, *(_cell(f"dim_{name}") for name in dims), *(f"set_{key}" for key in keys)]
+    )
     for result in results:
-        row = {**result, "dims": dims_text(result["dims"])}
+        changes = result.get("set", {})
+        row = {**result, "dims": dims_text(result["dims"]), "set": dims_text(changes)}
         cells = [*(row.get(field) for field in fields), *map(result["dims"].get, dims)]
-        writer.writerow(map(_cell, cells))
+        writer.writerow(map(_cell, [*cells, *map(changes.get, keys)]))
     return text.getvalue()
 
 

@@ -111,7 +111,9 @@ def main_layers(steps: Sequence[StepProfile]) -> list[Total]:
 
 def _with_series_merged(steps: Sequence[StepProfile]) -> list[StepProfile]:
     """Many numbered layers become one, as `layer*`, or they would fill a table with one fact."""
+    # An op that a file gives a layer of its own is no block.
     blocks = {layer for step in steps for layer in layers_of(step)[:-1]}
+    blocks |= {layer.name for layer in grouped_totals(steps, layers_of) if layer.ops > 1}
     series = Counter(LAST_NUMBER.sub("*", block) for block in blocks)
 
     def merged(level: re.Match[str]) -> str:

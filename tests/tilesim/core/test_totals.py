@@ -46,6 +46,12 @@ def test_a_scope_is_a_path(bert, scope, layers):
     assert layers_of(replace(bert.steps[0], scope=scope)) == layers
 
 
+def test_numbered_blocks_with_no_parts_are_merged_too(bert):
+    one = replace(bert.steps[0], cycles=1, busy_cycles=1)
+    steps = [replace(one, scope=f"layer{n // 2}", name=str(n)) for n in range(12)]
+    assert [(layer.name, layer.cycles) for layer in main_layers(steps)] == [("layer*", 12)]
+
+
 def test_main_layers_open_a_large_layer_and_merge_a_series(bert):
     scopes = [f"/net/block.{n}/{part}" for n in range(6) for part in ("up", "up", "down")]
     scopes += ["/net", "", *(f"node{n}" for n in range(5))]
