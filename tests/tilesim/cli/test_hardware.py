@@ -15,11 +15,11 @@ MODEL = "attention --tiles 8 --strategy unwind " + " ".join(
 WIDE = """
 import numpy as np, tilesim as ts
 
-def wide():
+def wide(spare=1):
     g = ts.Graph()
-    x = g.input("x", (128, 256), "float32")
-    g.output("y", x @ g.constant("w", np.ones((256, 128), "f")))
-    g.output("other", g.input("other", (8, 10_000), "float32"))
+    x = g.input("x", (1024, 256), "float32")
+    g.output("y", x @ g.constant("w", np.ones((256, 512), "f")))
+    g.output("other", g.input("other", (8, spare), "uint8"))
     return g
 """
 
@@ -86,7 +86,9 @@ def test_a_bad_key_or_value_is_refused(tilesim, line, message):
 
 def test_a_row_that_does_not_fit_names_a_proportion_that_does(tilesim):
     Path("w.py").write_text(WIDE)
-    line = "compare w.py:wide --tiles 8 --strategy linear --set bytes_per_tile=118000"
+    line = "compare w.py:wide --tiles 32 --strategy linear"
+    (roomy,) = tilesim(f"{line} --memory-proportion 1 --json").results
+    line += f" --dim spare={4 * (roomy['bytes_per_tile'] - roomy['max_tile_bytes'] + 1000)}"
     (result,) = tilesim(f"{line} --memory-proportion 1 --json").results
     lower = result["fits_at_proportion"]
     assert not result["fits"]
