@@ -44,7 +44,9 @@ class Measured(NamedTuple):
         graph = WORKLOADS[self.workload](**self.dims)
         options = {"precision": "half", "partials": "half", "micro_batches": self.micro_batches}
         if self.micro_batches:
-            graph = ts.training(graph, "cross-entropy", "momentum", recompute=True)
+            graph = ts.training(
+                graph, "cross-entropy", "momentum", recompute=True, master_weights=False
+            )
         target = ts.Target.named(self.chip, chips=self.chips)
         return ts.compile(
             graph, target, strategy, memory_proportion=self.memory_proportion, **options

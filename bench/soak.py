@@ -2,6 +2,7 @@
 
 python -m bench.soak [--graphs 10000] [--first-seed 0]
 
+Every fourth seed also has a graph in half, whose values span 1e-8 to 1e12.
 A seed alone decides its graph, so ranges of seeds can run side by side.
 """
 
@@ -9,10 +10,12 @@ import argparse
 import os
 import sys
 import traceback
+from collections import Counter
 
 # Numba reads this as it is imported.
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
 
+from tests.support import wide_ranges
 from tests.support.random_programs import soak_case
 from tilesim.base.catalog import RULES, STRATEGIES
 
@@ -25,17 +28,20 @@ def main():
     parser.add_argument("--graphs", type=int, default=10_000)
     parser.add_argument("--first-seed", type=int, default=0)
     args = parser.parse_args()
-    failed = 0
+    failed, outcomes = 0, Counter()
     for done, seed in enumerate(range(args.first_seed, args.first_seed + args.graphs), 1):
         strategy, inplace = TURNS[seed % len(TURNS)], seed % 5 > 0
         try:
             soak_case(seed).check(strategy, inplace)
+            if seed % 4 == 0:
+                outcomes[wide_ranges.check(seed)] += 1
         except Exception:
             failed += 1
             trace = traceback.format_exc()
             print(f"seed {seed} ({strategy}, inplace={inplace}):\n{trace}", flush=True)
         if done % 500 == 0:
             print(f"{done} graphs checked", flush=True)
+    print(f"Of those in half, {outcomes['right']} were right and {outcomes['refused']} refused")
     print(f"{args.graphs - failed} passed, {failed} failed")
     return 1 if failed else 0
 

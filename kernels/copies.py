@@ -20,7 +20,7 @@ from tilesim.kernels import codegen
 from tilesim.kernels.codegen import I8, I64, VectorAccess
 from tilesim.kernels.half import I32
 from tilesim.kernels.intrinsics import INDEX, intrinsic, item_size, prefetch, viewed
-from tilesim.kernels.vertices import built_in
+from tilesim.kernels.launching import built_in
 from tilesim.layouts.records import (
     DEPTH,
     FROM,

@@ -7,8 +7,8 @@ import numpy as np
 from tilesim.base.dtypes import Array, Ints
 from tilesim.jit.dispatchers import helper
 from tilesim.kernels.intrinsics import read, write
+from tilesim.kernels.launching import built_in
 from tilesim.kernels.records import line_count, line_offset, record_length
-from tilesim.kernels.vertices import built_in
 from tilesim.layouts.records import FIRST_STRIDE, LOOP_COUNT, loop_at
 
 OPERANDS = 2
@@ -18,7 +18,7 @@ RATE_BITS = 53
 
 
 @helper
-def _splitmix(state: np.uint64, number: int) -> np.uint64:
+def splitmix(state: np.uint64, number: int) -> np.uint64:
     """Output `number`, counted from 0, of the SplitMix64 generator that starts at `state`."""
     z = state + np.uint64(number + 1) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -34,7 +34,7 @@ def dropout(x: Array, step: Array, out: Array, params: Ints) -> None:
     the elements' flat indices.
     """
     seed, threshold = params[:HEADER]
-    key = _splitmix(_splitmix(np.uint64(seed), 0), step[0])
+    key = splitmix(splitmix(np.uint64(seed), 0), step[0])
     scale, position = np.float32(1 / (1 - threshold / 2.0**RATE_BITS)), HEADER
     while position < len(params):
         record = params[position:]
@@ -44,7 +44,7 @@ def dropout(x: Array, step: Array, out: Array, params: Ints) -> None:
             start = line_offset(record, OPERANDS, line, OUT)
             element = line_offset(record, OPERANDS, line, ELEMENT)
             for i in range(inner[LOOP_COUNT]):
-                bits = _splitmix(key, element + i * element_stride) >> np.uint64(64 - RATE_BITS)
+                bits = splitmix(key, element + i * element_stride) >> np.uint64(64 - RATE_BITS)
                 at = start + i * stride
                 scaled = read(x, at) * scale
                 write(out, at, scaled if np.int64(bits) >= threshold else np.float32(0))

@@ -18,8 +18,8 @@ from tilesim.kernels.codegen import I64, VectorAccess
 from tilesim.kernels.host import WIDTH
 from tilesim.kernels.intrinsics import INDEX, intrinsic, read, viewed
 from tilesim.kernels.lanes import Lanes
+from tilesim.kernels.launching import Vertex, built_in
 from tilesim.kernels.records import line_count, line_offset, record_length
-from tilesim.kernels.vertices import Vertex, built_in
 from tilesim.layouts.records import DEPTH, FIRST_STRIDE, LOOP_COUNT, loop_at
 
 # Jitted code can be given a name, but no Python function.

@@ -25,7 +25,7 @@ from tilesim.kernels.intrinsics import (
     write,
     zeros,
 )
-from tilesim.kernels.vertices import built_in
+from tilesim.kernels.launching import built_in
 
 PIXELS = 4
 WIDTH = 4 * PIXELS

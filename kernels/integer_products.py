@@ -6,7 +6,7 @@ import numpy as np
 
 from tilesim.base.dtypes import Array, Ints
 from tilesim.kernels.intrinsics import read
-from tilesim.kernels.vertices import built_in
+from tilesim.kernels.launching import built_in
 
 
 @built_in

@@ -6,8 +6,8 @@ import numpy as np
 
 from tilesim.base.dtypes import Array, Ints
 from tilesim.kernels.copies import copy_run
+from tilesim.kernels.launching import built_in, fault
 from tilesim.kernels.records import line_count, line_offset, record_length
-from tilesim.kernels.vertices import built_in, fault
 from tilesim.layouts.records import FIRST_STRIDE, LOOP_COUNT, loop_at
 
 OPERANDS = 3

@@ -9,8 +9,8 @@ import numpy as np
 from tilesim.base.dtypes import Array, DType, Ints
 from tilesim.kernels.host import WIDTH
 from tilesim.kernels.intrinsics import load, read, store, write, zeros
+from tilesim.kernels.launching import Vertex, built_in
 from tilesim.kernels.records import line_count, line_offset, record_length
-from tilesim.kernels.vertices import Vertex, built_in
 
 
 def total_dtype(dtype: DType) -> DType:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tilesim.base.dtypes import Array, Ints
 from tilesim.kernels.intrinsics import read, write
-from tilesim.kernels.vertices import Vertex, built_in
+from tilesim.kernels.launching import Vertex, built_in
 
 
 @functools.cache

@@ -22,6 +22,7 @@ from tilesim.kernels.intrinsics import (
     write,
     zeros,
 )
+from tilesim.kernels.launching import Vertex, built_in, fault
 from tilesim.kernels.products import (
     add_products,
     row_starts,
@@ -30,7 +31,6 @@ from tilesim.kernels.products import (
     zero_block,
     zero_row,
 )
-from tilesim.kernels.vertices import Vertex, built_in, fault
 
 COLUMNS, NARROW = 32, 8
 # A tile has few terms for each kernel, so the rows of a larger block would often be idle.

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from tilesim.base.dtypes import Array
 from tilesim.kernels.copies import copy_run
-from tilesim.kernels.vertices import built_in
+from tilesim.kernels.launching import built_in
 
 
 @built_in

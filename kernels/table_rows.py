@@ -14,7 +14,7 @@ from tilesim.base.dtypes import Array, Ints
 from tilesim.jit.dispatchers import helper
 from tilesim.kernels.copies import copy_run
 from tilesim.kernels.intrinsics import read, write
-from tilesim.kernels.vertices import built_in, fault
+from tilesim.kernels.launching import built_in, fault
 
 REDUCTIONS = ("none", "add", "mul", "max", "min")
 NONE, ADD, MUL, MAX, MIN = range(5)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tilesim.base.dtypes import Array, Ints
 from tilesim.kernels.intrinsics import read, write
-from tilesim.kernels.vertices import built_in, fault
+from tilesim.kernels.launching import built_in, fault
 
 
 @built_in

@@ -11,7 +11,7 @@ from typing import Any
 from tilesim.base.dtypes import Array, Ints
 from tilesim.jit.dispatchers import helper
 from tilesim.kernels.intrinsics import read, write
-from tilesim.kernels.vertices import built_in
+from tilesim.kernels.launching import built_in
 
 ROWS, LARGEST, NAN_WINS, LATER_WINS, SETTING = range(5)
 

@@ -37,6 +37,7 @@ from tilesim.kernels.intrinsics import (
     write,
     zeros,
 )
+from tilesim.kernels.launching import NO_HOST_MEMORY, Vertex, built_in
 from tilesim.kernels.products import (
     add_products,
     load_block,
@@ -47,7 +48,6 @@ from tilesim.kernels.products import (
     zero_block,
     zero_row,
 )
-from tilesim.kernels.vertices import NO_HOST_MEMORY, Vertex, built_in
 
 GROUPS, BATCH, CHANNELS, OUTPUT_CHANNELS, DOWN, ACROSS, ACCUMULATES, EDGES = (
     0,

@@ -150,16 +150,14 @@ def test_a_label_out_of_range_leaves_the_weights_as_they_were():
     np.testing.assert_array_equal(plan.state("w3"), WEIGHTS[3])
 
 
-def test_a_run_that_ends_between_updates_must_be_reset():
+def test_a_run_that_is_refused_between_updates_leaves_the_state_as_it_was():
     g = ts.Graph()
     total = g.state("total", np.float32([0]))
     g.update(total, total + ops.gather(np.float32([1, 2]), g.input("pick", (1,), "int32")))
     plan = ts.compile(g, CHIP, micro_batches=2)
     with pytest.raises(ts.Error, match="an index must be"):
         plan.run({"pick": [[1], [5]]})
-    with pytest.raises(ts.Error, match=r"plan\.reset"):
-        plan.run({"pick": [[1], [0]]})
-    plan.reset()
+    assert plan.state("total") == 0
     plan.run({"pick": [[1], [0]]})
     assert plan.state("total") == 3
 
@@ -169,7 +167,7 @@ def test_a_run_that_ends_between_updates_must_be_reset():
     [
         (lambda g: ts.training(g, g.outputs["y"]), "must be one float"),
         (lambda g: ts.training(g, "mse", weights=["w9"]), "unknown weight 'w9'"),
-        (lambda g: ts.training(g, "mse", "adamw"), "did you mean 'adam'"),
+        (lambda g: ts.training(g, "mse", "adan"), "did you mean 'adam'"),
         (lambda g: g.update(g.inputs["x"], g.outputs["y"]), "'x' is no state"),
         (
             lambda g: g.update(g.state("s", SHIFT), g.outputs["y"]),

@@ -10,6 +10,7 @@ from tests.tilesim.onnx.models import floats, model_of, node
 from tilesim import ops
 
 CHIP = ts.Target.named("mk2", tiles=4)
+RATE = "learning_rate"
 
 
 def normed(inputs="x s b m v", twice=False):
@@ -33,7 +34,7 @@ def test_running_statistics_follow_each_batch(micro_batches, recompute, tmp_path
     g, constants = normed()
     ts.save(ts.training(g, "mse", "momentum", 0.1, recompute=recompute), tmp_path / "step.onnx")
     step = ts.load(tmp_path / "step.onnx")
-    assert {each.name for each in step.states} == {*"sbmv", "s/velocity", "b/velocity"}
+    assert {each.name for each in step.states} == {*"sbmv", "s/velocity", "b/velocity", RATE}
     plan = ts.compile(step, CHIP, micro_batches=micro_batches)
     running = constants["m"], constants["v"]
     for xs in 2 * floats(2, micro_batches or 1, 2, 3, 4) + 1:
@@ -58,7 +59,7 @@ def test_a_statistic_that_is_also_the_bias_does_not_follow_the_batch():
     plan = ts.compile(ts.training(g, "mse", learning_rate=0), CHIP)
     plan.run({"x": x, "target": x})
     np.testing.assert_array_equal(plan.state("b"), constants["b"])
-    assert {each.name for each in ts.training(g, "mse", weights=["s"]).states} == {"s", "v"}
+    assert {each.name for each in ts.training(g, "mse", weights=["s"]).states} == {"s", "v", RATE}
 
 
 def test_a_refused_label_leaves_the_statistics_as_they_were():
@@ -85,12 +86,14 @@ def residual_network(blocks):
 
 
 def test_equal_layers_and_recomputed_ones_add_next_to_no_exchange_code():
+    """Each further weight adds only the message that brings it the rate."""
+
     def exchange_code(blocks, recompute):
         step = ts.training(residual_network(blocks), "mse", recompute=recompute)
         plan = ts.compile(step, ts.Target.named("mk2", tiles=64))
         return plan.profile.memory.code["exchange_code"].sum()
 
-    assert exchange_code(6, True) < 1.02 * exchange_code(2, False)
+    assert exchange_code(6, True) < 1.04 * exchange_code(2, False)
 
 
 @pytest.mark.parametrize("groups", [1, 2])

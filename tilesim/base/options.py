@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ CHOICES = {
     "precision": ("model", "half"),
     "partials": ("float", "half"),
     "rearrange": ("host", "device"),
-    "train": ("sgd", "momentum", "adam"),
+    "train": ("sgd", "momentum", "adam", "adamw"),
     "loss": ("cross-entropy", "mse"),
 }
 
@@ -27,10 +28,12 @@ class Options:
     memory_proportion: float = 0.6
     rearrange: str = "host"
     micro_batches: int | None = None
-    # These three are the command line's way to `training`.
+    # The next four are the command line's way to `training`.
     train: str | None = None
     loss: str = "cross-entropy"
     recompute: bool = False
+    master_weights: bool = True
+    keep_float: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         for name in CHOICES:
@@ -38,10 +41,14 @@ class Options:
                 checked_choice(name, getattr(self, name))
         if self.micro_batches is not None:
             object.__setattr__(self, "micro_batches", _checked_count(self.micro_batches))
-        if not isinstance(self.recompute, bool):
-            raise Error(f"recompute must be true or false, found {self.recompute!r}")
+        for name in ("recompute", "master_weights"):
+            if not isinstance(getattr(self, name), bool):
+                raise Error(f"{name} must be true or false, found {getattr(self, name)!r}")
         if self.train is None and (self.recompute or self.loss != Options.loss):
             raise Error("--loss and --recompute are for training; give --train OPTIMIZER too")
+        if self.train is None and not self.master_weights:
+            raise Error("--no-master-weights is for training; give --train OPTIMIZER too")
+        object.__setattr__(self, "keep_float", _checked_names(self.keep_float))
         object.__setattr__(self, "memory_proportion", checked_proportion(self.memory_proportion))
 
 
@@ -56,6 +63,13 @@ def checked_proportion(value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < value <= 1:  # type: ignore[operator]
         raise Error(f"memory_proportion must be a number above 0 and at most 1, found {value!r}")
     return float(value)
+
+
+def _checked_names(names: Any) -> tuple[str, ...]:
+    names = [names] if isinstance(names, str) else names
+    if not isinstance(names, list | tuple | set) or not all(isinstance(x, str) for x in names):
+        raise Error(f"keep_float must be a list of names of ops or layers, found {names!r}")
+    return tuple(sorted(set(names)))
 
 
 def _checked_count(value: Any) -> int:

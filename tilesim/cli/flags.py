@@ -29,6 +29,8 @@ HELP = {
     "train": "Plan one step of training, with this optimiser.",
     "loss": "With --train: the loss of the model's first output.",
     "recompute": "With --train: keep only checkpoints, and run the forward pass again.",
+    "master_weights": "With --train in half: update float32 copies, or else round at random.",
+    "keep_float": "With half precision: ops or layers that stay in float32.",
 }
 
 
@@ -52,15 +54,16 @@ def with_flags(lists: bool = False) -> Callable[[Command], Command]:
 
 
 def _parameter(name: str, lists: bool) -> inspect.Parameter:
-    if isinstance(DEFAULT_OPTIONS[name], bool):
-        switch = typer.Option(_flag(name), help=HELP[name], rich_help_panel=PANEL)
+    if isinstance(default := DEFAULT_OPTIONS[name], bool):
+        spelling = f"{_flag(name)}/{_flag(f'no_{name}')}" if default else _flag(name)
+        switch = typer.Option(spelling, help=HELP[name], rich_help_panel=PANEL)
         kind = inspect.Parameter.KEYWORD_ONLY
-        return inspect.Parameter(name, kind, default=False, annotation=Annotated[bool, switch])
-    values = "|".join(CHOICES.get(name, ["NUMBER"]))
+        return inspect.Parameter(name, kind, default=default, annotation=Annotated[bool, switch])
+    values = "|".join(CHOICES.get(name, ["NAME" if default == () else "NUMBER"]))
     option = typer.Option(
         metavar=f"{values},..." if lists else values,
         help=HELP.get(name),
-        show_default=str(DEFAULT_OPTIONS[name]),
+        show_default=default != () and str(default),
         rich_help_panel=PANEL,
     )
     annotation = Annotated[list[str] | None, option]
@@ -87,6 +90,8 @@ def _value_lists(flags: Flags) -> dict[str, list[Any]]:
     for name, given in flags.items():
         if isinstance(given, bool):
             lists[name] = [given]
+        elif given and DEFAULT_OPTIONS[name] == ():
+            lists[name] = [comma_list(given, _flag(name))]
         elif given:
             lists[name] = list(dict.fromkeys(map(_value, comma_list(given, _flag(name)))))
     return lists

@@ -34,7 +34,7 @@ class Assembly:
     program: Program
     purposes: dict[Node, Purpose]  # each node's steps have this very object
     in_place_notes: dict[Node, str]
-    state_streams: dict[str, Step]  # each reads a state back, between runs
+    state_streams: dict[str, tuple[Step, Step]]  # to read and to set each state, between runs
 
     def steps_of(self, node: Node) -> list[int]:
         return self._positions.get(id(self.purposes.get(node)), [])
@@ -84,7 +84,7 @@ class _Writer:
         self.purposes: dict[Node, Purpose] = {}
         self.may_overwrite: dict[Node, tuple[int, Fragment]] = {}
         self.updates: list[int] = []  # the positions of the steps that overwrite states
-        self.state_streams: dict[str, Step] = {}
+        self.state_streams: dict[str, tuple[Step, Step]] = {}
 
     def draft(self) -> Draft:
         schedule = self._placement.schedule
@@ -176,7 +176,8 @@ class _Writer:
         if values is not None:
             self._constants.append((self._stream("constant", tensor.name, tensor, placed), values))
         if tensor in schedule.graph.states:
-            self.state_streams[tensor.name] = self._stream("output", tensor.name, tensor, placed)
+            reading = self._stream("output", tensor.name, tensor, placed)
+            self.state_streams[tensor.name] = reading, self._constants[-1][0]
 
     def _stream_in(self, inputs: list[Tensor]) -> None:
         placement = self._placement

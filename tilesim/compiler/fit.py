@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tilesim.base import progress
@@ -32,10 +32,13 @@ def fit(
     memory_proportion: float = 0.6,
     rearrange: str = "host",
     micro_batches: int | None = None,
+    keep_float: Sequence[str] = (),
 ) -> Plan:
     """If no plan fits, the `OutOfMemoryError` says which options would make one."""
     fitter = Fitter(graph, resolve_target(target))
-    options = Options(precision, partials, memory_proportion, rearrange, micro_batches)
+    options = Options(
+        precision, partials, memory_proportion, rearrange, micro_batches, keep_float=keep_float
+    )
     plan = fitter.fastest(options)
     if not plan.profile.fits:
         raise OutOfMemoryError(verdict(plan, list(fitter.remedies(options))))

@@ -12,8 +12,10 @@ from tilesim.passes.rewriter import Rewritten
 class Names:
     """As they were at compile time."""
 
-    def __init__(self, written: Graph, rewritten: Rewritten, schedule: Schedule) -> None:
-        self.written, self._schedule = written, schedule
+    def __init__(
+        self, written: Graph, folded: Graph, rewritten: Rewritten, schedule: Schedule
+    ) -> None:
+        self.written, self.folded, self._schedule = written, folded, schedule
         self.inputs, self.outputs = dict(written.inputs), dict(written.outputs)
         self._compiled = dict(rewritten.tensors)
         self._written = {new: old for old, new in self._compiled.items() if new.name == old.name}

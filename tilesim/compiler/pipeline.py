@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import gc
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,8 +21,10 @@ from tilesim.graph.tensor import Node
 from tilesim.hardware.target import Target, resolve_target
 from tilesim.lowering.planner import Planner, blaming_own_ops
 from tilesim.lowering.schedule import Schedule
+from tilesim.passes.fold_parameters import fold_parameters
 from tilesim.passes.locate_ops import is_placed, require_chips
-from tilesim.passes.prepare import prepare
+from tilesim.passes.prepare import for_precision, prepare
+from tilesim.passes.rewriter import Rewritten, copy_of
 from tilesim.passes.training import training
 from tilesim.program.profile import Profile
 from tilesim.strategies import custom
@@ -46,9 +49,12 @@ def compile(
     memory_proportion: float = 0.6,
     rearrange: str = "host",
     micro_batches: int | None = None,
+    keep_float: Sequence[str] = (),
 ) -> Plan:
     """Choose layouts, write the program, and give it addresses. No data is needed."""
-    options = Options(precision, partials, memory_proportion, rearrange, micro_batches)
+    options = Options(
+        precision, partials, memory_proportion, rearrange, micro_batches, keep_float=keep_float
+    )
     return compile_with(graph, target, strategy, options, inplace)
 
 
@@ -63,39 +69,58 @@ def compile_with(
         raise Error(f"compile: expected a Graph, found {type(graph).__name__}")
     chosen = resolve_strategy(strategy)
     if options.train is not None:
-        graph = training(graph, options.loss, options.train, recompute=options.recompute)
+        graph = training(
+            graph,
+            options.loss,
+            options.train,
+            recompute=options.recompute,
+            master_weights=options.master_weights,
+        )
     planner = Planner(resolve_target(target), bool(inplace), options)
     if not graph.outputs and not graph.updates:
         raise Error("the graph has no outputs; name one with g.output(name, tensor)")
     require_chips(graph, planner.target.chips)
     with blaming_own_ops(), _collector_paused():
+        folded = fold_parameters(graph)
+        start = folded.then(lambda each: for_precision(each, options))
+        planned = partial(_planned, graph, folded.graph, start, planner)
         if planner.target.chips == 1 or is_placed(graph):
-            plan = _planned(graph, planner, chosen)
+            plan = planned(chosen)
         else:
             # The split is found under a rule. Any other strategy then works within it.
             rule = chosen if isinstance(chosen, str) else "unwind"
-            split = choose_split(graph, planner, rule, partial(_planned, graph, planner, rule))
-            plan = split.trial if rule is chosen else _planned(graph, planner, chosen, split.chips)
+            split = choose_split(start.graph, planner, rule, partial(planned, rule))
+            plan = split.trial if rule is chosen else planned(chosen, split.chips)
             plan.split_reasons = split.reasons
+        if options.precision == "half":
+            plan._check_halves_by(partial(_in_float32, copy_of(graph).graph, planner))
     planner.forget()
     return plan
 
 
+def _in_float32(graph: Graph, planner: Planner) -> Plan:
+    """The plan that settles a doubt about a run in half."""
+    target = planner.target if is_placed(graph) else replace(planner.target, chips=1)
+    return compile(graph, target, micro_batches=planner.options.micro_batches)
+
+
 def _planned(
     graph: Graph,
+    subject: Graph,
+    start: Rewritten,
     planner: Planner,
     chosen: Strategy | Search | Choices | str,
     chips: Mapping[Node, int] = {},
 ) -> Plan:
-    rewritten = prepare(graph, planner, chips)
+    rewritten = start.then(lambda each: prepare(each, planner, chips))
     schedule = Schedule(rewritten.graph, planner)
-    names = Names(graph, rewritten, schedule)
+    names = Names(graph, subject, rewritten, schedule)
     if isinstance(chosen, str):
         name, placement = chosen, by_rule.place(schedule, planner, chosen)
     elif isinstance(chosen, Search):
         name, placement = chosen.name, search.place(schedule, planner, chosen, _measure)
     elif isinstance(chosen, Choices):
-        name, placement = chosen.name, chosen.place(schedule, planner, subject_of(graph, planner))
+        name, placement = chosen.name, chosen.place(schedule, planner, subject_of(subject, planner))
     else:
         name = custom.name_of(chosen)
         placement = custom.place(schedule, planner, chosen, names.as_written)

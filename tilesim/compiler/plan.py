@@ -3,26 +3,20 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
-
-from tilesim.base import dtypes
 from tilesim.base.dtypes import Array
-from tilesim.base.errors import Error, OutOfMemoryError, unknown
+from tilesim.base.errors import Error, OutOfMemoryError
 from tilesim.base.files import writing
-from tilesim.base.halves import to_half
 from tilesim.compiler.assembly import Assembly
 from tilesim.compiler.explain import explain, explain_chips
 from tilesim.compiler.floors import least_live_bytes
 from tilesim.compiler.names import Names
 from tilesim.compiler.notebook import plan_html
-from tilesim.engine.engine import Engine
-from tilesim.engine.host import host_bytes, require_host_memory
-from tilesim.graph.tensor import Spec, Tensor
+from tilesim.compiler.runner import Runner
+from tilesim.graph.tensor import Tensor
 from tilesim.layouts import Layout
 from tilesim.program.profile import Profile
 from tilesim.strategies.gains import Saving, by_kind
@@ -38,12 +32,10 @@ class Plan:
     def __init__(self, strategy: str, names: Names, placement: Placement, assembly: Assembly):
         self.target, self.strategy = placement.planner.target, strategy
         self.options = placement.planner.options
-        self.inputs = _for_each_micro_batch(names.inputs, self.options.micro_batches)
-        self.outputs = _for_each_micro_batch(names.outputs, self.options.micro_batches)
         self._names, self._placement, self._assembly = names, placement, assembly
+        self._runner = Runner(names, placement.schedule, assembly, self.options.micro_batches)
+        self.inputs, self.outputs = self._runner.inputs, self._runner.outputs
         self.split_reasons: Callable[[], Iterable[str]] = lambda: ["The model places its own ops."]
-        self._engine: Engine | None = None
-        self._starting = threading.Lock()
 
     def __repr__(self) -> str:
         return f"Plan({self.strategy} on {self.target.name}, {self.profile!r})"
@@ -60,10 +52,10 @@ class Plan:
         """The inputs, and every tensor that an output needs, in the order of the schedule."""
         return [self._names.as_written(tensor) for tensor in self._placement.schedule.tensors]
 
-    @cached_property
+    @property
     def host_bytes(self) -> int:
         """The host memory that a run takes, for the tiles, the outputs and its own tables."""
-        return host_bytes(self._assembly.program)
+        return self._runner.host_bytes
 
     @property
     def savings(self) -> list[Saving]:
@@ -100,7 +92,7 @@ class Plan:
         """Write what the strategy chose. `compile` takes the file as a strategy."""
         if not is_choices_file(os.fspath(path)):
             raise Error(f"plan.save: the name of a file of choices ends in .json, unlike {path}")
-        subject = subject_of(self._names.written, self._placement.planner)
+        subject = subject_of(self._names.folded, self._placement.planner)
         with writing(path) as file:
             file.write(choices_text(self._placement, self.strategy, subject).encode())
 
@@ -108,74 +100,29 @@ class Plan:
         """Run on the tiles. With `allow_overflow`, tiles grow to what the plan needs."""
         if not allow_overflow and not self.profile.fits:
             raise OutOfMemoryError(self.profile.memory.overflow())
-        arrays = self._checked(inputs)
-        results = self._started().run(arrays)
-        return {
-            name: results[name].reshape(tensor.shape).astype(tensor.dtype, copy=False)
-            for name, tensor in self.outputs.items()
-        }
+        return self._runner.run(inputs)
 
     @property
     def states(self) -> list[str]:
-        return list(self._assembly.state_streams)
+        return list(self._runner.states)
 
     def state(self, name: Tensor | str) -> Array:
         """A copy of a state's present value."""
-        states = {each.name: each for each in self._names.written.states}
-        name = name.name if isinstance(name, Tensor) else name
-        if name not in self._assembly.state_streams:
-            raise unknown("state", name, self._assembly.state_streams)
-        if self._engine is None:
-            require_host_memory(self.host_bytes)
-        array = self._started().read(self._assembly.state_streams[name])
-        return array.astype(states[name].dtype, copy=False)
+        return self._runner.state(name.name if isinstance(name, Tensor) else name)
+
+    def set_state(self, name: Tensor | str, array: Any) -> None:
+        self._runner.set_state(name.name if isinstance(name, Tensor) else name, array)
+
+    def weights(self) -> dict[str, Array]:
+        """The trained weights as they are now, by the model's own names."""
+        if (training := self._names.written.training) is None:
+            raise Error("plan.weights: the plan trains nothing; compile a step from ts.training")
+        return {name: self.state(name) for name in training.weights}
 
     def reset(self) -> None:
         """Put all states back to their first values."""
-        with self._starting:
-            self._engine = None
+        self._runner.reset()
 
-    def _started(self) -> Engine:
-        with self._starting:
-            if self._engine is None:
-                self._engine = Engine(self._assembly.program)
-            return self._engine
-
-    def _checked(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        if not isinstance(inputs, Mapping):
-            raise Error(
-                f"run: expected a dict of arrays by input name, found {type(inputs).__name__}"
-            )
-        for name in inputs:
-            if name not in self.inputs:
-                raise unknown("input", name, self.inputs)
-        arrays = {}
-        for name, tensor in self.inputs.items():
-            what = f"input {name!r}"
-            if name not in inputs:
-                raise Error(f"{what} is missing; it needs {tensor.dtype} of shape {tensor.shape}")
-            arrays[name] = dtypes.as_numbers(inputs[name], what)
-            if arrays[name].shape != tensor.shape:
-                raise Error(
-                    f"{what} has shape {arrays[name].shape}; it must have shape {tensor.shape}"
-                )
-        if self._engine is None:  # before any input is expanded
-            require_host_memory(self.host_bytes)
-        return {name: self._as_on_tiles(name, array) for name, array in arrays.items()}
-
-    def _as_on_tiles(self, name: str, array: Array) -> Array:
-        what = f"input {name!r}"
-        array = dtypes.converted(array, self.inputs[name].dtype, what)
-        if array.dtype != self._placement.schedule.inputs[name].dtype:
-            array = to_half(array, what, may_be_mask=True)
-        return np.require(array, requirements=["C", "A"])
-
-
-def _for_each_micro_batch(tensors: Mapping[str, Tensor], count: int | None) -> Mapping[str, Tensor]:
-    """As a run takes or gives them."""
-    if count is None:
-        return tensors
-    return {
-        name: Tensor(each.graph, each.name, Spec((count, *each.shape), each.dtype))
-        for name, each in tensors.items()
-    }
+    def _check_halves_by(self, in_float32: Callable[[], Plan]) -> None:
+        """For `compile`: how to plan the same graph in float32, should a run need checking."""
+        self._runner.in_float32 = lambda: in_float32()._runner

@@ -13,7 +13,8 @@ DEFAULT_OPTIONS: Mapping[str, Any] = vars(Options())
 
 def options_of(result: Mapping[str, Any]) -> dict[str, Any]:
     """Options are flat fields of a result. One that is missing had its default."""
-    return {name: result.get(name, default) for name, default in DEFAULT_OPTIONS.items()}
+    found = {name: result.get(name, default) for name, default in DEFAULT_OPTIONS.items()}
+    return {name: tuple(x) if isinstance(x, list) else x for name, x in found.items()}
 
 
 def chosen_options(result: Mapping[str, Any]) -> dict[str, Any]:

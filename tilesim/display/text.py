@@ -22,7 +22,8 @@ def encodable(text: str) -> str:
 
 
 def dims_text(dims: Mapping[str, object]) -> str:
-    return " ".join(f"{name}={size}" for name, size in dims.items())
+    values = (",".join(each) if isinstance(each, tuple) else each for each in dims.values())
+    return " ".join(f"{name}={value}" for name, value in zip(dims, values))
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:

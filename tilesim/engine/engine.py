@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,13 +14,14 @@ import numpy as np
 from tilesim.base import progress
 from tilesim.base.constants import resolved
 from tilesim.base.dtypes import Array, DType
-from tilesim.base.errors import Error
 from tilesim.base.limits import Shape
 from tilesim.engine.aliases import Aliases, SafeAliases
+from tilesim.engine.host import changing_variables
 from tilesim.engine.launches import Addresses, Launch, work
 from tilesim.engine.memory import Memory, PackedMemory, TileMemory
 from tilesim.engine.phases import Phase, phases
 from tilesim.engine.tasks import Task, Tasks
+from tilesim.jit.dispatchers import interrupts_deferred
 from tilesim.program import tree
 from tilesim.program.actions import Stream
 from tilesim.program.program import Program, Step
@@ -37,7 +37,6 @@ class _Stretch:
     """The phases of one launch."""
 
     phases: list[Phase]
-    updates_states: bool
 
 
 class _Loop(NamedTuple):
@@ -54,21 +53,19 @@ _Part = _Stretch | _Loop | _Stages
 
 
 class Engine:
-    """Holds the tiles' data with the constants loaded. One run uses it at a time."""
+    """Holds the tiles' data with the constants loaded. Its caller lets one run use it at a time.
 
-    def __init__(self, program: Program) -> None:
+    It notes the largest half that each of the `watched` steps writes.
+    """
+
+    def __init__(self, program: Program, watched: Sequence[Step] = ()) -> None:
         self.program, self._outputs = program, _outputs(program)
-        self._state_writers = {
-            step
-            for step in program.steps
-            if any(program.variables[each].kind == "always_live" for each in step.writes)
-        }
+        self._rows = {step: row for row, step in enumerate(watched)}
+        self.peaks = np.zeros((len(watched), program.target.tiles), np.uint16)  # as bits
         self._has_micro_batches = any(
             isinstance(step.action, Stream) and times > 1
             for step, times in zip(program.steps, program.times)
         )
-        self._is_half_updated = False
-        self._lock = threading.Lock()
         self.aliases = SafeAliases(program)
         preloads = _preloads(program, self.aliases)
         self._maker, self._prepared = Tasks(program, self.aliases), 0
@@ -77,6 +74,8 @@ class Engine:
         in_order = [phase for stretch in self._stretches for phase in stretch.phases]
         self.memory = PackedMemory(program, self.aliases, in_order)
         _load(program, self.aliases, self.memory, preloads)
+        self._states = [self.memory.stretch(each) for each in changing_variables(program)]
+        self._spares = [np.empty_like(each) for each in self._states]
         addresses = Addresses(self.memory, program.target.tiles)
         self._launches = {}
         for stretch in self._stretches:
@@ -87,7 +86,6 @@ class Engine:
         """No phase reaches across the edge of a loop."""
         prepared: list[_Part] = []
         steps: list[Step] = []
-        is_updating = False
         for part in tree.inlined(body):
             if isinstance(part, tree.Repeat):
                 prepared += self._in_phases(steps)
@@ -97,21 +95,16 @@ class Engine:
                 prepared += self._in_phases(steps)
                 prepared.append(_Stages(part, [self._prepare(each) for each in part.bodies]))
                 steps = []
-            elif part in self._state_writers and not is_updating:
-                # So that a refusal before the first update leaves every state as it was.
-                prepared += self._in_phases(steps)
-                steps, is_updating = [part], True
             else:
                 steps.append(part)
         return [*prepared, *self._in_phases(steps)]
 
     def _in_phases(self, steps: Sequence[Step]) -> list[_Stretch]:
-        updates_states = not self._state_writers.isdisjoint(steps)
         made: list[_Stretch] = []
         cycles = math.inf
         for phase in phases(self._tasks(steps), self.aliases):
             if cycles > CYCLES_PER_LAUNCH:
-                made.append(_Stretch([], updates_states))
+                made.append(_Stretch([]))
                 cycles = 0
             made[-1].phases.append(phase)
             cycles += work(phase.tasks)
@@ -123,37 +116,43 @@ class Engine:
             progress.report("Preparing steps", self._prepared, len(self.program.steps))
             self._prepared += 1
             yield from self._maker.of(step)
+            if step in self._rows:
+                yield from self._maker.watching(step, self.peaks[self._rows[step]])
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        """`inputs` are C-ordered, of the right shapes and dtypes."""
+        """`inputs` are C-ordered, of the right shapes and dtypes.
+
+        A run that is refused or interrupted leaves the states as they were.
+        """
         outputs = {name: np.empty(*spec) for name, spec in self._outputs.items()}
         host = {"stream_in": inputs, "stream_out": outputs}
-        with self._lock:
-            self._require_whole_states()
+        self.peaks.fill(0)
+        for state, spare in zip(self._states, self._spares):
+            spare[:] = state
+        try:
             for done, part in enumerate(self._body):
                 progress.report("Running", done, len(self._body))
                 self._run_part(part, host, None)
-            self._is_half_updated = False
+        except BaseException:
+            self.swap_states()
+            raise
         return outputs
 
-    def read(self, step: Step) -> Array:
-        """What a stream that is no part of the program gives, between runs."""
-        assert isinstance(step.action, Stream)
-        array = np.empty(step.action.value.shape, step.action.value.dtype)
-        tasks = Tasks(self.program, self.aliases).of(step)
-        with self._lock:
-            self._require_whole_states()
-            _one_by_one(tasks, self.memory, {"stream_out": {step.action.name: array}})
-        return array
+    def swap_states(self) -> None:
+        """From those after the last run to those before it, or back again."""
+        with interrupts_deferred():
+            for state, spare in zip(self._states, self._spares):
+                state[:], spare[:] = spare, state.copy()
 
-    def _require_whole_states(self) -> None:
-        if self._is_half_updated:
-            raise Error("the last run ended while it was updating the states; call plan.reset()")
+    def stream(self, step: Step, array: Array) -> None:
+        """Run a stream that is no part of the program, between runs."""
+        assert isinstance(step.action, Stream)
+        tasks = Tasks(self.program, self.aliases).of(step)
+        _one_by_one(tasks, self.memory, {step.action.kind: {step.action.name: array}})
 
     def _run_part(self, part: _Part, host: _Host, micro_batch: int | None) -> None:
         """Only an outermost loop can hold streams, and then its iterations are micro-batches."""
         if isinstance(part, _Stretch):
-            self._is_half_updated |= part.updates_states
             self._launches[part].run(host, micro_batch if self._has_micro_batches else None)
             return
         if isinstance(part, _Stages):

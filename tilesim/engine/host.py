@@ -45,8 +45,17 @@ def refusing_memory_errors() -> Iterator[None]:
         ) from None
 
 
+def changing_variables(program: Program) -> list[int]:
+    """Those of the states that a run writes."""
+    written = {variable for step in program.steps for variable in step.writes}
+    return [each for each in sorted(written) if program.variables[each].kind == "always_live"]
+
+
 def host_bytes(program: Program) -> int:
-    """The tiles, all inputs and outputs, the largest constant as it is loaded, and the tables."""
+    """The tiles, all inputs and outputs, the largest constant as it is loaded, and the tables.
+
+    The states are there twice, so that a run can be taken back.
+    """
     actions = {step.action for step in program.steps}
     streams = {
         step.action: times * math.prod(step.action.value.shape)
@@ -76,6 +85,7 @@ def host_bytes(program: Program) -> int:
         + sum(elements * _element_bytes(each) for each, elements in streams.items())
         + max(inputs, default=0) * CHECK_BYTES
         + max(constants, default=0)
+        + sum(int(program.variables[each].bytes.sum()) for each in changing_variables(program))
         + sum(transfers.values())
         + len(rows) * program.target.tiles * WORD_BYTES
     )

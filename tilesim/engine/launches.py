@@ -11,7 +11,7 @@ from tilesim.base.dtypes import Array, Ints
 from tilesim.base.errors import Error
 from tilesim.engine.memory import Memory
 from tilesim.engine.tasks import Bases, HostArray, Operand, Part, Span, Table, Task
-from tilesim.kernels.vertices import BASE, NO_HOST_MEMORY, RAISED, launch, read_fault
+from tilesim.kernels.launching import BASE, NO_HOST_MEMORY, RAISED, launch, read_fault
 from tilesim.program.actions import Compute, Stream
 from tilesim.program.rows import SharedRows
 from tilesim.program.variables import Value

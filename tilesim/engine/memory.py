@@ -14,7 +14,7 @@ from tilesim.engine.aliases import SafeAliases
 from tilesim.engine.host import require_host_memory
 from tilesim.engine.phases import Phase
 from tilesim.engine.tasks import Span, Task
-from tilesim.kernels.vertices import most_threads
+from tilesim.kernels.launching import most_threads
 from tilesim.program.program import Program
 from tilesim.program.rows import SharedRows
 from tilesim.program.tree import Extent
@@ -94,6 +94,7 @@ class PackedMemory:
         kept = [owner for owner in sizes if program.variables[owner].kind == "always_live"]
         bases, top = _first_fit(sizes, lifetimes, kept)
         self._homes = {owner: Home(bases[owner], offsets[owner]) for owner in sizes}
+        self._sizes = sizes
         per_thread, zeros = max(buffer_sizes, default=0), np.zeros(program.target.tiles, np.int64)
         for owner, offset in private.items():
             self._homes[owner] = Home(top + offset, zeros, per_thread)
@@ -104,6 +105,11 @@ class PackedMemory:
 
     def home(self, variable: int) -> Home:
         return self._homes[self._aliases.owner(variable)]
+
+    def stretch(self, variable: int) -> Array:
+        """The bytes of a variable that is always live, on all its tiles."""
+        base = self.home(variable).base
+        return self.bytes[base : base + self._sizes.get(self._aliases.owner(variable), 0)]
 
 
 def _in_phases(

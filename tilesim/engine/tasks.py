@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilesim.base.dtypes import INT64, Array, DType, Ints
+from tilesim.base.dtypes import HALF, INT64, Array, DType, Ints
 from tilesim.engine.aliases import Aliases, may_write
 from tilesim.kernels import copies
-from tilesim.kernels.vertices import Vertex
+from tilesim.kernels.launching import Vertex
+from tilesim.kernels.peaks import note_peak
 from tilesim.layouts import Layout
 from tilesim.layouts.shared_blocks import Groups
 from tilesim.layouts.table import TILE
@@ -106,6 +107,17 @@ class Tasks:
         # All leaders first, so that the multicasts can run on into the next step.
         delivered = [self.deliver(step, delivery) for delivery in action.deliveries]
         return [tasks[0] for tasks in delivered] + [task for each in delivered for task in each[1:]]
+
+    def watching(self, step: Step, peaks: Array) -> list[Task]:
+        """They raise each tile's entry of `peaks` to the largest half that the step has written."""
+        calls = step.action.calls if isinstance(step.action, Compute) else ()
+        results = {x: None for call in calls for x in call.outputs if x.dtype == HALF}
+        table = _table(Params(peaks, np.arange(self._tiles), np.arange(self._tiles) + 1))
+        return [
+            Task(step, note_peak, (self._part(step, x.bits()), table), x.layout.tile_elements > 0)
+            for x in results
+            if isinstance(x, Value)
+        ]
 
     def deliver(self, step: Step, delivery: Delivery | Preload) -> list[Task]:
         """The copy into each group's leader, and then any multicast to the rest."""

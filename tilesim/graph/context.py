@@ -45,6 +45,7 @@ class Context:
     # These win over the options of `compile`.
     partials: str | None = None
     memory_proportion: float | None = None
+    keeps_float: bool = False
 
     def inside(self, outer: Context) -> Context:
         """For a node of a subgraph that is put in at `outer`."""
@@ -59,4 +60,5 @@ class Context:
             chip=self.chip if outer.chip is None else outer.chip,
             partials=self.partials or outer.partials,
             memory_proportion=self.memory_proportion or outer.memory_proportion,
+            keeps_float=self.keeps_float or outer.keeps_float,
         )

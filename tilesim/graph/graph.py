@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,16 @@ if TYPE_CHECKING:
     from tilesim.lowering.op import Op
 
 
+class Training(NamedTuple):
+    """What makes a graph a step of training. Tensors are given by name."""
+
+    weights: tuple[str, ...]
+    seed: str  # the constant 1 that the backward pass starts from
+    recomputes: bool = False
+    master_weights: bool = True
+    loss_scale: str | None = None  # the state that a pass has put in the seed's place
+
+
 class Graph:
     """Inputs, constants, the ops on them in the order of the schedule, and named outputs."""
 
@@ -36,13 +46,16 @@ class Graph:
         self.updates: dict[Tensor, Tensor] = {}  # each state's value after a run
         self.literals: set[str] = set()  # names of constants that are no weights of the model
         self.pinned: dict[Tensor, Layout] = {}
-        self.recomputes = False  # whether its backward pass runs the forward one again
+        self.training: Training | None = None
         # Set by passes: the loop that the streams are in, its stages, and where each tensor is.
+        self.kept_float: set[str] = set()  # inputs, constants and states that stay float32
+        self.masters: dict[str, str] = {}  # the float32 state behind each weight's copy in half
         self.micro_batch: Loop | None = None
         self.stage_chips: tuple[int, ...] = ()
         self.places: dict[Tensor, Place] = {}
         self.output_places: dict[str, Place] = {}
         self.bounds: dict[str, tuple[float, float]] = {}
+        self.input_notes: dict[str, str] = {}  # for the refusal of an input of another shape
         self.context = Context()
         self._names: set[str] = set()
         self._counts: Counter[str] = Counter()
@@ -83,7 +96,18 @@ class Graph:
         # A broadcast array stays one, so a huge weight of one value can be profiled.
         copied = np.array(distinct(values), dtype, order="C")
         self.constants.held[tensor] = np.broadcast_to(copied, shape)
+        if not shape:
+            self.literals.add(name)
         return tensor
+
+    def is_parameter(self, tensor: Tensor) -> bool:
+        """Whether it is a constant that training would change, if the loss varied with it."""
+        is_float = tensor.dtype.kind == "f"
+        return is_float and tensor in self.constants and tensor.name not in self.literals
+
+    @property
+    def recomputes(self) -> bool:
+        return self.training is not None and self.training.recomputes
 
     def state(self, name: str, array: Any, layout: Layout | None = None) -> Tensor:
         """A tensor that stays on the tiles from run to run. It starts as `array`."""
@@ -139,6 +163,7 @@ class Graph:
         partials: str | None = None,
         memory_proportion: float | None = None,
         chip: int | None = None,
+        precision: str | None = None,
     ) -> AbstractContextManager[None]:
         """For the ops made inside. They win over the options of `compile`."""
         context = self.context
@@ -148,6 +173,10 @@ class Graph:
             context = replace(context, memory_proportion=checked_proportion(memory_proportion))
         if chip is not None:
             context = replace(context, chip=limits.integer(chip, "chip", 0, limits.MAX_CHIPS - 1))
+        if precision is not None:
+            context = replace(
+                context, keeps_float=checked_choice("precision", precision) == "model"
+            )
         return self.within(context)
 
     def serving(self, tensor: Tensor) -> AbstractContextManager[None]:
@@ -177,9 +206,10 @@ class Graph:
                 raise unknown("tensor", tensor, named)
             tensor = named[tensor]
         self.require_own(tensor, "pin")
-        if tensor.producer is not None and not tensor.producer.op.free_outputs:
+        node = tensor.producer
+        if node is not None and not node.op.free_outputs and not node.context.folds:
             raise Error(
-                f"pin: the layout of {tensor.name!r} is made by {tensor.producer.label}."
+                f"pin: the layout of {tensor.name!r} is made by {node.label}."
                 " Pin an input or a constant, or move this tensor with ops.remap"
             )
         self.pinned[tensor] = checked_layout(layout, tensor.shape, f"pin of {tensor.name!r}")

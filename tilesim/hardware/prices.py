@@ -150,6 +150,8 @@ _known("swish", (11 + 2, 2), (5 + 2, 4))
 _known("gelu", (30 + 2, 2), (15 + 2, 4))
 _known("gelu_tanh", (10 + 2, 2), (5 + 2, 4))
 
+_like("masked_add unscale", "add")
+_like("masked_where", "maximum")
 _like("abs floor ceil trunc round bitwise_not", "negative")
 _like("logical_not logical_xor", "logical_or")
 _like("isnan isinf", "equal")

@@ -18,7 +18,7 @@ from tilesim.hardware.footprints import Footprint
 from tilesim.hardware.prices import COUNTER
 from tilesim.hardware.target import Target
 from tilesim.kernels import copies, stacks
-from tilesim.kernels.vertices import Vertex
+from tilesim.kernels.launching import Vertex
 from tilesim.layouts import Layout, blocked
 from tilesim.layouts.mappers import from_boxes
 from tilesim.layouts.shared_blocks import Groups, find_groups

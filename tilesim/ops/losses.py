@@ -7,10 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from tilesim.base import limits
 from tilesim.base.dtypes import FLOAT, INT32
 from tilesim.base.errors import Error
 from tilesim.graph.tensor import Node, Spec, Tensor
-from tilesim.lowering.op import Composite, graph_of
+from tilesim.hardware import prices, vertex_costs
+from tilesim.kernels.labels import IGNORED, checked_labels
+from tilesim.lowering.builder import Builder
+from tilesim.lowering.op import Composite, Op, Role, graph_of
+from tilesim.lowering.site import Site
+from tilesim.ops.elementwise.comparisons import maximum, not_equal, where
+from tilesim.ops.elementwise.functions import cast
 from tilesim.ops.indexing.grouped import GatherRows
 from tilesim.ops.indexing.indices import TakesIndices
 from tilesim.ops.indexing.masks import one_hot
@@ -20,7 +27,8 @@ from tilesim.ops.normalization.softmax import softmax
 from tilesim.ops.operands import as_tensor, require_float, tensor
 from tilesim.ops.reductions.logarithms import log_softmax
 from tilesim.ops.reductions.reduce import Reduce
-from tilesim.ops.views.axes import reshape
+from tilesim.ops.views.axes import broadcast_to, reshape, transpose
+from tilesim.program.variables import Value
 
 __all__ = ["cross_entropy", "mse_loss"]
 
@@ -55,8 +63,33 @@ def mse_loss(x: Tensor, target: Any) -> Tensor:
 
 
 @dataclass(frozen=True)
-class GatherLabelled(GatherRows):
-    from_end = False
+class CheckedLabels(Op):
+    """Each label is a class, or is ignored and then becomes 0."""
+
+    classes: int
+
+    def infer(self, labels: Tensor) -> Spec:
+        return labels.spec
+
+    def role(self, index: int, site: Site) -> Role:
+        return Role(unwinds=True)
+
+    def lower(self, b: Builder, labels: Value) -> Value:
+        layout = b.site.linear(b.site.outputs[0]) if labels.layout.is_broadcast else labels.layout
+        out = b.allocate(layout, labels.dtype, follows=labels)
+        loop = prices.LOOPS["equal"].of(labels.dtype)
+        cycles = vertex_costs.elementwise(b.target, loop, 1, out.layout.tile_elements)
+        rule = f"it must be a class in [0, {self.classes}), or {IGNORED} to be ignored"
+        operands = [b.fetch(labels, out.layout)]
+        b.compute(checked_labels, operands, [out], cycles, [self.classes], {0: rule})
+        return out
+
+
+def _counted(labels: Tensor) -> Tensor:
+    """1 for each label that is not ignored, and else 0."""
+    if labels.dtype.kind == "u":
+        return broadcast_to(as_tensor(labels.graph, "cross_entropy", 1.0, FLOAT), labels.shape)
+    return cast(not_equal(labels, IGNORED), FLOAT)
 
 
 @dataclass(frozen=True)
@@ -81,16 +114,24 @@ class CrossEntropy(Composite, TakesIndices):
     def expand(self, logits: Tensor, labels: Tensor) -> Tensor:
         rows, classes = labels.size, logits.shape[-1]
         table = reshape(log_softmax(logits), (rows, classes, 1))
-        pick = GatherLabelled(reshaped(labels.shape, (rows, 1, 1)), (classes,))
-        return -_mean(pick(table, labels))
+        pick = GatherRows(reshaped(labels.shape, (rows, 1, 1)), (classes,))
+        picked = reshape(pick(table, CheckedLabels(classes)(labels)), labels.shape)
+        counted = _counted(labels)
+        return -where(counted, cast(picked, FLOAT), 0).sum() / counted.sum()
 
     def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
         logits, labels = node.inputs
         wanted = one_hot(labels, logits.shape[-1], values=np.array([0, 1], logits.dtype))
-        return mixed("multiply", logits.dtype, softmax(logits) - wanted, grad / max(labels.size, 1))
+        counted = _counted(labels)
+        shares = reshape(counted * (grad / maximum(counted.sum(), 1)), (*labels.shape, 1))
+        return mixed("multiply", logits.dtype, softmax(logits) - wanted, shares)
 
 
-def cross_entropy(logits: Tensor, labels: Any) -> Tensor:
-    """The mean over rows of minus `log_softmax(logits)` at the row's label. Classes come last."""
-    graph = graph_of("cross_entropy", tensor("cross_entropy", logits), labels)
-    return CrossEntropy()(logits, as_tensor(graph, "cross_entropy", labels, INT32))
+def cross_entropy(logits: Tensor, labels: Any, axis: int = -1) -> Tensor:
+    """The mean of minus `log_softmax(logits, axis)` at the labels. Labels of -100 do not count."""
+    name = "cross_entropy"
+    graph = graph_of(name, tensor(name, logits), labels)
+    if logits.ndim:
+        axis = limits.checked_axis(axis, logits.ndim, name)
+        logits = transpose(logits, [*(x for x in range(logits.ndim) if x != axis), axis])
+    return CrossEntropy()(logits, as_tensor(graph, name, labels, INT32))

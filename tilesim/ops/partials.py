@@ -11,7 +11,7 @@ from tilesim.base.dtypes import DType, Ints
 from tilesim.hardware import vertex_costs
 from tilesim.hardware.target import Target
 from tilesim.kernels import reductions
-from tilesim.kernels.vertices import Vertex
+from tilesim.kernels.launching import Vertex
 from tilesim.layouts import Layout, memory_order, table
 from tilesim.layouts.loops import Loops, nest
 from tilesim.layouts.mappers import from_boxes

@@ -21,6 +21,7 @@ from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.lowering.op import Op, ViewOp
 from tilesim.ops.elementwise.op import Elementwise
+from tilesim.ops.parameters import Origin
 from tilesim.passes.rewriter import Rewriter, Rewritten
 
 # A larger result is folded only if it takes no more of the tiles than an operand did, and no more
@@ -49,6 +50,11 @@ class Folder:
             self._extents[each] = self._extent(each)
         return self._extents[tensor] is not None
 
+    def folds(self, node: Node) -> bool:
+        """Whether a constant is to take the node's place."""
+        is_marked = node.context.folds and not isinstance(node.op, ViewOp)
+        return is_marked and self.knows(node.outputs[0])
+
     def values(self, tensor: Tensor) -> Values:
         """Of a tensor that it knows."""
         for each in _missing(tensor, self._values):
@@ -63,6 +69,8 @@ class Folder:
             return _Extent(tensor.size, shape)
         if node is None or not _may_fold(node):
             return None
+        if isinstance(node.op, Origin):
+            return self._extents[node.inputs[0]]
         operands = [extent for x in node.inputs if (extent := self._extents[x]) is not None]
         if len(operands) < len(node.inputs):
             return None
@@ -88,6 +96,8 @@ class Folder:
         node, extent = tensor.producer, self._extents[tensor]
         if node is None:
             return self._graph.constants.held[tensor]
+        if isinstance(node.op, Origin):
+            return self._values[node.inputs[0]]
         assert extent is not None
         evaluate = functools.partial(_evaluate, node.op, node.label, tensor.spec)
         operands = tuple(self._values[x] for x in node.inputs)
@@ -102,6 +112,8 @@ def _missing(tensor: Tensor, done: Container[Tensor]) -> Iterator[Tensor]:
     while waiting:
         node = waiting[-1].producer
         operands = node.inputs if node is not None and _may_fold(node) else ()
+        if node is not None and isinstance(node.op, Origin):
+            operands = operands[:1]
         missing = [operand for operand in operands if operand not in done]
         if missing:
             waiting.extend(missing)
@@ -124,11 +136,8 @@ def _evaluate(op: Op, label: str, spec: Spec, *arrays: Array) -> Array:
 
 
 def fold_constants(graph: Graph) -> Rewritten:
-    folder, folded = Folder(graph), {}
-    for node in graph.nodes:
-        folds = node.context.folds and not isinstance(node.op, ViewOp)
-        if folds and folder.knows(node.outputs[0]):
-            folded[node] = folder.values(node.outputs[0])
+    folder = Folder(graph)
+    folded = {node: folder.values(node.outputs[0]) for node in graph.nodes if folder.folds(node)}
     if not folded:
         return Rewritten.unchanged(graph)
     rewriter = Rewriter(graph)

@@ -113,7 +113,11 @@ def _flow(link: _Link, grads: dict[Tensor, Tensor], aligned: bool = False) -> No
     if all(grad is None for grad in arriving):
         return
     graph, context = node.outputs[0].graph, node.context
-    with graph.options(partials=context.partials, memory_proportion=context.memory_proportion):
+    with graph.options(
+        partials=context.partials,
+        memory_proportion=context.memory_proportion,
+        precision="model" if context.keeps_float else None,
+    ):
         if isinstance(op, Scan):
             parts = _through_loop(op, link, arriving)
         elif isinstance(op, Composite) and not op.has_gradient:

@@ -15,9 +15,19 @@ from tilesim.passes.crossing import cross
 from tilesim.passes.expand_composites import expand_composites
 from tilesim.passes.fold_constants import fold_constants
 from tilesim.passes.halve import halve
+from tilesim.passes.keep_float import keep_float
 from tilesim.passes.locate_ops import locate
+from tilesim.passes.master_weights import protect_updates
 from tilesim.passes.recompute import recompute
 from tilesim.passes.rewriter import Rewritten
+from tilesim.passes.scale_loss import scale_loss
+
+
+def for_precision(graph: Graph, options: Options) -> Rewritten:
+    """What comes before the ops get their chips, since it adds some."""
+    if options.precision != "half":
+        return Rewritten.unchanged(graph)
+    return keep_float(graph, options.keep_float).then(scale_loss).then(protect_updates)
 
 
 def prepare(graph: Graph, planner: Planner, chips: Mapping[Node, int] = {}) -> Rewritten:

@@ -70,7 +70,11 @@ class Rewriter:
     def finish(self) -> Rewritten:
         old, new = self.old, self.graph
         new.bounds.update(old.bounds)
+        new.input_notes.update(old.input_notes)
         new.literals |= old.literals
+        new.training = new.training or old.training
+        new.kept_float |= old.kept_float
+        new.masters.update(old.masters)
         for state, value in old.updates.items():
             new.updates.setdefault(self.tensors[state], self.tensors[value])
         for tensor, layout in old.pinned.items():
@@ -79,3 +83,11 @@ class Rewriter:
         for name, tensor in old.outputs.items():
             new.output(name, self.tensors[tensor])
         return Rewritten(new, self.tensors)
+
+
+def copy_of(graph: Graph) -> Rewritten:
+    """The pass that changes nothing."""
+    rewriter = Rewriter(graph)
+    for entry in graph.in_order():
+        rewriter.keep(entry)
+    return rewriter.finish()

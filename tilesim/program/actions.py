@@ -18,7 +18,7 @@ from tilesim.base.dtypes import Array, Ints
 from tilesim.hardware import footprints, vertex_costs
 from tilesim.hardware.copy_costs import CopyCost
 from tilesim.hardware.target import Target
-from tilesim.kernels.vertices import Vertex
+from tilesim.kernels.launching import Vertex
 from tilesim.program.variables import Params, Value, Whole
 
 

@@ -154,7 +154,7 @@ def test_training_takes_files_for_every_input(tilesim, flag, shape):
     done = tilesim(f"{line} --input target=target.npy --output o.npz")
     assert "random data" not in done.err
     np.testing.assert_allclose(np.load("o.npz")["loss"], np.mean((x - target) ** 2, (-2, -1)), 1e-5)
-    assert len(np.load("o.npz").files) == 2  # with the weight, after its step
+    assert len(np.load("o.npz").files) == 3  # with the weight after its step, and the rate
     np.save("target.npy", target[..., :2])
     assert f"takes shape {shape}" in tilesim(f"{line} --input target=target.npy").err
 

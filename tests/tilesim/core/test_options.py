@@ -142,12 +142,16 @@ def test_half_precision_keeps_what_a_scale_is_made_from_in_float():
     np.testing.assert_allclose(result, [1, 1e-3], rtol=1e-3)
 
 
-def test_a_weight_that_half_cannot_hold_is_refused_by_name():
+@pytest.mark.parametrize("size", [1e6, 1e-7])
+def test_a_large_weight_that_half_cannot_hold_is_refused_by_name(size):
     g = ts.Graph()
-    weight = g.constant("w", np.full((2, 2), 1e6, np.float32))
+    weight = g.constant("w", np.full((2, 4096), size, np.float32))
     g.output("y", g.input("x", (2, 2), "float32") @ weight)
-    with pytest.raises(ts.Error, match="constant 'w'"):
-        ts.compile(g, SMALL, precision="half").run({"x": np.ones((2, 2), np.float32)})
+    feeds = {"x": np.ones((2, 2), np.float32)}
+    with pytest.raises(ts.Error, match=r"constant 'w'.*keep_float=\['w'\]"):
+        ts.compile(g, SMALL, precision="half").run(feeds)
+    kept = ts.compile(g, SMALL, precision="half", keep_float=["w"])
+    np.testing.assert_allclose(kept.run(feeds)["y"], 2 * size, rtol=1e-6)
 
 
 @pytest.mark.parametrize(("mean", "variance"), [(1000, 0.3), (255, 0)])

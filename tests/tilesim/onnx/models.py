@@ -6,6 +6,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import tilesim as ts
+from tilesim.passes.fold_parameters import fold_parameters
 
 SMALL = ts.Target.named("mk2", tiles=8)
 
@@ -69,7 +70,8 @@ def agreeing(model, **feeds):
 
 
 def op_names(graph):
-    return [each.op.name for each in graph.nodes]
+    """Of the ops that inference leaves to the tiles."""
+    return [each.op.name for each in fold_parameters(graph).graph.nodes]
 
 
 def assert_same(results, expected, rtol=1e-4, atol=1e-5):

@@ -201,5 +201,5 @@ def test_only_what_pytorch_calls_a_parameter_is_trained():
     onnx.helper.set_metadata_props(model.graph, {key: signature})
     for name, metadata in marks.items():
         onnx.helper.set_metadata_props(model.graph.value_info.add(name=name), metadata)
-    trained = [state.name for state in ts.training(ts.load(model), "mse").states]
-    assert trained == ["a.weight", "turned", "unmarked"]
+    trained = ts.training(ts.load(model), "mse").training.weights
+    assert trained == ("a.weight", "turned")

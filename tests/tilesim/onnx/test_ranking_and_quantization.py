@@ -10,6 +10,7 @@ from tests.tilesim.onnx.models import assert_same, floats, model_of, node, on_ru
 from tests.tilesim.onnx.test_formulas_and_indexing import check_saved
 from tests.tilesim.ops.test_quantization import integers
 from tilesim import ops
+from tilesim.passes.fold_parameters import fold_parameters
 
 
 @pytest.mark.parametrize("dtype", ["float16", "uint8", "uint64"])
@@ -99,7 +100,13 @@ def test_weights_stay_8_bit_and_are_dequantised_when_needed():
     feeds = {"x": floats(2, 4)}
     model = model_of(nodes, feeds, {**CONSTANTS, "trained": floats(4, 3)})
     graph = ts.load(model)
-    assert [made.outputs[0].name for made in graph.nodes] == ["w1", "h", "w2", "turned", "y"]
+    assert [made.outputs[0].name for made in fold_parameters(graph).graph.nodes] == [
+        "w1",
+        "h",
+        "w2",
+        "turned",
+        "y",
+    ]
     assert {x.dtype.itemsize for x in graph.constants if x.ndim == 2} == {1}
     expected = on_runtime(model, feeds)
     assert_same(on_tiles(graph, feeds), expected)

@@ -30,7 +30,11 @@ def steps(model):
 
 def test_every_built_in_composite_has_a_name_and_a_keyword_for_each_field():
     built_in = {x for x in descendants(Composite) if x.__module__.startswith("tilesim.ops.")}
-    made = {x for x in built_in if x.__name__ not in ("_ByElements", "_Scaling", "Recurrent")}
+    made = {
+        x
+        for x in built_in
+        if x.__name__ not in ("_ByElements", "_Scaling", "Recurrent", "Optimizer")
+    }
     assert made - set(composites.SAVED_AS) - set(EXPORTERS) == set(), "see table/composite_names.py"
     assert len(composites.KINDS) == len(composites.SAVED_AS)
     for op, (kind, keywords) in composites.SAVED_AS.items():

@@ -233,8 +233,8 @@ def test_a_model_saved_in_format_2_still_loads():
 
 def test_a_newer_format_is_refused():
     model = onnx.load(FIXTURE)
-    next(entry for entry in model.metadata_props if entry.key == "tilesim.format").value = "3"
-    with pytest.raises(ts.Error, match=r"format 3.*newer tilesim"):
+    next(entry for entry in model.metadata_props if entry.key == "tilesim.format").value = "4"
+    with pytest.raises(ts.Error, match=r"format 4.*newer tilesim"):
         ts.load(model)
 
 

@@ -235,7 +235,7 @@ def test_a_tied_weight_is_stored_once():
     assert [x.name for x in graph.constants] == ["table"]
 
 
-@pytest.mark.parametrize(("name", "stands_in"), [("DOUBLE", "float32"), ("BFLOAT16", "float16")])
+@pytest.mark.parametrize(("name", "stands_in"), [("DOUBLE", "float32"), ("BFLOAT16", "float32")])
 def test_a_type_that_the_tiles_lack_is_narrowed_with_one_warning(name, stands_in):
     wide = helper.tensor_dtype_to_np_dtype(code := getattr(onnx.TensorProto, name))
     x, mask = np.array([1.5, -2]).astype(wide), np.array([1, -3e38]).astype(wide)

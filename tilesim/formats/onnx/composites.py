@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tilesim.base.errors import unknown
-from tilesim.formats.onnx.entries import Entry, restores
+from tilesim.formats.onnx.entries import BUILDERS, Entry, restores
 from tilesim.graph.tensor import Tensor
 from tilesim.lowering.op import Composite, stand_ins
 
@@ -27,7 +27,9 @@ def composite_entry(op: Any) -> Entry:
 
 
 @restores("composite")
-def _restore(*xs: Tensor, kind: str, fields: dict[str, Any]) -> tuple[Tensor, ...]:
+def _restore(*xs: Tensor, kind: str, fields: dict[str, Any]) -> Any:
+    if kind in BUILDERS:  # of an earlier format
+        return BUILDERS[kind](*xs, **fields)
     if kind not in KINDS:
         raise unknown("composite op", kind, KINDS)
     names = _fields(KINDS[kind])

@@ -18,9 +18,10 @@ from tilesim.formats.onnx.entries import BUILDERS
 from tilesim.formats.onnx.model_files import blaming
 from tilesim.formats.onnx.record import Record, decode_context
 from tilesim.formats.onnx.weights import Weights
-from tilesim.graph.graph import Graph
+from tilesim.graph.graph import Graph, Training
 from tilesim.graph.tensor import Spec, Tensor
 from tilesim.layouts.plain_form import decode_layout
+from tilesim.ops.optimizers import Optimizer
 
 
 def restore(
@@ -46,7 +47,7 @@ def restore(
                 values = derived(functools.partial(np.broadcast_to, shape=shape), values)
                 hold = graph.hold if step["op"] == "constant" else graph.hold_state
                 made = [hold(names[0], Spec(shape, spec.dtype), values)]
-                if step.get("literal"):
+                if step.get("literal", not shape):
                     graph.literals.add(names[0])
             else:
                 keywords = dict(step["with"])
@@ -65,8 +66,22 @@ def restore(
         graph.output(name, tensors[tensor])
     for state, new in record.get("updates", {}).items():
         graph.update(tensors[state], tensors[new])
-    graph.recomputes = bool(record.get("recomputes"))
+    graph.input_notes.update(record.get("input_notes", {}))
+    graph.training = _training(record, tensors)
     return graph
+
+
+def _training(record: Record, tensors: Mapping[str, Tensor]) -> Training | None:
+    if (saved := record.get("training")) is not None:
+        weights = tuple(tensors[name].name for name in saved["weights"])
+        flags = bool(saved["recomputes"]), bool(saved["master_weights"])
+        return Training(weights, str(saved["seed"]), *flags)
+    # In format 2, a step of training shows only in its ops.
+    made = (each.producer for each in tensors.values() if each.producer is not None)
+    updated = {x.inputs[0].name: None for x in made if isinstance(x.op, Optimizer)}
+    if not updated:
+        return None
+    return Training(tuple(updated), "backward/constant", bool(record.get("recomputes")))
 
 
 def _builder(name: str) -> Callable[..., Any]:

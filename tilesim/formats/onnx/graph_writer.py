@@ -33,8 +33,16 @@ def write_graph(w: Writer, graph: Graph, names: Mapping[Tensor, str]) -> Record:
     record: Record = {"steps": steps, "layouts": layouts, "outputs": outputs}
     if graph.updates:
         record["updates"] = {state.name: new.name for state, new in graph.updates.items()}
-    if graph.recomputes:
-        record["recomputes"] = True
+    if graph.training is not None:
+        weights, seed, recomputes, master_weights, _ = graph.training
+        record["training"] = {
+            "weights": weights,
+            "seed": seed,
+            "recomputes": recomputes,
+            "master_weights": master_weights,
+        }
+    if graph.input_notes:
+        record["input_notes"] = graph.input_notes
     return record
 
 
@@ -60,6 +68,8 @@ def _constant(w: Writer, x: Tensor, name: str) -> Record:
     step: Record = {"op": kind, "makes": [x.name], "values": stored, "shape": x.shape}
     if x.ndim and x.name in x.graph.literals:
         step["literal"] = True
+    elif not x.ndim and x.graph.is_parameter(x):
+        step["literal"] = False
     return step
 
 

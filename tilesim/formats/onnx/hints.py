@@ -55,11 +55,18 @@ def _is_hint(attribute: onnx.AttributeProto) -> bool:
     return str(attribute.name).startswith(HINT)
 
 
+def metadata(proto: onnx.GraphProto | onnx.NodeProto | onnx.ValueInfoProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in proto.metadata_props}
+
+
+def module_paths(proto: onnx.NodeProto) -> list[str]:
+    """The modules that a node of PyTorch's default exporter lies in, from the outermost in."""
+    # The list ends with the call's own name.
+    return re.findall(r"'([^']*)'", metadata(proto).get(NAME_SCOPES, ""))[:-1]
+
+
 def _scope(proto: onnx.NodeProto) -> str:
     """The module's path, as in `encoder/layer.0/attention`, from either of PyTorch's exporters."""
-    for entry in proto.metadata_props:
-        if entry.key == NAME_SCOPES:
-            # A Python list of the modules from the outermost in, and then the call's own name.
-            modules = re.findall(r"'([^']*)'", str(entry.value))[:-1]
-            return re.sub(r"\.(?!\d+(\.|$))", "/", modules[-1]) if modules else ""
+    if NAME_SCOPES in metadata(proto):
+        return re.sub(r"\.(?!\d+(\.|$))", "/", ["", *module_paths(proto)][-1])
     return str(proto.name).rpartition("/")[0].strip("/")

@@ -13,6 +13,7 @@ from tilesim.base.dtypes import Array, DType
 from tilesim.base.errors import Error, unknown
 from tilesim.formats.onnx.graph_builder import NARROWED, Building, Operand, Stored
 from tilesim.formats.onnx.model_files import dtype_of
+from tilesim.formats.onnx.parameters import Parameters
 from tilesim.graph.tensor import Spec, Tensor
 
 REQUIRED: Any = object()
@@ -28,6 +29,9 @@ class Surroundings(Protocol):
 
     @property
     def names(self) -> Names: ...
+
+    @property
+    def parameters(self) -> Parameters: ...
 
     def inline(
         self,
@@ -87,10 +91,14 @@ class OnnxNode:
 
     def values_of(self, tensor: Tensor) -> Array | None:
         """Its values, if they are known while loading and few enough to look at."""
-        return self._building.array(tensor)
+        return None if self._may_change(tensor) else self._building.array(tensor)
 
     def if_known(self, position: int) -> Array | None:
-        return self._building.array(self.operand(position))
+        operand = self.operand(position)
+        return None if self._may_change(operand) else self._building.array(operand)
+
+    def _may_change(self, operand: Operand) -> bool:
+        return self.around.parameters.are_declared and self._building.may_be_trained(operand)
 
     def known(self, position: int, role: str) -> Array:
         """An input that must be known while loading, such as a shape."""

@@ -1,32 +1,33 @@
-"""The initializers that PyTorch's default exporter marks as no weights of the model."""
+"""Which of a model's initializers are its parameters, and what an exporter has made of them."""
 
 from __future__ import annotations
 
-import re
+from collections import defaultdict
+from dataclasses import dataclass, field
 
 import onnx
 
-SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"
-KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
-FOLDED_FROM = "pkg.onnxscript.optimizer.folded_from"
+from tilesim.ops.parameters import Origin
+
+_TYPES = onnx.TensorProto
+FLOATS = (_TYPES.FLOAT, _TYPES.FLOAT16, _TYPES.BFLOAT16, _TYPES.DOUBLE)
 
 
-def not_parameters(graph: onnx.GraphProto) -> set[str]:
-    """Buffers, and values that were folded from no parameter, such as attention's scale."""
-    signature = _metadata(graph).get(SIGNATURE)
-    if signature is None:
-        return set()
-    parameters = tuple(re.findall(r"PARAMETER target='(.*?)'", signature))
-    found = set()
-    for value in graph.value_info:
-        metadata = _metadata(value)
-        sources = re.findall(r"'(.*?)'", metadata.get(FOLDED_FROM, ""))
-        # What a rewrite makes of a parameter has that name with a suffix.
-        is_derived = any(source.startswith(parameters) for source in sources)
-        if metadata.get(KIND) in ("BUFFER", "CONSTANT_TENSOR") or (sources and not is_derived):
-            found.add(value.name)
-    return found
+@dataclass
+class Parameters:
+    """`own` has the initializers that are parameters under their own names."""
+
+    own: set[str]
+    are_declared: bool = False  # by an exporter, and not only presumed
+    # For a value wherever it is used, and for one use: a node's first output and an input's place.
+    of_value: dict[str, list[Origin]] = field(default_factory=lambda: defaultdict(list))
+    of_use: dict[tuple[str, int], list[Origin]] = field(default_factory=lambda: defaultdict(list))
 
 
-def _metadata(proto: onnx.GraphProto | onnx.ValueInfoProto) -> dict[str, str]:
-    return {entry.key: entry.value for entry in proto.metadata_props}
+def float_initializers(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
+    return {each.name: each for each in graph.initializer if each.data_type in FLOATS}
+
+
+def presumed(graph: onnx.GraphProto) -> Parameters:
+    """For a file that does not say."""
+    return Parameters({name for name, each in float_initializers(graph).items() if each.dims})

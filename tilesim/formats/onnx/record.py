@@ -18,12 +18,14 @@ from tilesim.base.limits import MAX_CHIPS
 from tilesim.formats.onnx.model_files import blaming
 from tilesim.graph.context import Context
 
-FORMAT = 2
+FORMAT = 3
 READABLE = [str(version) for version in range(1, FORMAT + 1)]
 PRODUCER = "tilesim"
+STATEFUL = "tilesim, with states"  # the graph's name, which outlives a tool that drops metadata
 FORMAT_KEY, GRAPH_KEY, DIGEST_KEY = "tilesim.format", "tilesim.graph", "tilesim.digest"
 
 Record = dict[str, Any]
+Part = onnx.NodeProto | onnx.ValueInfoProto
 # What is kept of a node's context, and the test of a saved value.
 CONTEXT_FIELDS: dict[str, Callable[[Any], bool]] = {
     "scope": lambda value: isinstance(value, str),
@@ -31,6 +33,7 @@ CONTEXT_FIELDS: dict[str, Callable[[Any], bool]] = {
     "partials": lambda value: value in ("half", "float"),
     "memory_proportion": lambda value: 0 < value <= 1,
     "chip": lambda value: isinstance(value, int) and 0 <= value < MAX_CHIPS,
+    "keeps_float": lambda value: isinstance(value, bool),
     "serves": lambda value: isinstance(value, str),
 }
 
@@ -51,9 +54,16 @@ def read_record(model: onnx.ModelProto) -> Record | None:
             f"the model was saved in tilesim's format {version}, and this release reads"
             f" formats up to {FORMAT}; install a newer tilesim"
         )
+    text = entries.get(GRAPH_KEY, "")
     with blaming("the model's tilesim record"):
-        if entries.get(DIGEST_KEY) == _digest(model.graph, entries.get(GRAPH_KEY, "")):
-            return dict(json.loads(entries[GRAPH_KEY]))
+        if entries.get(DIGEST_KEY) == _digest(model.graph, text):
+            return dict(json.loads(text))
+    if model.graph.name == STATEFUL or '"updates":' in text:
+        raise Error(
+            "the model has changed since tilesim saved it, and as plain ONNX it would lose the"
+            " updates of its states. Undo the change, or make it in the graph and save that. To"
+            " run its nodes with the states as constants, remove its producer_name and metadata"
+        )
     warnings.warn(
         "the model has changed since tilesim saved it, so it is read as plain ONNX:"
         " its pinned layouts and sample ranges are lost, and its profile may differ",
@@ -62,11 +72,20 @@ def read_record(model: onnx.ModelProto) -> Record | None:
     return None
 
 
+def _without_comments(part: Part) -> Part:
+    """tilesim saves none, and they change nothing."""
+    bare = type(part)()
+    bare.CopyFrom(part)
+    bare.ClearField("doc_string")
+    bare.ClearField("metadata_props")
+    return bare
+
+
 def _digest(graph: onnx.GraphProto, text: str) -> str:
     """Of everything that the record relies on. The weights' values are free to change."""
     digest = hashlib.sha256(bytes(text, "utf-8"))
     for part in (*graph.input, *graph.node, *graph.output):
-        digest.update(part.SerializeToString(deterministic=True))
+        digest.update(_without_comments(part).SerializeToString(deterministic=True))
     weights = [[each.name, each.data_type, *each.dims] for each in graph.initializer]
     digest.update(json.dumps(weights).encode())
     return digest.hexdigest()

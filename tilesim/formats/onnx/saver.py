@@ -14,7 +14,7 @@ from tilesim.formats.onnx.composites import SAVED_AS
 from tilesim.formats.onnx.entries import EXPORTERS
 from tilesim.formats.onnx.graph_writer import write_graph
 from tilesim.formats.onnx.model_files import blaming
-from tilesim.formats.onnx.record import PRODUCER, attach_record
+from tilesim.formats.onnx.record import PRODUCER, STATEFUL, attach_record
 from tilesim.formats.onnx.writer import Writer, declared
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Tensor
@@ -63,7 +63,7 @@ def _is_savable(op: Op) -> bool:
 
 def _model(graph: Graph) -> onnx.ModelProto:
     model = onnx.ModelProto(ir_version=IR_VERSION, producer_name=PRODUCER)
-    model.graph.name = PRODUCER
+    model.graph.name = STATEFUL if graph.updates else PRODUCER
     w = Writer(model.graph, [*(x.name for x in graph.tensors), *graph.outputs])
     names: dict[Tensor, str] = {}
     for x in graph.tensors:

@@ -12,17 +12,20 @@ import onnx
 from tilesim.base.dtypes import Array
 from tilesim.base.errors import Error, OutOfMemoryError
 from tilesim.formats.onnx import constant_nodes, functions, table  # noqa: F401
+from tilesim.formats.onnx.dynamo_parameters import dynamo_parameters, is_from_dynamo
 from tilesim.formats.onnx.entries import CONVERTERS, GRAPHCORE, MICROSOFT
 from tilesim.formats.onnx.graph_builder import Building, Operand, Stored
 from tilesim.formats.onnx.hints import context_of, without_hints
 from tilesim.formats.onnx.model_files import MALFORMED, blaming
 from tilesim.formats.onnx.node import Names, OnnxNode
 from tilesim.formats.onnx.node_order import needed_nodes, reads, subgraphs
-from tilesim.formats.onnx.parameters import not_parameters
+from tilesim.formats.onnx.parameters import Parameters, presumed
 from tilesim.formats.onnx.refusals import Refusal, Refused, domain_of
 from tilesim.formats.onnx.samples import bound_samples
+from tilesim.formats.onnx.torchscript_parameters import is_from_torchscript, torchscript_parameters
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Spec, Tensor
+from tilesim.ops.parameters import FoldedFrom
 
 DEEPEST = 40  # of subgraphs and calls within each other
 MOST_INLINED = 200_000  # nodes
@@ -49,7 +52,9 @@ def convert(model: onnx.ModelProto, inputs: Mapping[str, Spec], building: Buildi
     own = {(domain_of(each), each.name, each.overload): each for each in model.functions}
     try:
         with np.errstate(all="ignore"):
-            results = Walk(building, opsets, own).outputs(model.graph, streamed)
+            results = Walk(building, opsets, own, _parameters(model, building)).outputs(
+                model.graph, streamed
+            )
     except Refused as refused:
         raise refused.as_error() from None
     for output, result in zip(model.graph.output, results):
@@ -57,9 +62,17 @@ def convert(model: onnx.ModelProto, inputs: Mapping[str, Spec], building: Buildi
             if output.name not in graph.outputs:
                 graph.output(output.name, building.tensor(result))
     graph = building.finished()
-    graph.literals |= not_parameters(model.graph)
     bound_samples(graph)
     return graph
+
+
+def _parameters(model: onnx.ModelProto, building: Building) -> Parameters:
+    with blaming("the model"):
+        if is_from_dynamo(model.graph):
+            return dynamo_parameters(model.graph)
+        if is_from_torchscript(model):
+            return torchscript_parameters(model.graph, building.weights)
+        return presumed(model.graph)
 
 
 @dataclass(frozen=True)
@@ -69,6 +82,7 @@ class Walk:
     building: Building
     opsets: Mapping[str, int]
     local_functions: Mapping[tuple[str, str, str], onnx.FunctionProto]
+    parameters: Parameters
     depth: int = 0
     inlined: Iterator[int] = field(default_factory=itertools.count)
     names: dict[str, Operand | None] = field(default_factory=dict)
@@ -88,6 +102,7 @@ class Walk:
             self,
             building=building or self.building,
             opsets={**self.opsets, **(opsets or {})},
+            parameters=replace(presumed(graph), are_declared=self.parameters.are_declared),
             depth=self.depth + 1,
             names={},
         )
@@ -109,9 +124,9 @@ class Walk:
         for name, stored in initializers.items():
             if name in wanted and name not in given:
                 with blaming(f"initializer {name!r}"):
-                    self.names[name] = Stored(
-                        self._named(name), *self.building.weights.read(stored), is_initializer=True
-                    )
+                    spec, values = self.building.weights.read(stored)
+                is_parameter = name in self.parameters.own
+                self.names[name] = Stored(self._named(name), spec, values, is_parameter)
         if refusals := [each for proto in nodes for each in self._attempt(proto, wanted)]:
             raise Refused(refusals)
         results = [x for output in graph.output if (x := self.names[output.name]) is not None]
@@ -133,7 +148,7 @@ class Walk:
         first_new = len(graph.tensors)
         try:
             with graph.within(context_of(proto, graph.context)):
-                results = self._results(without_hints(proto), wanted)
+                results = self._results(self._with_origins(without_hints(proto)), wanted)
         except Refused as inner:
             return inner.refusals
         except MemoryError:
@@ -149,27 +164,63 @@ class Walk:
                     result = replace(result, name=self._named(name))
             elif result.producer is not None and result.order >= first_new:
                 graph.rename(result, self._named(name))
-            self.names[name] = result
+            origins = self.parameters.of_value.get(name, ())
+            self.names[name] = self.building.with_origins(result, origins)
         return []
+
+    def _with_origins(self, proto: onnx.NodeProto) -> onnx.NodeProto:
+        """An input gets a name of its own where it stands for something else."""
+        inputs = list(proto.input)
+        for place, name in enumerate(inputs):
+            origins = self.parameters.of_use.get((proto.output[0], place))
+            if origins and (operand := self.names[name]) is not None:
+                inputs[place] = f"{name} as input {place} of {proto.output[0]}"
+                self.names[inputs[place]] = self.building.with_origins(operand, origins)
+        return proto if inputs == proto.input else _with_inputs(proto, inputs)
 
     def _results(self, proto: onnx.NodeProto, wanted: Collection[str]) -> constant_nodes.Named:
         operands = [x for name in proto.input if name and (x := self.names[name]) is not None]
         if len(operands) < len(list(filter(None, proto.input))):
-            proto = _without_inputs(proto, [name for name, x in self.names.items() if x is None])
+            # The optional inputs of a function that its call leaves out.
+            proto = _with_inputs(
+                proto, ["" if self.names.get(x) is None else x for x in proto.input]
+            )
         if not domain_of(proto) and "" not in self.opsets:
             raise Error("the model does not say which opset of ai.onnx it uses")
         node = proto, self._opset(proto), operands, self.building
-        if constant_nodes.needs_exact_types(proto, operands) and (
-            exact := constant_nodes.by_reference(*node)
-        ):
+        may_be_trained = any(map(self.building.may_be_trained, operands))
+        exact = None
+        if constant_nodes.needs_exact_types(proto, operands):
+            exact = constant_nodes.by_reference(*node)
+        if exact and not may_be_trained:
             return exact
         try:
             made = self._converted(proto, wanted)
         except (Error, Refused):
-            if folded := constant_nodes.by_reference(*node):
-                return folded
-            raise
-        return constant_nodes.in_place_of(made, *node) or made
+            made, exact = {}, exact or constant_nodes.by_reference(*node)
+            if not exact:
+                raise
+        folded = exact or constant_nodes.in_place_of(made, *node)
+        if folded and may_be_trained:
+            return {
+                name: self._with_recipe(x, made.get(name), operands) for name, x in folded.items()
+            }
+        return folded or made
+
+    def _with_recipe(
+        self, folded: Operand, made: Operand | None, operands: list[Operand]
+    ) -> Operand:
+        """A result that is worked out while loading remembers how training can make it."""
+        assert isinstance(folded, Stored)
+        if self.building.on_tiles(folded.spec.dtype).kind != "f":
+            return folded
+        if isinstance(made, Stored):
+            return made
+        if made is None:
+            names = tuple(x.name for x in operands if self.building.may_be_trained(x))
+            named = replace(folded, name=self.building.graph.fresh_name("folded"))
+            return self.building.with_origins(named, [FoldedFrom(names)])
+        return replace(folded, recipe=made)
 
     def _converted(self, proto: onnx.NodeProto, wanted: Collection[str]) -> constant_nodes.Named:
         opset, key = self._opset(proto), (domain_of(proto), proto.op_type)
@@ -235,12 +286,11 @@ class Walk:
             yield from self._unsupported(each, seen)
 
 
-def _without_inputs(proto: onnx.NodeProto, names: Collection[str]) -> onnx.NodeProto:
-    """For the optional inputs of a function that its call leaves out."""
-    bare = onnx.NodeProto()
-    bare.CopyFrom(proto)
-    bare.input[:] = ["" if name in names else name for name in proto.input]
-    return bare
+def _with_inputs(proto: onnx.NodeProto, names: Sequence[str]) -> onnx.NodeProto:
+    other = onnx.NodeProto()
+    other.CopyFrom(proto)
+    other.input[:] = names
+    return other
 
 
 def _by_name(

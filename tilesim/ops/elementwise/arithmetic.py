@@ -75,7 +75,7 @@ power = binary(
     lambda a, b: lanes.power(a, b),
     _power,
     # At a base of 0, these would otherwise multiply zero by infinity.
-    lambda g, y, a, b: g * b * a ** where(equal(b, 0), 1, b - 1),
+    lambda g, y, a, b: g * b * a ** where(equal(a, 0), abs(b - 1), b - 1),
     lambda g, y, a, b: g * y * log(where(equal(a, 0), 1, a)),
     takes=Takes.NUMBERS,
 )

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from tilesim.kernels import transcendental
+from tilesim.ops.elementwise.comparisons import equal, where
 from tilesim.ops.elementwise.functions import Takes, unary
 
 __all__ = ["erf", "exp", "expm1", "log", "log1p", "sqrt", "tanh"]
@@ -15,7 +16,12 @@ __all__ = ["erf", "exp", "expm1", "log", "log1p", "sqrt", "tanh"]
 host_erf = np.vectorize(math.erf, otypes=[float])
 
 sqrt = unary(
-    "sqrt", lambda x: x.llvm("sqrt"), np.sqrt, lambda g, y, x: g / (y * 2), takes=Takes.FLOATS
+    "sqrt",
+    lambda x: x.llvm("sqrt"),
+    np.sqrt,
+    # At 0 it is 0 and not infinite, as a norm's gradient is in torch.
+    lambda g, y, x: where(equal(y, 0), 0, g / (y * 2)),
+    takes=Takes.FLOATS,
 )
 exp = unary("exp", transcendental.exp, np.exp, lambda g, y, x: g * y, takes=Takes.FLOATS)
 log = unary("log", lambda x: x.libm("logf"), np.log, lambda g, y, x: g / x, takes=Takes.FLOATS)

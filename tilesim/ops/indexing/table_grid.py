@@ -13,7 +13,7 @@ from tilesim.base.dtypes import DType
 from tilesim.base.limits import Shape
 from tilesim.hardware import vertex_costs
 from tilesim.hardware.vertex_costs import ceil_div
-from tilesim.kernels.vertices import Vertex
+from tilesim.kernels.launching import Vertex
 from tilesim.layouts import Layout
 from tilesim.layouts.shared_blocks import stored_once
 from tilesim.lowering.builder import Builder

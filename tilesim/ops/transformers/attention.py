@@ -28,6 +28,8 @@ from tilesim.ops.windows.matrices import matmul
 __all__ = ["attention", "attention_with_scores"]
 
 STAGES = ("scaled", "capped", "masked", "softmax")
+FIRST_MASK = 3  # of the op's inputs
+ABSORBING = -(2.0**28)  # added to so low a float32, scores are rounded away
 FARTHEST = 2**30  # so that positions add up in int32
 
 
@@ -51,7 +53,10 @@ class Attention(Composite):
     def expand(self, q: Tensor, k: Tensor, v: Tensor, *masks: Tensor) -> list[Tensor]:
         # Scaling comes first, or a product could overflow float16 although its score does not.
         factor = self.scale / self.softcap if self.softcap else self.scale
-        products = _by_head(q * factor, transpose(k, (0, 1, 3, 2)))
+        scaled = q * factor
+        if self.has_mask and masks[0].dtype == FLOAT != q.dtype and not self.stage:
+            scaled = _without_absorbed_rows(scaled, masks[0])
+        products = _by_head(scaled, transpose(k, (0, 1, 3, 2)))
         capped = tanh(products) * self.softcap if self.softcap else products
         bias = self._bias(q, k, masks)
         shut = None
@@ -113,6 +118,12 @@ def _by_head(a: Tensor, b: Tensor) -> Tensor:
         return matmul(a, b)
     grouped = reshape(a, (batch, b.shape[1], heads // b.shape[1], rows, inner))
     return reshape(matmul(grouped, expand_dims(b, 2)), (batch, heads, rows, b.shape[3]))
+
+
+def _without_absorbed_rows(q: Tensor, mask: Tensor) -> Tensor:
+    """In float32, a row that is masked whole attends to all its keys alike."""
+    highest = reduce.max(broadcast_to(mask, mask.shape or (1,)), -1, keepdims=True)
+    return where(highest < ABSORBING, 0, q)
 
 
 def _without_shut_rows(bias: Tensor, q: Tensor) -> tuple[Tensor, Tensor]:

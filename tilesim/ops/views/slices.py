@@ -11,7 +11,7 @@ import numpy as np
 
 from tilesim.base import dtypes, limits
 from tilesim.base.errors import Error, unknown
-from tilesim.base.halves import to_half
+from tilesim.base.halves import half_holds
 from tilesim.base.limits import Shape
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.layouts import Layout, Region, unions
@@ -201,8 +201,10 @@ class Pad(ViewOp):
             grown = unions.concat([first, grown, last], axis)
         return grown.within(border.boxes)
 
-    def in_half(self) -> Pad:
-        fill = to_half(np.float32(self.value), "pad: constant_values", may_be_mask=True)
+    def in_half(self) -> Pad | None:
+        if not half_holds(np.float32(self.value)):
+            return None
+        fill = np.float16(self.value)
         return Pad(self.widths, fill.item(), fill.tobytes())
 
     def _padded(self, shape: Shape) -> Shape:

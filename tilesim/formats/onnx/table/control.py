@@ -23,6 +23,7 @@ from tilesim.formats.onnx.writer import Writer, declared
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.ops.loops.scans import MOST_ITERATIONS, Scan
+from tilesim.ops.parameters import StandsFor
 
 MOST_UNROLLED = 1024
 # A body sees the values of smaller constants around it, such as shapes. Larger ones are shared.
@@ -62,8 +63,12 @@ class _Body:
         for name in captured(body):
             if (x := given[name]) is None:
                 continue
-            if x.spec.size <= SEEN_ELEMENTS and (values := outer.values(x)) is not None:
-                given[name] = Stored(self.building.graph.fresh_name(name), x.spec, values)
+            is_plain = isinstance(x, Stored) and x.stands_for is None and x.recipe is None
+            is_seen = x.spec.size <= SEEN_ELEMENTS and (is_plain or not outer.may_be_trained(x))
+            if is_seen and (values := outer.values(x)) is not None:
+                seen = Stored(self.building.graph.fresh_name(name), x.spec, values)
+                origins = [StandsFor(x.name)] if outer.may_be_trained(x) else []
+                given[name] = self.building.with_origins(seen, origins)
             else:
                 self._operands.append(outer.tensor(x))
                 given[name] = self._input(self._operands[-1].spec)

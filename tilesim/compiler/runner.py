@@ -1,0 +1,213 @@
+"""A plan's runs and states: the user's arrays on their way to the engine and back."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tilesim.base import dtypes, progress
+from tilesim.base.dtypes import FLOAT, HALF, Array
+from tilesim.base.errors import Error, OutOfMemoryError, unknown
+from tilesim.base.halves import loses_digits, to_half
+from tilesim.compiler.assembly import Assembly
+from tilesim.compiler.half_watch import Doubt, HalfWatch, agree
+from tilesim.compiler.names import Names
+from tilesim.engine.engine import Engine
+from tilesim.engine.host import host_bytes, refusing_memory_errors, require_host_memory
+from tilesim.graph.tensor import Spec, Tensor
+from tilesim.lowering.schedule import Schedule
+from tilesim.program.actions import Stream
+
+
+class Runner:
+    """Threads take turns."""
+
+    def __init__(
+        self, names: Names, schedule: Schedule, assembly: Assembly, micro_batches: int | None
+    ) -> None:
+        self._names, self._schedule, self._assembly = names, schedule, assembly
+        self.inputs = _for_each_micro_batch(names.inputs, micro_batches)
+        self.outputs = _for_each_micro_batch(names.outputs, micro_batches)
+        graph = schedule.graph
+        self._masters, self._training = graph.masters, graph.training
+        written = {each.name: each.spec for each in names.written.states}
+        on_tiles = {x.name: x.spec for x in graph.states if x.name not in graph.masters.values()}
+        self.states = {name: written.get(name, spec) for name, spec in on_tiles.items()}
+        # Under half precision: the same graph in float32, which settles a doubt about a run.
+        self.in_float32: Callable[[], Runner] | None = None
+        self._engine: Engine | None = None
+        self._lock = threading.RLock()
+
+    @cached_property
+    def host_bytes(self) -> int:
+        return host_bytes(self._assembly.program)
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        given = self._checked(inputs)
+        with self._lock, refusing_memory_errors():
+            if self._engine is None:  # before any input is expanded
+                require_host_memory(self.host_bytes)
+            arrays = {
+                name: dtypes.converted(array, self.inputs[name].dtype, f"input {name!r}")
+                for name, array in given.items()
+            }
+            streamed = {
+                name: _as_on_tiles(array, "input", self._schedule.inputs[name])
+                for name, array in arrays.items()
+            }
+            engine = self._started()
+            scale = self._loss_scale()
+            found = engine.run(streamed)
+            try:
+                results = {
+                    name: found[name].reshape(tensor.shape).astype(tensor.dtype, copy=False)
+                    for name, tensor in self.outputs.items()
+                }
+                if self.in_float32 is not None:
+                    self._check_halves(arrays, streamed, results)
+                    self._check_gradients(scale)
+            except BaseException:
+                engine.swap_states()
+                raise
+            return results
+
+    def state(self, name: str) -> Array:
+        spec = self._spec_of(name)
+        step, _ = self._assembly.state_streams[self._masters.get(name, name)]
+        assert isinstance(step.action, Stream)
+        with self._lock, refusing_memory_errors():
+            engine, array = self._started(), np.empty(spec.shape, step.action.value.dtype)
+            engine.stream(step, array)
+            return array.astype(spec.dtype, copy=False)
+
+    def set_state(self, name: str, values: Any) -> None:
+        spec, what = self._spec_of(name), f"state {name!r}"
+        array = dtypes.as_numbers(values, what)
+        if array.shape != spec.shape:
+            raise Error(f"{what} has shape {spec.shape}, and was given one of shape {array.shape}")
+        array = dtypes.converted(array, spec.dtype, what)
+        held = [x for x in self._schedule.graph.states if x.name in (name, self._masters.get(name))]
+        streamed = {each.name: _as_on_tiles(array, "state", each) for each in held}
+        with self._lock, refusing_memory_errors():
+            for own, each in streamed.items():
+                self._started().stream(self._assembly.state_streams[own][1], each)
+
+    def reset(self) -> None:
+        with self._lock:
+            self._engine = None
+
+    def _spec_of(self, name: str) -> Spec:
+        if name not in self.states:
+            raise unknown("state", name, self.states)
+        return self.states[name]
+
+    def _started(self) -> Engine:
+        if self._engine is None:
+            require_host_memory(self.host_bytes)
+            watched = [] if self.in_float32 is None else self._watch.steps
+            self._engine = Engine(self._assembly.program, watched)
+        return self._engine
+
+    def _checked(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        if not isinstance(inputs, Mapping):
+            raise Error(
+                f"run: expected a dict of arrays by input name, found {type(inputs).__name__}"
+            )
+        for name in inputs:
+            if name not in self.inputs:
+                raise unknown("input", name, self.inputs)
+        arrays = {}
+        for name, tensor in self.inputs.items():
+            what = f"input {name!r}"
+            if name not in inputs:
+                raise Error(f"{what} is missing; it needs {tensor.dtype} of shape {tensor.shape}")
+            arrays[name] = dtypes.as_numbers(inputs[name], what)
+            if arrays[name].shape != tensor.shape:
+                note = self._names.written.input_notes.get(name)
+                raise Error(
+                    f"{what} has shape {arrays[name].shape}; it must have shape {tensor.shape}"
+                    + (f". {note}" if note else "")
+                )
+        return arrays
+
+    @cached_property
+    def _watch(self) -> HalfWatch:
+        return HalfWatch(self._schedule, self._assembly)
+
+    @cached_property
+    def _twin(self) -> Runner:
+        assert self.in_float32 is not None
+        return self.in_float32()
+
+    def _check_halves(
+        self, given: Mapping[str, Array], streamed: Mapping[str, Array], results: dict[str, Array]
+    ) -> None:
+        """Refuse a run in which halves left their range, unless float32 gives the same."""
+        doubt = self._watch.first_doubt(self._started().peaks)
+        for name, array in given.items():
+            is_halved = array.dtype != streamed[name].dtype
+            if (
+                is_halved
+                and not (doubt and doubt.overflowed)
+                and loses_digits(array, streamed[name])
+            ):
+                doubt = Doubt(f"input {name!r}", name, overflowed=False)
+        if doubt is None:
+            return
+        progress.report("Checking half precision against float32")
+        try:
+            differing = self._difference_from_twin(given, results, doubt)
+        except OutOfMemoryError:
+            raise doubt.refusal("and the host has no room to check that in float32") from None
+        if differing is not None:
+            raise doubt.refusal(f"and {differing} is not what float32 gives")
+
+    def _difference_from_twin(
+        self, inputs: Mapping[str, Array], results: Mapping[str, Array], doubt: Doubt
+    ) -> str | None:
+        twin, engine = self._twin, self._started()
+        engine.swap_states()
+        try:
+            for name in twin.states:
+                twin.set_state(name, self.state(name))
+        finally:
+            engine.swap_states()
+        for name, wanted in twin.run(inputs).items():
+            if not agree(results[name], wanted, doubt):
+                return f"output {name!r}"
+        # A step of training may have been skipped, and the loss scale answers for it.
+        for name in twin.states if self._loss_scale() is None else ():
+            if not agree(self.state(name), twin.state(name), doubt):
+                return f"state {name!r}"
+        return None
+
+    def _loss_scale(self) -> float | None:
+        name = self._training and self._training.loss_scale
+        return float(self.state(name)) if name else None
+
+    def _check_gradients(self, scale: float | None) -> None:
+        """A step whose gradients overflow is skipped, until they do so with no scale at all."""
+        if scale is not None and scale <= 1:
+            doubt = self._watch.first_doubt(self._started().peaks, backward=True)
+            if doubt is not None and doubt.overflowed:
+                raise doubt.refusal(f"although the loss scale has fallen to {scale:.2g}")
+
+
+def _as_on_tiles(array: Array, kind: str, tensor: Tensor) -> Array:
+    if array.dtype == FLOAT and tensor.dtype == HALF:
+        array = to_half(array, kind, tensor.name)
+    return np.require(array, requirements=["C", "A"])
+
+
+def _for_each_micro_batch(tensors: Mapping[str, Tensor], count: int | None) -> Mapping[str, Tensor]:
+    """As a run takes or gives them."""
+    if count is None:
+        return tensors
+    return {
+        name: Tensor(each.graph, each.name, Spec((count, *each.shape), each.dtype))
+        for name, each in tensors.items()
+    }
