@@ -99,14 +99,8 @@ def test_weights_stay_8_bit_and_are_dequantised_when_needed():
     ]
     feeds = {"x": floats(2, 4)}
     model = model_of(nodes, feeds, {**CONSTANTS, "trained": floats(4, 3)})
-    graph = ts.load(model)
-    assert [made.outputs[0].name for made in fold_parameters(graph).graph.nodes] == [
-        "w1",
-        "h",
-        "w2",
-        "turned",
-        "y",
-    ]
+    graph = fold_parameters(ts.load(model)).graph
+    assert [made.outputs[0].name for made in graph.nodes] == ["w1", "h", "w2", "turned", "y"]
     assert {x.dtype.itemsize for x in graph.constants if x.ndim == 2} == {1}
     expected = on_runtime(model, feeds)
     assert_same(on_tiles(graph, feeds), expected)
