@@ -1,7 +1,8 @@
 """Gather and scatter on one block of a table `[groups, rows, width]`.
 
-`sizes` is the block's first row, its rows, its width and its indices in each group, then a setting
-of the vertex, and then the sizes of the axes that make up the rows. An index has a number for each.
+`sizes` is the block's first row, its rows, its width and its indices in each group, a setting of
+the vertex, and the rows by which the block moves on in each pass. Then come the sizes of the axes
+that make up the rows. An index has a number for each.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from tilesim.kernels.launching import built_in, fault
 
 REDUCTIONS = ("none", "add", "mul", "max", "min")
 NONE, ADD, MUL, MAX, MIN = range(5)
-SETTING, AXES = 4, 5  # places in `sizes`
+SETTING, PACE, AXES = 4, 5, 6  # places in `sizes`
 
 
 @helper
@@ -35,7 +36,7 @@ def _row(index: Array, entry: int, axes: Ints) -> int:
 
 
 @helper
-def _combined(reduction: int, old: Any, new: Any) -> Any:
+def combined(reduction: int, old: Any, new: Any) -> Any:
     if reduction == ADD:
         return old + new
     if reduction == MUL:
@@ -47,10 +48,16 @@ def _combined(reduction: int, old: Any, new: Any) -> Any:
     return new
 
 
+@helper
+def _block(sizes: Ints, position: Array) -> tuple[int, int, int, int]:
+    first = sizes[0] + sizes[PACE] * np.int64(position[0])
+    return first, sizes[1], sizes[2], sizes[3]
+
+
 @built_in
-def gather(table: Array, index: Array, out: Array, sizes: Ints) -> int:
-    """Rows that other tiles hold come out as zero bits, so that the tiles' results can be added."""
-    first, held, width, count = sizes[:SETTING]
+def gather(table: Array, index: Array, position: Array, out: Array, sizes: Ints) -> int:
+    """It leaves alone the entries whose rows other blocks hold."""
+    first, held, width, count = _block(sizes, position)
     axes = sizes[AXES:]
     for group in range(len(out) // (count * width)):
         for i in range(group * count, (group + 1) * count):
@@ -62,19 +69,31 @@ def gather(table: Array, index: Array, out: Array, sizes: Ints) -> int:
             row -= first
             if 0 <= row < held:
                 copy_run(out, i * width, table, (group * held + row) * width, width)
-            else:
-                for column in range(width):
-                    out[np.uint64(i * width + column)] = 0
     return 0
 
 
 @built_in
-def scatter_add(x: Array, index: Array, sums: Array, sizes: Ints) -> int:
+def block_numbers(index: Array, out: Array, sizes: Ints) -> None:
+    """Which block has each index's row. `sizes` is a pass's rows, its blocks, and the axes."""
+    rows, blocks = sizes[:2]
+    for i in range(len(out)):
+        row = max(_row(index, i, sizes[2:]), 0) % rows
+        out[i] = ((row + 1) * blocks - 1) // rows
+
+
+@built_in
+def gather_from_blocks(results: Array, blocks: Array, out: Array) -> None:
+    """Each entry from the block that has its row. `results` is one `out` for each block."""
+    width = len(out) // len(blocks)
+    for i in range(len(blocks)):
+        copy_run(out, i * width, results, blocks[i] * len(out) + i * width, width)
+
+
+@built_in
+def scatter_add(x: Array, index: Array, position: Array, sums: Array, sizes: Ints) -> int:
     """For one group. The setting is whether an index may count from the end."""
-    first, held, width, count = sizes[:SETTING]
+    first, held, width, count = _block(sizes, position)
     axes = sizes[AXES:]
-    for i in range(len(sums)):
-        sums[i] = 0
     for i in range(count):
         row = _row(index, i, axes)
         if row < 0 or (index[i] < 0 and not sizes[SETTING]):
@@ -87,10 +106,18 @@ def scatter_add(x: Array, index: Array, sums: Array, sizes: Ints) -> int:
 
 
 @built_in
-def scatter(updates: Array, index: Array, partials: Array, hit: Array, sizes: Ints) -> int:
+def add_to(x: Array, out: Array) -> None:
+    for i in range(len(out)):
+        write(out, i, read(out, i) + read(x, i))
+
+
+@built_in
+def scatter(
+    updates: Array, index: Array, position: Array, partials: Array, hit: Array, sizes: Ints
+) -> int:
     """Reduce the updates of each row, and mark the rows that have any. The setting says how."""
-    first, held, width, count, reduction = sizes[:AXES]
-    axes = sizes[AXES:]
+    first, held, width, count = _block(sizes, position)
+    reduction, axes = sizes[SETTING], sizes[AXES:]
     for row in range(len(hit)):
         hit[row] = False
     for i in range(len(updates) // width):
@@ -104,7 +131,7 @@ def scatter(updates: Array, index: Array, partials: Array, hit: Array, sizes: In
             for column in range(width):
                 at = row * width + column
                 new = read(updates, i * width + column)
-                write(partials, at, _combined(how, read(partials, at), new))
+                write(partials, at, combined(how, read(partials, at), new))
     return 0
 
 
@@ -119,5 +146,5 @@ def merge_scattered(table: Array, partials: Array, hit: Array, out: Array, setti
             value = read(table, at)
             for part in range(parts):
                 if hit[part * rows + row]:
-                    value = _combined(setting[0], value, read(partials, part * len(out) + at))
+                    value = combined(setting[0], value, read(partials, part * len(out) + at))
             write(out, at, value)

@@ -182,8 +182,8 @@ def test_kept_copies_of_constants_are_charged_and_survive_runs():
 
 def test_search_makes_a_plan_fit_that_no_rule_fits():
     graph = WORKLOADS["spline-weighting"](edges=600)
-    tight = chip(64, bytes_per_tile=130_000)
-    graph.output("ballast", graph.constant("ballast", np.zeros(64 * 30_000, np.uint8)))
+    tight = chip(64, bytes_per_tile=150_000)
+    graph.output("ballast", graph.constant("ballast", np.zeros(64 * 50_000, np.uint8)))
     assert not any(ts.compile(graph, tight, rule).profile.fits for rule in RULES)
     assert ts.compile(graph, tight, "search").profile.fits
 

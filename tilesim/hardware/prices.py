@@ -101,6 +101,25 @@ WEIGHT_BYTES_PER_CYCLE = 16
 DOT_PRODUCTS = Price(POPLIBS, start=17, row=10, item=1)
 INTEGER_PRODUCTS = Price("by analogy with dot products", start=17, row=10, item=7)
 
+# A row is an index that the worker serves. An item is a vector of a gather's, or an element of a
+# scatter's. A miss is an index that names another tile's row, or in a scatter another worker's.
+GATHER = Price(POPLIBS, start=30, row=19, item=2)
+GATHER_MISS = Price(POPLIBS, row=8)
+SCATTER = Price(POPLIBS, start=38, row=8, item=3)
+SCATTER_MISS = Price(POPLIBS, row=5)
+# The block of rows that an index is in. PopLibs divides by a constant, multiplies and adds.
+BLOCK_NUMBER = Loop("by analogy with three operations on integers", (21, 1), (21, 1))
+# Rows at places that are known at compile time. A copy is dearer unless it is of whole words.
+LISTED_COPY = {
+    True: Price("by analogy with a copy's runs", row=1),
+    False: Price("by analogy with a copy's runs", row=5),
+}
+LISTED_TERM = ALIGNED_RUNS._replace(source="by analogy with the runs of an addition")
+# An item is a product of a basis value and two features. PopLibs calls both figures very rough.
+SPLINE_WEIGHTING = {HALF: Price(POPLIBS, item=15), FLOAT: Price(POPLIBS, item=30)}
+# An item is a value or an index, at half of PopLibs' figure for making both.
+SPLINE_BASIS = {HALF: Price(POPLIBS, item=15), FLOAT: Price(POPLIBS, item=30)}
+
 # By the name of the formula.
 LOOPS: dict[str, Loop] = {}
 

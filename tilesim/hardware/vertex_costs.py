@@ -11,7 +11,6 @@ from tilesim.hardware import prices
 from tilesim.hardware.target import Target
 
 PATH_BYTES = 8
-INTEGER_LOOP = prices.INTEGER_RATE
 
 
 def ceil_div(a: Any, b: Any) -> Any:

@@ -58,6 +58,10 @@ class Op:
         """Check the input tensors, raising `Error`, and give the output's shape and dtype."""
         raise Error(f"op {self.name} defines no `infer`")
 
+    def constants(self, node: Node) -> Hashable:
+        """What its steps depend on of its inputs' values, such as constant indices."""
+        return None
+
     def role(self, index: int, site: Site) -> Role:
         return Role()
 

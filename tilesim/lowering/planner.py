@@ -46,6 +46,7 @@ class Planner:
     def __init__(self, target: Target, inplace: bool, options: Options | None = None) -> None:
         self.target, self.inplace, self.options = target, inplace, options or Options()
         self.memory_proportion = self.options.memory_proportion  # a search may plan with less
+        self.uses_constants = True  # whether ops may plan for the values of constant indices
         self._memo = Memo()
         self._sites: dict[Node, Site] = {}
         self._roles: dict[Node, list[Role]] = {}
@@ -54,6 +55,12 @@ class Planner:
         """Another planner, which shares this one's remembered work."""
         other = copy.copy(self)
         other.memory_proportion, other._sites = proportion, {}
+        return other
+
+    def without_constants(self) -> Planner:
+        """Another planner, for which all indices are known only in a run, as for PopART."""
+        other = self.with_proportion(self.memory_proportion)
+        other.uses_constants = False
         return other
 
     def forget(self, keep: Iterable[Fragment] = (), beyond: int = 0) -> None:
@@ -71,6 +78,7 @@ class Planner:
                 self._memo,
                 partials=node.context.partials or self.options.partials,
                 memory_proportion=node.context.memory_proportion or self.memory_proportion,
+                constants=node.op.constants(node) if self.uses_constants else None,
             )
         return self._sites[node] if option is None else replace(self._sites[node], option=option)
 

@@ -30,6 +30,7 @@ class Site:
     tight: bool = False  # whether `options` should save memory, and not cycles
     partials: str = "float"
     memory_proportion: float = 0.6  # the share of a tile that the op's temporaries may take
+    constants: Hashable = None  # what the op's `constants` gave, if the strategy uses that
 
     def once(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         """`function(*arguments)`, worked out once in a compilation."""

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.base.dtypes import Array
+from tilesim.base.dtypes import Array, DType
+from tilesim.hardware.copy_costs import WORD_BYTES
 from tilesim.hardware.target import Target
 from tilesim.lowering.site import Site
 
@@ -37,6 +38,10 @@ class Room:
         tile = self.target.bytes_per_tile
         left = USABLE_SHARE * (tile - self.target.reserved_bytes) - self.stored
         return min(times * self.proportion * tile, left if left > 0 else tile)
+
+    def needs_passes(self, least: float) -> bool:
+        """Whether the operands fit, but not with temporaries of `least` bytes."""
+        return self.stored < self.bytes(np.inf) < least
 
     def stretched(self, least: float) -> float:
         """The limit for ways of which the smallest takes `least`. It is doubled until one fits."""
@@ -75,6 +80,11 @@ class Estimates:
         if tight:
             return [self.best(self.scores * self.memory**weight) for weight in (1.0, 4.0)]
         return [self.best(self.scores + weight * self.exchange) for weight in (1, 4)]
+
+
+def received_bytes(dtype: DType, elements: Any, row: int) -> Any:
+    """Of a block from rows of `row` elements. Unless those are whole words, it needs a buffer."""
+    return elements * dtype.itemsize * (2 if row * dtype.itemsize % WORD_BYTES else 1)
 
 
 def receive_cycles(target: Target, size: Any, sharers: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.base.dtypes import Ints
+from tilesim.base.dtypes import Array, Ints
 from tilesim.base.limits import Shape
 from tilesim.hardware.vertex_costs import ceil_div
 from tilesim.layouts import Layout
@@ -123,6 +123,13 @@ class Arrangement:
                 np.argsort(perm).tolist()
             )
         return layout.reshape(self.shape)
+
+    def forward_array(self, array: Array) -> Array:
+        return array.reshape(self.split).transpose(self.perm).reshape(self.form)
+
+    def backward_array(self, array: Array) -> Array:
+        array = array.reshape([self.split[axis] for axis in self.perm])
+        return array.transpose(np.argsort(self.perm)).reshape(self.shape)
 
     def _long_axes(self) -> tuple[list[int], list[int]]:
         """The split and the permutation without axes of size 1, which would only add work."""

@@ -11,6 +11,7 @@ from tilesim.graph.tensor import Tensor
 
 class Kind(StrEnum):
     CHAINS = "splits chosen along chains of ops"
+    PARTITION = "a partition of a graph's nodes and edges"
     SPLIT = "another split for one kind of op"
     LANDING = "results that land where the next op wants them"
     LAYOUT = "layouts of free tensors"

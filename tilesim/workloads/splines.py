@@ -38,11 +38,15 @@ class Mesh(NamedTuple):
     pseudo: Any
 
 
-def torus_mesh(edges: int, dimensions: int) -> Mesh:
-    """The first `edges` directed edges of a bumpy, triangulated torus, with offsets in [0, 1]."""
+def checked_edges(edges: int) -> int:
     if not 0 <= edges <= MOST_MESH_EDGES:
         raise ts.Error(f"dim 'edges' is {edges:,}; the generated mesh has 0 to {MOST_MESH_EDGES:,}")
-    side = max(3, math.ceil(math.sqrt(edges / len(NEIGHBOURS))))
+    return edges
+
+
+def torus_mesh(edges: int, dimensions: int) -> Mesh:
+    """The first `edges` directed edges of a bumpy, triangulated torus, with offsets in [0, 1]."""
+    side = max(3, math.ceil(math.sqrt(checked_edges(edges) / len(NEIGHBOURS))))
     target, direction = np.divmod(np.arange(edges, dtype=np.int32), len(NEIGHBOURS))
     down, across = np.array(NEIGHBOURS, np.int32)[direction].T
     source = (target // side + down) % side * side + (target + across) % side

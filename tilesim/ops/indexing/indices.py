@@ -13,7 +13,6 @@ from tilesim.base.limits import Shape
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.kernels.table_rows import REDUCTIONS
 from tilesim.lowering.op import ViewOp, graph_of
-from tilesim.ops.indexing.table_grid import allowed
 from tilesim.ops.operands import as_tensor
 from tilesim.ops.views.axes import broadcast_to
 from tilesim.ops.views.slices import along, concat
@@ -70,6 +69,11 @@ def at_hand(x: Tensor) -> Array | None:
     for view in reversed(views):
         values = view.evaluate(values)
     return values
+
+
+def allowed(row_axes: Shape, from_end: bool = True) -> str:
+    ranges = (f"[{-size if from_end else 0}, {size})" for size in row_axes)
+    return f"an index must be in {' x '.join(ranges)}"
 
 
 def in_range(index: Array, row_axes: Shape) -> bool:

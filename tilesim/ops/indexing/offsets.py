@@ -13,7 +13,7 @@ from tilesim.base import limits
 from tilesim.base.dtypes import INT32, INT64, DType, Ints
 from tilesim.base.errors import Error
 from tilesim.graph.tensor import Node, Spec, Tensor
-from tilesim.hardware import vertex_costs
+from tilesim.hardware import prices, vertex_costs
 from tilesim.hardware.footprints import FIELD_BYTES, Footprint
 from tilesim.hardware.target import Target
 from tilesim.hardware.vertex_costs import ceil_div
@@ -64,7 +64,7 @@ class SlicePlaces(Op):
         out = b.allocate(b.site.linear(b.site.outputs[0]), b.site.outputs[0].dtype)
         counts = out.layout.tile_elements
         sizes = np.stack(np.broadcast_arrays(self.length - self.size, counts.cumsum() - counts), 1)
-        cycles = vertex_costs.elementwise(b.target, vertex_costs.INTEGER_LOOP, 1, counts)
+        cycles = vertex_costs.elementwise(b.target, prices.INTEGER_RATE, 1, counts)
         rules = {0: _rule(self.length, self.size)}
         b.compute(offsets.count_from, [b.everywhere(offset, out)], [out], cycles, sizes, rules)
         return out
@@ -198,9 +198,10 @@ class DynamicUpdateSlice(Op, TakesIndices):
         entry = layout.row_elements // places
         run = np.where(places > 1, np.minimum(np.abs(stride), entry), entry)
         runs = np.minimum(places, size) * ceil_div(entry, run)
-        work = 8 + runs * (19 + 2 * ceil_div(run * dtype.itemsize, 8))
+        vectors = runs * ceil_div(run, vertex_costs.vector_width(dtype))
+        work = prices.GATHER_MISS.work(1) + prices.GATHER.work(runs, vectors)
         total = np.bincount(layout.row_tiles, work, layout.tiles).astype(np.int64)
-        cycles: Ints = target.workers * (30 + ceil_div(total, target.workers))
+        cycles: Ints = prices.GATHER.cycles(target, ceil_div(total, target.workers))
         return cycles
 
 

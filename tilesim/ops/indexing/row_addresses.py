@@ -89,19 +89,19 @@ class Addressing:
         return _backward(self.table, result)
 
     def gather_on_host(self, x: Array, index: Array) -> Array:
-        return _array_backward(self.entries, _array_forward(self.table, x)[self._places(index)])
+        return self.entries.backward_array(self.table.forward_array(x)[self._places(index)])
 
     def scatter_on_host(self, x: Array, index: Array, updates: Array, reduction: str) -> Array:
-        table = _array_forward(self.table, x).astype(FLOAT if x.dtype == HALF else x.dtype)
-        entries = _array_forward(self.entries, updates)
+        table = self.table.forward_array(x).astype(FLOAT if x.dtype == HALF else x.dtype)
+        entries = self.entries.forward_array(updates)
         if reduction == "none":
             table[self._places(index)] = entries
         else:
             UFUNCS[reduction].at(table, self._places(index), entries)
-        return _array_backward(self.table, table)
+        return self.table.backward_array(table)
 
     def _places(self, index: Array) -> tuple[Ints, Ints]:
-        rows = rows_of(_array_forward(self.index, index), self.row_axes)
+        rows = rows_of(self.index.forward_array(index), self.row_axes)
         return np.arange(len(rows))[:, None], rows
 
     def _constant_rows(self, index: Tensor) -> Ints | None:
@@ -109,7 +109,7 @@ class Addressing:
         known = at_hand(index)
         if known is None or not known.size:
             return None
-        known = _array_forward(self.index, known)
+        known = self.index.forward_array(known)
         if not in_range(known, self.row_axes):
             return None
         rows = rows_of(known, self.row_axes)
@@ -132,12 +132,3 @@ def _backward(steps: Arrangement, x: Tensor) -> Tensor:
 
 def _only_reshapes(steps: Arrangement) -> bool:
     return list(steps.perm) == sorted(steps.perm)
-
-
-def _array_forward(steps: Arrangement, array: Array) -> Array:
-    return array.reshape(steps.split).transpose(steps.perm).reshape(steps.form)
-
-
-def _array_backward(steps: Arrangement, array: Array) -> Array:
-    array = array.reshape([steps.split[axis] for axis in steps.perm])
-    return array.transpose(np.argsort(steps.perm)).reshape(steps.shape)

@@ -1,187 +1,205 @@
-"""The base of gathers and scatters: a grid of a table's rows, its columns, and the indices.
-
-The exchange is fixed at compile time, so every row block sees every index of its share. Groups are
-separate tables, each with indices of its own.
-"""
+"""The steps of a gather or a scatter on a grid of the table's rows, its columns and the indices."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Sequence
 
-from tilesim.base.dtypes import DType
-from tilesim.base.limits import Shape
-from tilesim.hardware import vertex_costs
+import numpy as np
+
+from tilesim.base.dtypes import BOOL, INT32, Ints
+from tilesim.hardware import table_costs, vertex_costs
 from tilesim.hardware.vertex_costs import ceil_div
+from tilesim.kernels import table_rows
 from tilesim.kernels.launching import Vertex
-from tilesim.layouts import Layout
+from tilesim.layouts import Layout, linear
+from tilesim.layouts.mappers import LEAST_BYTES
 from tilesim.layouts.shared_blocks import stored_once
 from tilesim.lowering.builder import Builder
-from tilesim.lowering.op import Op, Role
-from tilesim.lowering.site import Site
 from tilesim.ops import partials
-from tilesim.ops.estimates import Estimates, Room, receive_cycles
-from tilesim.ops.grid import Arrangement, Axis, Grid, Splits
+from tilesim.ops.indexing.indices import allowed
+from tilesim.ops.indexing.lookup import Lookup
+from tilesim.ops.indexing.table_splits import TableSplit, vertex_cycles
+from tilesim.ops.passes import Sliced, Work, in_passes
 from tilesim.program.variables import Value
 
-HIGHEST_PRIORITY = 1_000_000
-INDEX_AXES = "g", "i", None
+ROWS = 1  # the table's axis that passes go along
+# Updates that go to so many tiles are first put in order, once, as PopLibs does.
+REARRANGED_FROM = 4
 
 
-class TableSplit(NamedTuple):
-    rows: int
-    columns: int
-    indices: int
-    groups: int = 1
+class TableGrid:
+    """Where the blocks of one pass are."""
 
-    def __str__(self) -> str:
-        text = f"a split by rows {self.rows} x columns {self.columns} x indices {self.indices}"
-        return text if self.groups == 1 else f"{text} x groups {self.groups}"
+    def __init__(self, lookup: Lookup, split: TableSplit, tiles: int) -> None:
+        self.lookup, self.split, self.grid = lookup, split, split.grid(lookup, tiles)
+        groups, rows, columns = lookup.table.form
+        self.shape = groups, ceil_div(rows, split.passes), columns  # of a pass's part of the table
 
+    def table(self) -> Layout:
+        return self.grid.blocks(self.shape, "grc")
 
-class Form(NamedTuple):
-    """How the operands are arranged. The table is `[g, r, c]`, and its picked rows `[g, i, c]`."""
+    def entries(self) -> Layout:
+        return self.grid.blocks(self.lookup.entries.form, "gic")
 
-    data: Arrangement
-    indices: Arrangement  # as [g, i, a number for each of `row_axes`]
-    result: Arrangement
-    row_axes: Shape  # the sizes of the table's axes that make up its rows
+    def index(self) -> Layout:
+        return self.grid.blocks(self.lookup.indices.form, ("g", "i", None))
 
+    def own_rows(self) -> Layout:
+        """Each block of the table, divided by rows among the tiles that scatter into it."""
+        return self.grid.blocks(self.shape, ["g", self.share("r", "i"), "c"])
 
-def gather_cycles(site: Site, indices: Any, width: Any, held: Any) -> Any:
-    workers = site.target.workers
-    words = ceil_div(width * site.inputs[0].dtype.itemsize, 8)
-    hit = 19 + 2 * words
-    miss = 8 + words  # the row is still written, as zeros
-    return workers * (30 + ceil_div(indices, workers) * (held * hit + (1 - held) * miss))
+    def place(self, axis: str) -> Ints:
+        """The number of each tile's block along an axis."""
+        return np.unique(self.grid.span(axis)[0], return_inverse=True)[1]
 
+    def share(self, axis: str, among: str) -> tuple[Ints, Ints]:
+        """Each block along an axis, divided among the tiles along another."""
+        (first, length), place = self.grid.span(axis), self.place(among)
+        begin, end = (length * (place + i) // (place.max() + 1) for i in (0, 1))
+        return first + begin, end - begin
 
-def scatter_cycles(site: Site, indices: Any, width: Any, held: Any) -> Any:
-    workers, hit, miss = site.target.workers, 8 + 3 * width, 5
-    return workers * (38 + ceil_div(indices, workers) * (held * hit + (1 - held) * miss))
-
-
-def allowed(row_axes: Shape, from_end: bool = True) -> str:
-    ranges = (f"[{-size if from_end else 0}, {size})" for size in row_axes)
-    return f"an index must be in {' x '.join(ranges)}"
-
-
-class TableOp(Op):
-    """Its first inputs are the data and the index. `data_axes` is "grc" or "gic"."""
-
-    data_axes: str
-    result_axes: str
-    from_end = True  # whether an index may be negative
-
-    def form(self, site: Site) -> Form:
-        raise NotImplementedError
-
-    def partial_dtype(self, dtype: DType) -> DType:
-        return dtype
-
-    def role(self, index: int, site: Site) -> Role:
-        return Role(creates=True, priority=HIGHEST_PRIORITY)
-
-    def wish(self, index: int, site: Site, known: Mapping[int, Layout]) -> Layout | None:
-        if index > 1:
+    def wish(self, index: int) -> Layout | None:
+        lookup, size = self.lookup, self.lookup.dtype.itemsize
+        if index == 1:
+            return lookup.indices.backward(stored_once(self.index(), lookup.index_dtype.itemsize))
+        if index == 0 and not lookup.gathers:
+            return lookup.entries.backward(stored_once(self.entries(), size))
+        if self.split.passes > 1:
             return None
-        form = self.form(site)
-        operand, axes = (form.indices, INDEX_AXES) if index else (form.data, self.data_axes)
-        blocks = self.grid(site).blocks(operand.form, axes)
-        return operand.backward(stored_once(blocks, site.inputs[index].dtype.itemsize))
+        return lookup.table.backward(self.own_rows() if index else stored_once(self.table(), size))
 
-    def options(self, site: Site, layouts: Sequence[Layout]) -> Sequence[Hashable]:
-        splits, estimates = self._estimates(site)
-        return [
-            TableSplit(*splits.way(way))
-            for way in estimates.shortlist(site.tight)
-            if way != estimates.best()
-        ]
 
-    def split(self, site: Site) -> TableSplit:
-        if isinstance(site.option, TableSplit):
-            return site.option
-        return site.once(TableOp._fastest, self, site)
+class GridSteps:
+    def __init__(self, b: Builder, blocks: TableGrid, index: Value) -> None:
+        self._b, self._blocks, self._index = b, blocks, index
+        self._lookup, self._split, self._grid = blocks.lookup, blocks.split, blocks.grid
+        b.note(f"It uses {blocks.split}.")
 
-    def grid(self, site: Site) -> Grid:
-        cuts = zip(self._axes(site).items(), self.split(site))
-        edges = {name: axis.edges(cut) for (name, axis), cut in cuts}
-        # The tiles that share a block of the data are neighbours.
-        order = self.data_axes + self.result_axes[1]
-        return Grid({name: edges[name] for name in order}, site.target.tiles)
+    def gather(self, table: Value) -> Value:
+        """Each tile picks the rows that it has. If rows are split, a second gather picks tiles."""
+        b, blocks, lookup = self._b, self._blocks, self._lookup
+        table = table.view(lookup.table.forward(table.layout)).bits()
+        index, is_split = self._local_index(), self._split.rows > 1
+        spread = self._spread_index() if is_split else None
+        out = b.allocate(blocks.entries(), table.dtype, "partials" if is_split else "")
 
-    def fetched(self, b: Builder, x: Value, index: Value) -> list[Value]:
-        """The index keeps its shape, in which a refusal gives the position."""
-        form, grid = self.form(b.site), self.grid(b.site)
-        data = x.view(form.data.forward(x.layout))
-        return [
-            b.fetch(data, grid.blocks(form.data.form, self.data_axes)),
-            b.fetch(index, form.indices.backward(grid.blocks(form.indices.form, INDEX_AXES))),
-        ]
+        def work(position: Value | None, part: Value) -> None:
+            local = [b.fetch(part, blocks.table()), index]
+            self._compute(table_rows.gather, local, position, [out], lookup.from_end)
 
-    def compute(
-        self, b: Builder, vertex: Vertex, local: list[Value], outputs: list[Value], setting: int
+        self._in_passes([(table, lambda: stored_once(blocks.table(), table.dtype.itemsize))], work)
+        if spread is not None:
+            out = self._second_gather(out, spread)
+        return Value(lookup.entries.backward(out.layout), lookup.dtype, out.slots)
+
+    def sum(self, updates: Value) -> Value:
+        b, blocks, lookup = self._b, self._blocks, self._lookup
+        local, wide = self._local_updates(updates), lookup.partial_dtype
+
+        def add_up(position: Value | None, sums: Value) -> None:
+            b.fill(sums, 0)
+            self._compute(table_rows.scatter_add, local, position, [sums], lookup.from_end)
+
+        def work(position: Value | None) -> Value:
+            share = functools.partial(add_up, position)
+            sums = partials.summed(b, blocks.table(), wide, lookup.dtype, share)
+            if self._split.indices == 1:
+                return sums
+            # PopLibs' op updates a table, so the shares' sum is added to one that is filled.
+            out = b.filled(sums.layout, lookup.dtype, 0)
+            cycles = table_costs.add_to(b.target, lookup.dtype, out.layout.tile_elements)
+            b.compute(table_rows.add_to, [sums], [out], cycles)
+            return out
+
+        return self._as_result(self._in_passes([], work))
+
+    def merge(self, updates: Value, table: Value) -> Value:
+        """Each tile reduces its updates. Those that share rows divide them, and merge in order."""
+        b, blocks, lookup, grid = self._b, self._blocks, self._lookup, self._grid
+        local, wide = self._local_updates(updates), lookup.partial_dtype
+        reduction = table_rows.REDUCTIONS.index(str(lookup.reduction))
+        values = (self._split.indices, *blocks.shape)
+        marks = (*values[:-1], self._split.columns)
+        mine, column, rows = (blocks.place("i"), 1), (blocks.place("c"), 1), blocks.share("r", "i")
+
+        def work(position: Value | None, part: Value) -> Value:
+            reduced = b.allocate(grid.blocks(values, [mine, "g", "r", "c"]), wide, "partials")
+            hit = b.allocate(grid.blocks(marks, [mine, "g", "r", column]), BOOL, "marks")
+            self._compute(table_rows.scatter, local, position, [reduced, hit], reduction)
+            operands = [
+                b.fetch(part, blocks.own_rows()),
+                b.fetch(reduced, grid.blocks(values, [None, "g", rows, "c"])),
+                b.fetch(hit, grid.blocks(marks, [None, "g", rows, column])),
+            ]
+            out = b.allocate(blocks.own_rows(), lookup.dtype)
+            outputs, terms = out.layout.tile_elements, self._split.indices + 1
+            cycles = vertex_costs.reduce_columns(b.target, wide, outputs, terms)
+            b.compute(table_rows.merge_scattered, operands, [out], cycles, [reduction])
+            if position is None:
+                b.may_overwrite(operands[:1])
+            return out
+
+        return self._as_result(self._in_passes([(table, blocks.own_rows)], work))
+
+    def _in_passes(self, operands: Sequence[Sliced], work: Work) -> Value | None:
+        rows = self._lookup.sizes["r"]
+        return in_passes(self._b, self._split.passes, ROWS, rows, operands, work)
+
+    def _as_result(self, table: Value | None) -> Value:
+        assert table is not None
+        return Value(self._lookup.table.backward(table.layout), table.dtype, table.slots)
+
+    def _local_index(self) -> Value:
+        """It keeps its shape, in which a refusal gives the position."""
+        return self._b.fetch(self._index, self._lookup.indices.backward(self._blocks.index()))
+
+    def _local_updates(self, updates: Value) -> list[Value]:
+        updates = updates.view(self._lookup.entries.forward(updates.layout))
+        b, blocks = self._b, self._blocks.entries()
+        if self._split.rows >= REARRANGED_FROM:
+            updates = b.fetch(updates, stored_once(blocks, updates.dtype.itemsize))
+        return [b.fetch(updates, blocks), self._local_index()]
+
+    def _spread_index(self) -> Value:
+        steps, least = self._lookup.indices, LEAST_BYTES // INT32.itemsize
+        numbers = steps.form[2]
+        layout = linear(steps.form, self._b.target.tiles, numbers, numbers * least)
+        return self._b.fetch(self._index.view(steps.forward(self._index.layout)), layout)
+
+    def _compute(
+        self,
+        vertex: Vertex,
+        local: list[Value],
+        position: Value | None,
+        outputs: list[Value],
+        setting: int,
     ) -> None:
-        grid, row_axes = self.grid(b.site), self.form(b.site).row_axes
-        cycles = self._vertex_cycles(b.site, {name: grid.length(name) for name in "gric"})
+        b, grid, lookup = self._b, self._grid, self._lookup
+        cycles = vertex_cycles(lookup, b.target, {name: grid.length(name) for name in "gric"})
+        pace = 0 if position is None else self._blocks.shape[ROWS]
         sizes = grid.params(
-            *grid.span("r"), grid.span("c")[1], grid.span("i")[1], setting, *row_axes
+            *grid.span("r"), grid.span("c")[1], grid.span("i")[1], setting, pace, *lookup.row_axes
         )
-        b.compute(vertex, local, outputs, cycles, sizes, {1: allowed(row_axes, self.from_end)})
+        rules = {1: allowed(lookup.row_axes, lookup.from_end)}
+        b.compute(vertex, [*local, position or local[1]], outputs, cycles, sizes, rules)
 
-    def summed(self, b: Builder, x: Value, index: Value, vertex: Vertex) -> Value:
-        """The sum of what the vertex gives on the tiles that share a block of the result."""
-        result, local = self.form(b.site).result, self.fetched(b, x, index)
-        out = partials.summed(
-            b,
-            self.grid(b.site).blocks(result.form, self.result_axes),
-            self.partial_dtype(x.dtype),
-            x.dtype,
-            lambda part: self.compute(b, vertex, local, [part], self.from_end),
-        )
-        return Value(result.backward(out.layout), b.site.outputs[0].dtype, out.slots)
+    def _second_gather(self, picked: Value, index: Value) -> Value:
+        b, blocks, lookup, grid = self._b, self._blocks, self._lookup, self._grid
+        form, parts = lookup.entries.form, self._split.rows
+        numbers = b.allocate(index.layout.slice([slice(None), slice(None), slice(1)]), INT32)
+        cycles = table_costs.block_numbers(b.target, numbers.layout.tile_elements)
+        sizes = [blocks.shape[ROWS], parts, *lookup.row_axes]
+        b.compute(table_rows.block_numbers, [index], [numbers], cycles, sizes)
 
-    def combining(self, site: Site, block: Mapping[str, Any], parts: Any) -> tuple[Any, Any, Any]:
-        """To combine `parts` results for a block: the cycles, those in exchange, and the bytes."""
-        wide = self.partial_dtype(site.inputs[0].dtype)
-        outputs = block["g"] * block[self.result_axes[1]] * block["c"]
-        cycles, exchange = partials.estimate(site.target, wide, outputs, parts)
-        return cycles, exchange, outputs * wide.itemsize * (1 + (parts > 1))
-
-    def _vertex_cycles(self, site: Site, block: Mapping[str, Any]) -> Any:
-        """A tile's share of the table's rows is taken to be its share of the hits."""
-        indices, held = block["g"] * block["i"], block["r"] / self._axes(site)["r"].size
-        estimate = gather_cycles if self.data_axes == "grc" else scatter_cycles
-        further_numbers = indices * (len(self.form(site).row_axes) - 1)
-        flattening = further_numbers * vertex_costs.INTEGER_LOOP[0]
-        return estimate(site, indices, block["c"], held) + flattening
-
-    def _axes(self, site: Site) -> dict[str, Axis]:
-        form = self.form(site)
-        sizes = dict(zip(self.data_axes + self.result_axes, form.data.form + form.result.form))
-        grain = vertex_costs.vector_width(site.inputs[0].dtype)
-        return {name: Axis(sizes[name], grain if name == "c" else 1) for name in "rcig"}
-
-    def _fastest(self, site: Site) -> TableSplit:
-        splits, estimates = self._estimates(site)
-        return TableSplit(*splits.way(estimates.best()))
-
-    def _estimates(self, site: Site) -> tuple[Splits, Estimates]:
-        target, splits = site.target, Splits(self._axes(site), site.target.tiles, even="ri")
-        cuts, block = splits.parts, splits.block
-        source, result = self.data_axes[1], self.result_axes[1]
-        data_bytes = block["g"] * block[source] * block["c"] * site.inputs[0].dtype.itemsize
-        numbers = block["g"] * block["i"] * len(self.form(site).row_axes)
-        index_bytes = numbers * site.inputs[1].dtype.itemsize
-        moved = data_bytes * (cuts[result] > 1)
-        exchange = (
-            receive_cycles(target, moved, cuts[result])
-            + index_bytes / target.exchange_bytes_per_cycle
-        )
-        adding, adding_exchange, result_bytes = self.combining(site, block, cuts[source])
-        return splits, Estimates(
-            exchange + self._vertex_cycles(site, block) + adding,
-            exchange + adding_exchange,
-            data_bytes + index_bytes + result_bytes,
-            Room.at(site),
-        )
+        shape, own = (parts, *form), blocks.share("i", "r")
+        picked = picked.view(grid.blocks(shape, [(blocks.place("r"), 1), "g", "i", "c"]))
+        operands = [
+            b.fetch(picked, grid.blocks(shape, [None, "g", own, "c"])),
+            b.fetch(numbers, grid.blocks(numbers.shape, ["g", own, None])),
+        ]
+        out = b.allocate(grid.blocks(form, ["g", own, "c"]), picked.dtype)
+        count = operands[1].layout.tile_elements
+        cycles = table_costs.gather(b.target, lookup.dtype, count, grid.length("c"), 1)
+        b.compute(table_rows.gather_from_blocks, operands, [out], cycles)
+        return out

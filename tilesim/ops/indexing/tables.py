@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tilesim.base import limits
-from tilesim.base.dtypes import FLOAT, INT32, Array, DType
+from tilesim.base.dtypes import INT32, Array
 from tilesim.base.errors import Error
 from tilesim.base.limits import Shape
 from tilesim.graph.tensor import Node, Spec, Tensor
-from tilesim.kernels import table_rows
-from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import graph_of
-from tilesim.lowering.site import Site
 from tilesim.ops.elementwise.comparisons import where
 from tilesim.ops.elementwise.functions import cast
 from tilesim.ops.grid import Arrangement
@@ -28,11 +26,11 @@ from tilesim.ops.indexing.indices import (
     require_integers,
     rows_of,
 )
-from tilesim.ops.indexing.table_grid import Form, TableOp
+from tilesim.ops.indexing.lookup import Lookup
+from tilesim.ops.indexing.table_op import TableOp
 from tilesim.ops.operands import as_tensor
 from tilesim.ops.views.axes import reshape, transpose
 from tilesim.ops.views.slices import along
-from tilesim.program.variables import Value
 
 __all__ = ["gather", "scatter_add"]
 
@@ -44,7 +42,6 @@ def reshaped(shape: Shape, form: Shape) -> Arrangement:
 @dataclass(frozen=True)
 class Gather(TableOp, TakesIndices):
     axis: int
-    data_axes, result_axes = "grc", "gic"
     picks = True
 
     def infer(self, x: Tensor, index: Tensor) -> Spec:
@@ -56,21 +53,19 @@ class Gather(TableOp, TakesIndices):
     def index_end(self, node: Node) -> int:
         return node.inputs[0].shape[self.axis]
 
-    def form(self, site: Site) -> Form:
-        shape, index = site.inputs[0].shape, site.inputs[1]
+    def lookup(self, inputs: Sequence[Spec], result: Spec) -> Lookup:
+        (shape, dtype), index = inputs
         outer, inner = math.prod(shape[: self.axis]), math.prod(shape[self.axis + 1 :])
-        data, result = (
+        table, entries = (
             Arrangement(whole, (outer, rows, inner), (1, 0, 2), (1, rows, outer * inner))
-            for whole, rows in ((shape, shape[self.axis]), (site.outputs[0].shape, index.size))
+            for whole, rows in ((shape, shape[self.axis]), (result.shape, index.size))
         )
-        return Form(data, reshaped(index.shape, (1, index.size, 1)), result, (shape[self.axis],))
+        picks = reshaped(index.shape, (1, index.size, 1))
+        return Lookup(table, entries, picks, (shape[self.axis],), True, dtype, index.dtype)
 
     def evaluate(self, x: Array, index: Array) -> Array:
         # `numpy.take` would first expand a table that only repeats.
         return np.asarray(x[along(self.axis, rows_of(index[..., None], (x.shape[self.axis],)))])
-
-    def lower(self, b: Builder, x: Value, index: Value) -> Value:
-        return self.summed(b, x.bits(), index, table_rows.gather)
 
     def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
         x, picks = node.inputs
@@ -106,7 +101,6 @@ def gather_at(table: Tensor, picks: Tensor, axis: int, known: Array | None) -> T
 @dataclass(frozen=True)
 class ScatterAdd(TableOp, TakesIndices):
     size: int
-    data_axes, result_axes = "gic", "grc"
     from_end = False
 
     def infer(self, x: Tensor, index: Tensor) -> Spec:
@@ -125,23 +119,19 @@ class ScatterAdd(TableOp, TakesIndices):
     def index_end(self, node: Node) -> int:
         return self.size
 
-    def form(self, site: Site) -> Form:
-        shape = site.inputs[0].shape
+    def lookup(self, inputs: Sequence[Spec], result: Spec) -> Lookup:
+        (shape, dtype), index = inputs
         count, width = shape[0], math.prod(shape[1:])
-        return Form(
+        return Lookup(
+            reshaped(result.shape, (1, self.size, width)),
             reshaped(shape, (1, count, width)),
-            reshaped(site.inputs[1].shape, (1, count, 1)),
-            reshaped(site.outputs[0].shape, (1, self.size, width)),
+            reshaped(index.shape, (1, count, 1)),
             (self.size,),
+            self.from_end,
+            dtype,
+            index.dtype,
+            "add",
         )
-
-    def partial_dtype(self, dtype: DType) -> DType:
-        return FLOAT if dtype.kind == "f" else dtype
-
-    def lower(self, b: Builder, x: Value, index: Value) -> Value:
-        if not x.layout.elements:
-            return b.filled(b.site.linear(b.site.outputs[0]), x.dtype, 0)
-        return self.summed(b, x, index, table_rows.scatter_add)
 
     def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
         return reshape(Gather(0)(grad, node.inputs[1]), node.inputs[0].shape)

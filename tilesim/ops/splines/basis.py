@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from tilesim.base import limits
-from tilesim.base.dtypes import FLOAT, HALF, INT32, INT64, UINT8, Ints
+from tilesim.base.dtypes import INT32, INT64, UINT8, Ints
 from tilesim.base.errors import Error
 from tilesim.graph.tensor import Node, Spec, Tensor
+from tilesim.hardware import prices
 from tilesim.kernels import splines
 from tilesim.layouts import Layout, memory_order, table
 from tilesim.layouts.shared_blocks import by_tile
@@ -26,8 +27,6 @@ from tilesim.ops.splines.basis_gradient import SplineBasisGradient
 from tilesim.program.variables import Params, Value
 
 NAME = "spline_basis"
-# Half of the estimate for making a value and its index together.
-ELEMENT_CYCLES = {HALF: 15, FLOAT: 30}
 RULES = {
     0: "pseudo-coordinates must be in [0, 1]",
     1: "kernel sizes must be at least 1, with a product below 2^31",
@@ -73,7 +72,7 @@ class SplineBasis(Op):
                         b.everywhere(is_open, out),
                     ]
                 vertex = splines.spline_basis(self.degree, out.dtype == INT32)
-                cycles = ELEMENT_CYCLES[pseudo.dtype] * out.layout.tile_elements
+                cycles = prices.SPLINE_BASIS[pseudo.dtype].work(items=out.layout.tile_elements)
                 params = functools.partial(_boxes, rows, b.target.tiles)
                 b.compute(vertex, local[out.layout.key], [out], cycles, params, RULES)
         return outputs

@@ -17,6 +17,7 @@ from tilesim.lowering.fragment import Fragment
 from tilesim.lowering.op import Role
 from tilesim.lowering.planner import Planner
 from tilesim.lowering.schedule import Schedule
+from tilesim.strategies.message_graphs import follow_given_partitions
 from tilesim.strategies.placement import Placement, Stated
 from tilesim.strategies.rules.creators import Candidate, Creators
 from tilesim.strategies.rules.popart import PopartRoles, by_first_consumer
@@ -46,6 +47,8 @@ def place(
 
     `watch` sees the fragment of each op that runs, and may raise to give the placement up.
     """
+    if rule == "popart":
+        planner = planner.without_constants()
     placement, tiles = Placement(schedule, planner), planner.target.tiles
     placement.rule = rule
     pinned = {t: (layout, "It is pinned.") for t, layout in schedule.graph.pinned.items()}
@@ -58,6 +61,7 @@ def place(
                 hint = rule if planner.target.chips > 1 else ""
                 raise Error(f"the pinned layout of {tensor.name!r}: {cause}{hint}") from None
             placement.reasons[tensor] = Stated(reason)
+    follow_given_partitions(placement)
     free = [tensor for tensor in schedule.free if tensor not in placement.layouts]
     roles: Callable[[Node], list[Role]] = planner.roles
     if rule == "popart":

@@ -64,6 +64,8 @@ class _Reader:
         if file["order"] is not None:
             schedule = _ordered(schedule, file["order"])
         proportion = checked_proportion(file["memory_proportion"])
+        if not file.get("constant_indices"):
+            planner = planner.without_constants()
         self._placement = Placement(schedule, planner.with_proportion(proportion))
 
     def placed(self) -> Placement:

@@ -37,6 +37,7 @@ def choices_text(placement: Placement, strategy: str, subject: Record) -> str:
         "kind": "tilesim choices",
         "strategy": strategy,
         "memory_proportion": placement.planner.memory_proportion,
+        "constant_indices": placement.planner.uses_constants,
         "late_inputs": placement.late_inputs,
         "tensors": {each.name: layouts.name(placement.layouts[each]) for each in schedule.free},
         "remaps": {

@@ -84,9 +84,12 @@ _LEVEL = _when([Phases.wants_memory], Phases.level)
 _RESCUE = _when([_fits], _SPEED_UP, Phases.single_moves)
 _KEEP = partial(Phases.single_moves, keeping=True)
 
-_LEAN = _course("memory", _from_rules(*_SLIM), _LEVEL)
+_LEAN = _course("memory", _from_rules(*_SLIM, Phases.partition), _LEVEL)
 _FAST = _course(
-    "cycles", _from_rules(*_SLIM, _SPEED_UP), _LEVEL, _when([_near_miss], _or_else(_LEAN, _RESCUE))
+    "cycles",
+    _from_rules(*_SLIM, _SPEED_UP, Phases.partition),
+    _LEVEL,
+    _when([_near_miss], _or_else(_LEAN, _RESCUE)),
 )
 _ROOMY = _course("cycles at any size", _from_rules(Phases.inline, Phases.plan_chains))
 _ROOMY_KEPT = _course("cycles at any size", _ROOMY, _KEEP)

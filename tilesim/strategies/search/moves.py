@@ -125,10 +125,10 @@ def _other_landings(editor: Editor, nodes: Twins) -> Iterator[Move]:
                 wanted.setdefault(wish.key, {})[node] = wish
                 takers.setdefault(wish.key, consumer.node)
     for key, landings in wanted.items():
-        text = f"adds up its partials where {takers[key].label} wants the result"
+        text = f"delivers its result where {takers[key].label} wants it"
         yield _move_of(Kind.LANDING, tuple(landings), text, landings=landings)
     if landed := tuple(node for node in nodes if node in placement.landings):
-        text = "adds up its partials on the tiles that made them"
+        text = "leaves its result on the tiles of its own choice"
         yield _move_of(Kind.LANDING, landed, text, landings=dict.fromkeys(landed))
 
 

@@ -10,11 +10,13 @@ from tilesim.base.errors import Error
 from tilesim.graph.context import Written
 from tilesim.program.profile import Profile
 from tilesim.strategies.gains import Kind
+from tilesim.strategies.message_graphs import message_graphs
 from tilesim.strategies.placement import Placement
 from tilesim.strategies.rules import by_rule
 from tilesim.strategies.search.chains import best_chain
 from tilesim.strategies.search.descent import Descent
 from tilesim.strategies.search.editor import Editor, Move
+from tilesim.strategies.search.graph_partitions import partition_moves
 from tilesim.strategies.search.inline_calls import call_cycles, worth_inlining
 from tilesim.strategies.search.level_constants import level
 from tilesim.strategies.search.op_orders import leanest_order
@@ -149,8 +151,19 @@ class Phases:
     def plan_chains(self, start: Outcome) -> Outcome:
         editor = Editor(start.placement.copy())
         move = best_chain(editor)
-        if not move.options:
-            return start
+        return self._moved(start, editor, move) if move.options else start
+
+    def partition(self, start: Outcome) -> Outcome:
+        for graph in message_graphs(start.placement):
+            try:
+                moves = list(partition_moves(Editor(start.placement), graph))
+            except Error:  # there is no partitioner, or a layout falls into too many boxes
+                continue
+            tried = [self._moved(start, Editor(start.placement.copy()), move) for move in moves]
+            start = min(tried, key=self.rank)
+        return start
+
+    def _moved(self, start: Outcome, editor: Editor, move: Move) -> Outcome:
         try:
             editor.apply(move)
         except Error:  # an op refuses what follows from it
