@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
+from tilesim.base.constants import resolved
 from tilesim.base.dtypes import Array
 from tilesim.base.errors import Error, OutOfMemoryError
 from tilesim.base.files import writing
@@ -114,10 +115,19 @@ class Plan:
         self._runner.set_state(name.name if isinstance(name, Tensor) else name, array)
 
     def weights(self) -> dict[str, Array]:
-        """The trained weights as they are now, by the model's own names."""
-        if (training := self._names.written.training) is None:
+        """The trained weights as they are now, by the model's own names.
+
+        For a torch module it is the whole `state_dict`: also what is tied, frozen or a buffer.
+        """
+        graph = self._names.written
+        if graph.training is None:
             raise Error("plan.weights: the plan trains nothing; compile a step from ts.training")
-        return {name: self.state(name) for name in training.weights}
+        states = self._runner.states
+        entries = {
+            key: self.state(name) if name in states else resolved(first).copy()
+            for key, (name, first) in graph.state_dict.items()
+        }
+        return entries | {x: self.state(x) for x in graph.training.weights if x not in entries}
 
     def reset(self) -> None:
         """Put all states back to their first values."""

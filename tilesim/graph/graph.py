@@ -45,6 +45,8 @@ class Graph:
         self.states: dict[Tensor, Values] = {}  # with their first values
         self.updates: dict[Tensor, Tensor] = {}  # each state's value after a run
         self.literals: set[str] = set()  # names of constants that are no weights of the model
+        # Each key of a module's `state_dict`: the name of its tensor, and its first values.
+        self.state_dict: dict[str, tuple[str, Values]] = {}
         self.pinned: dict[Tensor, Layout] = {}
         self.training: Training | None = None
         # Set by passes: the loop that the streams are in, its stages, and where each tensor is.

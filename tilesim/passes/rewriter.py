@@ -72,6 +72,7 @@ class Rewriter:
         new.bounds.update(old.bounds)
         new.input_notes.update(old.input_notes)
         new.literals |= old.literals
+        new.state_dict.update(old.state_dict)
         new.training = new.training or old.training
         new.kept_float |= old.kept_float
         new.masters.update(old.masters)

@@ -9,8 +9,9 @@ import onnx
 
 from tilesim.base import dtypes
 from tilesim.base.constants import Deferred
+from tilesim.formats.graph_builder import Operand, Stored
 from tilesim.formats.onnx import reference
-from tilesim.formats.onnx.graph_builder import Building, Operand, Stored
+from tilesim.formats.onnx.graph_builder import Building
 from tilesim.formats.onnx.model_files import dtype_of
 from tilesim.passes.fold_constants import FOLDED_ELEMENTS
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from tilesim.base.dtypes import Array
-from tilesim.formats.onnx.graph_builder import Operand
+from tilesim.formats.graph_builder import Operand
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.writer import Writer
 from tilesim.graph.tensor import Node

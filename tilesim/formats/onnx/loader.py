@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping
 
 from tilesim.formats.onnx.from_record import restore
-from tilesim.formats.onnx.graph_builder import NARROWED, Building
+from tilesim.formats.onnx.graph_builder import Building
 from tilesim.formats.onnx.inputs import input_specs
 from tilesim.formats.onnx.model_files import Source, blaming, read_model
 from tilesim.formats.onnx.record import read_record
@@ -20,15 +20,14 @@ def load(model: Source, dims: Mapping[str, int] | None = None) -> Graph:
     proto, path = read_model(model)
     record, inputs = read_record(proto), input_specs(proto.graph, dims)
     with blaming("the model"):
-        weights, narrowed = Weights(proto, path), set[str]()
+        weights = Weights(proto, path)
     if record is None:
-        graph = convert(proto, inputs, Building(weights, narrowed))
+        building = Building(weights)
+        graph = convert(proto, inputs, building)
+        building.warn_of_narrowing()
     else:
         with blaming("the model's tilesim record"):
             graph = restore(record, inputs, proto.graph.initializer, weights)
-    if narrowed:
-        changes = " and ".join(f"{name} becomes {NARROWED[name]}" for name in sorted(narrowed))
-        warnings.warn(f"{changes}, since the tiles have no such type", stacklevel=2)
     if weights.absent:
         warnings.warn(
             f"the model can be profiled but not run, since {len(weights.absent):,} of its weights"

@@ -11,7 +11,8 @@ from tilesim.base import limits
 from tilesim.base.constants import resolved
 from tilesim.base.dtypes import Array, DType
 from tilesim.base.errors import Error, unknown
-from tilesim.formats.onnx.graph_builder import NARROWED, Building, Operand, Stored
+from tilesim.formats.graph_builder import NARROWED, Operand, Stored
+from tilesim.formats.onnx.graph_builder import Building
 from tilesim.formats.onnx.model_files import dtype_of
 from tilesim.formats.onnx.parameters import Parameters
 from tilesim.graph.tensor import Spec, Tensor

@@ -15,8 +15,9 @@ import onnx
 
 from tilesim.base.constants import resolved
 from tilesim.base.dtypes import Array
+from tilesim.formats.graph_builder import Absent
 from tilesim.formats.onnx.parameters import Parameters, float_initializers
-from tilesim.formats.onnx.weights import Absent, Weights
+from tilesim.formats.onnx.weights import Weights
 from tilesim.ops.parameters import FoldedFrom, Origin, StandsFor
 
 FOLDED = re.compile(r"onnx::\w+|\d+")

@@ -11,17 +11,17 @@ import onnx
 
 from tilesim.base.dtypes import Array
 from tilesim.base.errors import Error, OutOfMemoryError
+from tilesim.formats.graph_builder import Operand, Stored
 from tilesim.formats.onnx import constant_nodes, functions, table  # noqa: F401
 from tilesim.formats.onnx.dynamo_parameters import dynamo_parameters, is_from_dynamo
 from tilesim.formats.onnx.entries import CONVERTERS, GRAPHCORE, MICROSOFT
-from tilesim.formats.onnx.graph_builder import Building, Operand, Stored
+from tilesim.formats.onnx.graph_builder import Building
 from tilesim.formats.onnx.hints import context_of, without_hints
 from tilesim.formats.onnx.model_files import MALFORMED, blaming
 from tilesim.formats.onnx.node import Names, OnnxNode
 from tilesim.formats.onnx.node_order import needed_nodes, reads, subgraphs
 from tilesim.formats.onnx.parameters import Parameters, presumed
 from tilesim.formats.onnx.refusals import Refusal, Refused, domain_of
-from tilesim.formats.onnx.samples import bound_samples
 from tilesim.formats.onnx.torchscript_parameters import is_from_torchscript, torchscript_parameters
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Spec, Tensor
@@ -61,9 +61,7 @@ def convert(model: onnx.ModelProto, inputs: Mapping[str, Spec], building: Buildi
         with blaming(f"output {output.name!r}"):
             if output.name not in graph.outputs:
                 graph.output(output.name, building.tensor(result))
-    graph = building.finished()
-    bound_samples(graph)
-    return graph
+    return building.finished()
 
 
 def _parameters(model: onnx.ModelProto, building: Building) -> Parameters:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from tilesim.base.constants import Deferred, Values
 from tilesim.base.dtypes import Array
 from tilesim.base.errors import Error
 from tilesim.base.stamps import Stamp
+from tilesim.formats.graph_builder import absent
 from tilesim.formats.onnx import packed
 from tilesim.formats.onnx.data_files import data_file
 from tilesim.formats.onnx.model_files import all_tensors, blaming, dtype_of, read_model
@@ -22,10 +22,6 @@ from tilesim.graph.tensor import Spec
 
 _DATA_FIELDS = ("float_data", "int32_data", "int64_data", "double_data", "uint64_data")
 LOAD_AGAIN = "the model was read", "load the model again"
-
-
-class Absent(Error):
-    """A weight's values are needed, and the model came without them."""
 
 
 class Weights:
@@ -79,7 +75,7 @@ class Weights:
 
     def _missing(self, name: str, reason: str) -> Deferred:
         self.absent.append(f"{name!r}: {reason}")
-        return Deferred(functools.partial(_refuse, f"weight {name!r} has no values: {reason}"))
+        return absent(name, reason)
 
 
 def _stamped(model: Stamp, location: str) -> Stamp:
@@ -87,10 +83,6 @@ def _stamped(model: Stamp, location: str) -> Stamp:
     file.settle()
     model.require_unchanged(*LOAD_AGAIN)  # or the data may be a later export's
     return file
-
-
-def _refuse(message: str) -> Array:
-    raise Absent(message)
 
 
 def _to_array(tensor: onnx.TensorProto) -> Array:

@@ -9,8 +9,8 @@ import numpy as np
 from tilesim.base import limits
 from tilesim.base.dtypes import FLOAT, INT64, Array
 from tilesim.base.errors import Error
+from tilesim.formats.graph_builder import Stored
 from tilesim.formats.onnx.entries import converts
-from tilesim.formats.onnx.graph_builder import Stored
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.operands import (
     same_dtype,

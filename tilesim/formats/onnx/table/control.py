@@ -13,8 +13,9 @@ from tilesim import ops
 from tilesim.base import limits
 from tilesim.base.dtypes import BOOL
 from tilesim.base.errors import Error
+from tilesim.formats.graph_builder import Operand, Stored
 from tilesim.formats.onnx.entries import Entry, converts, exports, restores
-from tilesim.formats.onnx.graph_builder import Building, Operand, Stored
+from tilesim.formats.onnx.graph_builder import Building
 from tilesim.formats.onnx.graph_writer import write_graph
 from tilesim.formats.onnx.node import Names, OnnxNode
 from tilesim.formats.onnx.node_order import captured
