@@ -8,7 +8,7 @@ import numpy as np
 
 from tilesim.base.dtypes import Array, DType, Ints
 from tilesim.kernels.host import WIDTH
-from tilesim.kernels.intrinsics import load, read, store, write, zeros
+from tilesim.kernels.intrinsics import load, maximum, read, splat, store, write, zeros
 from tilesim.kernels.launching import Vertex, built_in
 from tilesim.kernels.records import line_count, line_offset, record_length
 
@@ -69,17 +69,22 @@ def span(dtype: DType) -> tuple[float, float]:
     return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
-@built_in
-def add_float_partials(partials: Array, out: Array) -> None:
-    """Sum the partials, which lie one after another, each as long as `out`."""
-    length = len(out)
-    for at in range(0, length, WIDTH):
-        total, part = zeros(WIDTH), at
-        while part < len(partials):
-            # Lanes past this partial are not stored, so only the end of them all needs a mask.
-            total = total + load(total, partials, part, len(partials) - part)
-            part += length
-        store(out, at, length - at, total)
+@functools.cache
+def float_partials(largest: bool = False) -> Vertex:
+    """The sum or the maximum of partials that lie one after another, each as long as `out`."""
+
+    def combine(partials: Array, out: Array) -> None:
+        length = len(out)
+        for at in range(0, length, WIDTH):
+            total, part = splat(zeros(WIDTH), -np.inf if largest else 0.0), at
+            while part < len(partials):
+                # Lanes past this partial are not stored, so only the end of them all needs a mask.
+                value = load(total, partials, part, len(partials) - part)
+                total = maximum(total, value) if largest else total + value
+                part += length
+            store(out, at, length - at, total)
+
+    return built_in(combine, "largest_partials" if largest else "add_float_partials")
 
 
 @built_in

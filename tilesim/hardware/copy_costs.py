@@ -21,6 +21,7 @@ from tilesim.layouts.records import (
     loop_stride,
     record_length,
 )
+from tilesim.layouts.shared_blocks import Groups
 from tilesim.layouts.table import COUNT, HOME, OFFSET, STRIDE, TILE
 from tilesim.layouts.transfers import Transfer
 
@@ -56,8 +57,16 @@ class CopyCost:
 
 
 def price(transfer: Transfer, source: Layout, itemsize: int, target: Target) -> CopyCost:
-    groups = transfer.groups
-    totals, _ = _tally(transfer, itemsize, target)
+    """Blocks travel in the receiver's order, or in the sender's if that takes less rearranging."""
+    totals, _, twice = _tally(transfer, itemsize, target)
+    costs = [_cost(totals, transfer.groups, source, itemsize, target)]
+    if twice:
+        totals, _, _ = _tally(transfer, itemsize, target, as_stored=True)
+        costs.append(_cost(totals, transfer.groups, source, itemsize, target))
+    return min(costs, key=lambda cost: cost.cycles_before.max() + cost.cycles_after.max())
+
+
+def _cost(totals: Array, groups: Groups, source: Layout, itemsize: int, target: Target) -> CopyCost:
     # A tile gets what its group gets, but for the part that it holds itself.
     received = totals[ARRIVING][:, groups.leader] - totals[OWN]
     # A multicast is sent once, also where the receivers' blocks overlap only in part.
@@ -84,7 +93,7 @@ def price(transfer: Transfer, source: Layout, itemsize: int, target: Target) -> 
 def traffic(transfer: Transfer, itemsize: int, target: Target, bins: int) -> Ints:
     """Bytes from each band of tiles to each other, for `bins` equal bands."""
     groups, band = transfer.groups, np.arange(target.tiles) * bins // target.tiles
-    _, sizes = _tally(transfer, itemsize, target)
+    _, sizes, _ = _tally(transfer, itemsize, target)
     sender, leader = transfer.moves.home(FROM, TILE), transfer.moves.home(TO, TILE)
     leaders, group = np.unique(groups.leader, return_inverse=True)
     sent = np.bincount(group[leader] * bins + band[sender], sizes, len(leaders) * bins)
@@ -105,11 +114,28 @@ def _stored(source: Layout) -> Array:
     return np.bincount(source.row_tiles, distinct, source.tiles)
 
 
-def _tally(transfer: Transfer, itemsize: int, target: Target) -> tuple[Array, Array]:
+def _tally(
+    transfer: Transfer, itemsize: int, target: Target, as_stored: bool = False
+) -> tuple[Array, Array, bool]:
+    """The totals, each block's bytes, and whether one is transposed and then scattered too."""
     totals, sizes = np.zeros((target.tiles, 4, 5)), np.empty(len(transfer.moves))
-    groups, rate = transfer.groups, target.copy_bytes_per_cycle
-    _add_up(transfer.moves.records, groups.leader, groups.size, itemsize, rate, totals, sizes)
-    return np.ascontiguousarray(totals.transpose(1, 2, 0)), sizes
+    records, groups, rate = transfer.moves.records, transfer.groups, target.copy_bytes_per_cycle
+    twice = _add_up(records, groups.leader, groups.size, itemsize, rate, as_stored, totals, sizes)
+    return np.ascontiguousarray(totals.transpose(1, 2, 0)), sizes, twice
+
+
+@helper
+def _stored_run(block: Ints, itemsize: int) -> tuple[int, bool]:
+    """As `_runs` for the sender, were the block read in the order in which it lies there."""
+    run, aligned = 1, _is_whole_words(home(block, FROM, OFFSET), itemsize)
+    for _ in range(block[DEPTH]):
+        for level in range(block[DEPTH]):
+            if loop_stride(block, level, FROM) == run:
+                run *= loop_count(block, level)
+    for level in range(block[DEPTH]):
+        stride = loop_stride(block, level, FROM)
+        aligned &= 0 <= stride < run or _is_whole_words(stride, itemsize)
+    return run, aligned and _is_whole_words(run, itemsize)
 
 
 @helper
@@ -164,9 +190,16 @@ def _copy_cycles(
 
 @jit
 def _add_up(
-    records: Ints, leader: Ints, sharers: Ints, size: int, rate: float, totals: Array, sizes: Array
-) -> None:
-    position, last_pair = 0, -1
+    records: Ints,
+    leader: Ints,
+    sharers: Ints,
+    size: int,
+    rate: float,
+    as_stored: bool,
+    totals: Array,
+    sizes: Array,
+) -> bool:
+    position, last_pair, twice = 0, -1, False
     for number in range(len(sizes)):
         block = records[position:]
         position += record_length(block, MOVE_OPERANDS)
@@ -189,6 +222,12 @@ def _add_up(
             totals[sender, LOCAL, COPIES] += 1
             if sharers[receiver] == 1:
                 continue
+        if from_run == 1 and loop_stride(block, 0, FROM) != 0:
+            stored_run, stored_whole = _stored_run(block, size)
+            if stored_run > 1:  # a transposition, which either end can make
+                twice |= not to_whole or (to_run < elements and to_run * size < LEAST_RUN_BYTES)
+                if as_stored:
+                    from_run, from_whole, to_run, to_whole = stored_run, stored_whole, 1, False
         # Buffered blocks between the same two tiles travel as one message.
         pair = receiver * len(leader) + sender
         for kind in (SENT, ARRIVING, OWN):
@@ -210,3 +249,4 @@ def _add_up(
                 total[COPIES] += 1
                 total[BUFFER] += -(-distinct * size // WORD_BYTES) * WORD_BYTES
         last_pair = pair
+    return twice

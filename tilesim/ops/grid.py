@@ -15,6 +15,9 @@ from tilesim.hardware.vertex_costs import ceil_div
 from tilesim.layouts import Layout
 from tilesim.layouts.mappers import from_boxes
 
+# A kernel's taps are split in grains of so many, so that small kernels stay whole.
+TAP_GRAIN = 8
+
 
 @dataclass(frozen=True)
 class Axis:

@@ -58,22 +58,29 @@ def sum_into(
     out: Value,
     work: Callable[[Value], None],
     anywhere: bool = False,
+    largest: bool = False,
 ) -> None:
-    """As `summed`, into `out`, which lies as `stored_once(blocks)` does unless `anywhere`."""
+    """As `summed`, into `out`, which lies as `stored_once(blocks)` does unless `anywhere`.
+
+    With `largest` it takes the maximum of the partials, and not their sum.
+    """
     groups = b.groups(blocks)
     if not groups.shared and wide == out.dtype:
         return work(out)
     partials = b.allocate(blocks, wide, "partials")
     work(partials)
+    vertex = reductions.float_partials(largest)
+    if wide.kind != "f":
+        vertex = reductions.add_integer_partials
     if not groups.shared:
         cycles = vertex_costs.cast(b.target, wide, out.dtype, blocks.tile_elements)
-        return b.compute(_adder(wide), [partials], [out], cycles)
+        return b.compute(vertex, [partials], [out], cycles)
     if anywhere:  # in one stage, in which each tile fetches all partials of its part
         count, wanted = int(groups.size[blocks.row_tiles[0]]), _numbered(out.layout.rows, 0)
         wanted[:, 0, COUNT] = count
         wanted[:, 0, STRIDE] = out.layout.tile_elements[out.layout.row_tiles]
         made = _numbered(blocks.rows, groups.position[blocks.row_tiles])
-        return _add_up(b, _fetched(b, partials, count, made, wanted), out)
+        return _combine(b, vertex, _fetched(b, partials, count, made, wanted), out)
 
     # From here a block is just a run of numbers, and each partial a row of one matrix.
     tiles = groups.members[blocks.tile_elements[groups.members] > 0]
@@ -106,7 +113,7 @@ def sum_into(
             grains = vertex_costs.ceil_div(length, grain)
             begin, end = (np.minimum(grains * (place + i) // size * grain, length) for i in (0, 1))
             result = b.allocate(matrix(teams, team, 1, begin, end), wide, "partials")
-        _add_up(b, b.fetch(partials, matrix(count, first, rows, begin, end)), result)
+        _combine(b, vertex, b.fetch(partials, matrix(count, first, rows, begin, end)), result)
         partials, count, mine = result, teams, team
     return None
 
@@ -131,15 +138,11 @@ def by_teams(b: Builder, partials: Value, final: Layout, teams: int) -> tuple[Va
     return inbox, Layout(final.shape, owners, final.tiles, dense=True), nests
 
 
-def _add_up(b: Builder, inbox: Value, out: Value) -> None:
+def _combine(b: Builder, vertex: Vertex, inbox: Value, out: Value) -> None:
     outputs = out.layout.tile_elements
     fan_in = inbox.layout.tile_elements // np.maximum(outputs, 1)
     cycles = vertex_costs.reduce_columns(b.target, inbox.dtype, outputs, fan_in)
-    b.compute(_adder(inbox.dtype), [inbox], [out], cycles)
-
-
-def _adder(dtype: DType) -> Vertex:
-    return reductions.add_float_partials if dtype.kind == "f" else reductions.add_integer_partials
+    b.compute(vertex, [inbox], [out], cycles)
 
 
 def _fetched(b: Builder, partials: Value, count: int, made: Ints, wanted: Ints) -> Value:

@@ -20,8 +20,9 @@ from tilesim.layouts.table import HOME, STRIDE
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op
 from tilesim.lowering.site import Site
+from tilesim.ops import partials
 from tilesim.ops.estimates import Estimates, Room
-from tilesim.ops.grid import Axis, Grid, Splits
+from tilesim.ops.grid import TAP_GRAIN, Axis, Grid, Splits
 from tilesim.ops.operands import as_tensor
 from tilesim.program.variables import Value
 
@@ -51,23 +52,26 @@ class Resample(Op):
         taps, order = weights[0].shape[1] if weights else 1, _memory_order(x.layout)
         grid = b.site.once(Resample._grid, self, b.site, taps, order)
         names, own = [str(axis) for axis in range(len(shape))], str(self.axis)
-        low, count = self._inputs_read(grid.span(own)[0], taps)
-        spans = [(low, count) if name == own else name for name in names]
+        first_tap, own_taps = grid.span("t")
+        low, count = self._inputs_read(grid.span(own)[0], own_taps)
+        spans = [(low + first_tap, count) if name == own else name for name in names]
         local = b.fetch(x, grid.blocks(x.shape, spans, order))
-        table = [b.fetch(each, grid.blocks(each.shape, [own, None])) for each in (first, *weights)]
-        out = b.allocate(grid.blocks(shape, names, order), dtype)
+        table = [b.fetch(each, grid.blocks(each.shape, [own, "t"])) for each in (first, *weights)]
 
         lengths = [grid.span(name)[1] for name in names]
         outer, outputs, inner = self._as_lines(lengths, order)
-        cycles = grid.on_all_tiles(_cycles(b.target, dtype, outer, outputs, inner, taps))
+        cycles = grid.on_all_tiles(_cycles(b.target, dtype, outer, outputs, inner, own_taps))
         sizes = grid.params(low, count, inner)
         rules = {1: "it must be the table that the op was planned for"}
-        if weights:
-            b.compute(weigh_taps, [local, *table], [out], cycles, sizes, rules)
-        else:
-            operands = [local.bits(), *table]
-            b.compute(pick_taps, operands, [out.bits()], cycles, sizes, rules)
-        return out
+
+        def work(out: Value) -> None:
+            if weights:
+                b.compute(weigh_taps, [local, *table], [out], cycles, sizes, rules)
+            else:
+                b.compute(pick_taps, [local.bits(), *table], [out.bits()], cycles, sizes, rules)
+
+        wide = FLOAT if first_tap.any() else dtype
+        return partials.summed(b, grid.blocks(shape, names, order), wide, dtype, work)
 
     def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
         """A resampling by the transposed table."""
@@ -79,7 +83,7 @@ class Resample(Op):
             grad, self.axis, x.shape[self.axis], inputs, outputs, weights[outputs, taps]
         )
 
-    def _inputs_read(self, start: Ints, taps: int) -> tuple[Ints, Ints]:
+    def _inputs_read(self, start: Ints, taps: Ints) -> tuple[Ints, Ints]:
         """The start and the length of the inputs that each tile reads, given its first output."""
         starts, run = np.unique(start, return_inverse=True)
         low = np.minimum.reduceat(self.first, starts)[run]
@@ -96,22 +100,25 @@ class Resample(Op):
     def _grid(self, site: Site, taps: int, order: tuple[int, ...]) -> Grid:
         """Tiles are numbered as the input lies."""
         target, (shape, dtype) = site.target, site.outputs[0]
-        axes = {
-            str(axis): Axis(size, vector_width(dtype) if axis == order[-1] else 1)
-            for axis, size in enumerate(shape)
-        }
-        splits = Splits(axes, target.tiles)
-        outer, outputs, inner = self._as_lines(list(splits.block.values()), order)
         step = (max(self.first) - min(self.first)) / max(len(self.first) - 1, 1)
-        received = outer * ((outputs - 1) * step + taps) * inner * dtype.itemsize
-        received += outputs * (taps + 1) * FLOAT.itemsize
+        # A tile fetches all that lies between its outputs, so distant ones need not fill a vector.
+        grain = 1 if order[-1] == self.axis and step > TAP_GRAIN else vector_width(dtype)
+        axes = {str(a): Axis(size, grain if a == order[-1] else 1) for a, size in enumerate(shape)}
+        splits = Splits({"t": Axis(taps, TAP_GRAIN), **axes}, target.tiles)
+        own_taps, *lengths = splits.block.values()
+        outer, outputs, inner = self._as_lines(lengths, order)
+        received = outer * ((outputs - 1) * step + own_taps) * inner * dtype.itemsize
+        received += outputs * (own_taps + 1) * FLOAT.itemsize
+        sums, summed = outer * outputs * inner, splits.parts["t"]
+        adding, adding_exchange = partials.estimate(target, FLOAT, sums, summed)
         exchange = received / target.exchange_bytes_per_cycle
-        cycles = exchange + _cycles(target, dtype, outer, outputs, inner, taps)
-        best = Estimates(cycles, exchange, received, Room.at(site)).best()
-        return splits.grid(best, map(str, order))
+        cycles = exchange + _cycles(target, dtype, outer, outputs, inner, own_taps) + adding
+        memory = received + 2 * sums * FLOAT.itemsize * (summed > 1)
+        best = Estimates(cycles, exchange + adding_exchange, memory, Room.at(site)).best()
+        return splits.grid(best, [*map(str, order), "t"])
 
 
-def _cycles(target: Target, dtype: DType, outer: Any, outputs: Any, inner: Any, taps: int) -> Any:
+def _cycles(target: Target, dtype: DType, outer: Any, outputs: Any, inner: Any, taps: Any) -> Any:
     """The workers share the outputs. Each is a row, whose weights are loaded once."""
     vectors = outer * ceil_div(inner, vector_width(dtype))
     work = outputs * RESAMPLING.work(1, vectors * taps)

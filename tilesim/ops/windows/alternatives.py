@@ -87,6 +87,6 @@ def _in_place(problem: Problem, site: Site, lying: Layout) -> Iterator[Partition
     travel = Travel.NONE, Travel.NONE if 1 in site.preloaded else Travel.SHARED
     ways = site.once(partitions.ways, problem, site.target, "n", 1, travel)
     cycles = ways.estimates.scores + ways.block_bytes[0] / site.target.exchange_bytes_per_cycle
-    same = (np.array(parts)[:, None] == np.array(ways.split)).all(axis=0)
+    same = (np.array((1, 1, *parts))[:, None] == np.array(ways.split)).all(axis=0)
     if (same & (ways.estimates.scores <= WORTH_STAYING * cycles.min())).any():
         yield Partition(parts, AXES)

@@ -15,6 +15,8 @@ from tilesim.ops.windows.volumes import sliding, under_taps
 from tilesim.ops.windows.window import Window
 
 Convolve = Callable[..., Tensor]  # `ops.conv`, whose own gradient is made here
+# The most that views of a kernel's taps may repeat an input, and the most such views of an axis.
+MOST_REPEATS, MOST_VIEWS = 16, 32
 
 
 def convolved_to(
@@ -39,8 +41,8 @@ def convolved_to(
 class ConvWeightGradient(Composite):
     """A convolution of `x` over the batch, whose kernel is `grad`, dilated by the stride.
 
-    That kernel is as large as the output, and no kernel is split over tiles. So its places join the
-    batch as summed channels, by views of `x`, and a kernel of one tap is left.
+    Where the forward kernel is small, the places of `grad` join the batch as summed channels, by
+    views of `x`, and a plain product is left. Otherwise the last axes still slide.
     """
 
     conv: Convolve
@@ -54,8 +56,11 @@ class ConvWeightGradient(Composite):
         return Spec((grad.shape[1], x.shape[1] // self.groups, *kernel), x.dtype)
 
     def expand(self, x: Tensor, grad: Tensor) -> Tensor:
-        is_depthwise = x.shape[1] == self.groups > 1
-        sums = self._along_rows(x, grad) if is_depthwise else self._as_product(x, grad)
+        # With one channel a group, repeating `x` costs most.
+        slides = int(x.shape[1] == self.groups > 1)
+        while slides < 2 and not _has_few_taps(self.windows[: len(self.windows) - slides]):
+            slides += 1
+        sums = self._sliding(x, grad, slides) if slides else self._as_product(x, grad)
         return reshape(sums, self.infer(x, grad).shape)
 
     def _as_product(self, x: Tensor, grad: Tensor) -> Tensor:
@@ -70,22 +75,32 @@ class ConvWeightGradient(Composite):
         sums = transpose(sums, (1, 0, 2))
         return transpose(reshape(sums, (grad.shape[1], -1, channels)), (0, 2, 1))
 
-    def _along_rows(self, x: Tensor, grad: Tensor) -> Tensor:
-        """With one channel a group, repeating `x` costs most, so the last axis still slides."""
-        *outer, last = self.windows
-        (batch, channels), width = x.shape[:2], grad.shape[-1]
-        rows = math.prod(grad.shape[2:-1])
-        taps = reshape(_taps(x, grad, outer), (batch, channels, rows, last.size, -1))
-        images = reshape(transpose(taps, (4, 1, 0, 2, 3)), (-1, channels * batch * rows, last.size))
-        kernel = transpose(reshape(grad, (batch, -1, rows, width)), (1, 0, 2, 3))
-        kernel = reshape(kernel, (-1, batch * rows, width))
-        window = replace(last, kernel=width, stride=last.dilation, dilation=last.stride)
+    def _sliding(self, x: Tensor, grad: Tensor, axes: int) -> Tensor:
+        """The input channels of a group, and the taps of the outer axes, become the batch."""
+        outer, inner = self.windows[:-axes], self.windows[-axes:]
+        batch, rows, places = x.shape[0], math.prod(grad.shape[2:-axes]), grad.shape[-axes:]
+        pixels = math.prod(x.shape[-axes:])
+        grouped = batch, self.groups, x.shape[1] // self.groups, rows, pixels, -1
+        taps = transpose(reshape(_taps(x, grad, outer), grouped), (2, 5, 1, 0, 3, 4))
+        images = reshape(taps, (-1, self.groups * batch * rows, *x.shape[-axes:]))
+        kernel = transpose(reshape(grad, (batch, grad.shape[1], -1)), (1, 0, 2))
+        kernel = reshape(kernel, (-1, batch * rows, *places))
+        windows = [
+            replace(each, kernel=size, stride=each.dilation, dilation=each.stride)
+            for each, size in zip(inner, places)
+        ]
         images, kernel = self._rearranged(images), self._rearranged(kernel)
-        sums = convolved_to([last.kernel], self.conv, images, kernel, [window], self.groups)
-        return transpose(sums, (1, 0, 2))
+        sizes = [each.kernel for each in inner]
+        sums = convolved_to(sizes, self.conv, images, kernel, windows, self.groups)
+        return transpose(sums, (1, 0, *range(2, sums.ndim)))
 
     def _rearranged(self, x: Tensor) -> Tensor:
         return remap(x) if self.rearranges else x
+
+
+def _has_few_taps(windows: Sequence[Window]) -> bool:
+    repeats = math.prod(window.kernel / window.stride for window in windows)
+    return repeats <= MOST_REPEATS and all(window.kernel <= MOST_VIEWS for window in windows)
 
 
 def _taps(x: Tensor, grad: Tensor, windows: Sequence[Window]) -> Tensor:

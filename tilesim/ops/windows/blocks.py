@@ -53,7 +53,7 @@ def needed(
 
 def _weight_blocks(problem: Problem, grid: Grid, cuts: Cuts) -> Layout:
     shape, start, boxes = problem.weight_shape, grid.span("n")[0], []
-    whole = grid.blocks(shape, ["g", None, None, "k", "n"], _order(problem))
+    whole = grid.blocks(shape, "ghwkn", _order(problem))
     if not cuts:
         return whole
     for first, end in itertools.pairwise(_segment_edges(grid, "n", cuts).T):
@@ -135,23 +135,16 @@ def created(
 def sizes(problem: Problem, grid: Grid, accumulates: bool, cuts: tuple[Cuts, Cuts]) -> Ints:
     """The params of a window vertex."""
     columns: list[Any] = [grid.span(axis)[1] for axis in "gbkn"]
-    for axis, window, reading in zip("yx", (problem.y, problem.x), _readings(problem, grid)):
-        outputs = grid.span(axis)[1]
-        columns += [
-            reading.extent,
-            outputs,
-            window.kernel,
-            reading.stride,
-            reading.dilation,
-            reading.first,
-        ]
+    for axis, taps, reading in zip("yx", "hw", _readings(problem, grid)):
+        columns += [reading.extent, grid.span(axis)[1], grid.span(taps)[1]]
+        columns += [reading.stride, reading.dilation, reading.first]
     channels, outputs = _segment_edges(grid, "k", cuts[0]), _segment_edges(grid, "n", cuts[1])
     return grid.params(*columns, int(accumulates), *channels.T, *outputs.T[:0:-1])
 
 
 def work(problem: Problem, grid: Grid) -> costs.Block:
-    def extent(axis: str, window: Window, reading: Reading) -> costs.Extent:
-        hits = window.hits(*grid.span(axis))
+    def extent(axis: str, taps: str, window: Window, reading: Reading) -> costs.Extent:
+        hits = window.hits(grid.span(axis), grid.span(taps))
         figures = (
             grid.span(axis)[1],
             reading.extent,
@@ -160,12 +153,13 @@ def work(problem: Problem, grid: Grid) -> costs.Block:
         )
         return costs.Extent(*map(grid.on_all_tiles, figures))
 
-    y, x = map(extent, "yx", (problem.y, problem.x), _readings(problem, grid))
+    y, x = map(extent, "yx", "hw", (problem.y, problem.x), _readings(problem, grid))
     return costs.Block(grid.length("g"), grid.length("b"), y, x, grid.length("k"), grid.length("n"))
 
 
 def _readings(problem: Problem, grid: Grid) -> tuple[Reading, Reading]:
-    return problem.y.reading(*grid.span("y")), problem.x.reading(*grid.span("x"))
+    y, x, height, width = map(grid.span, "yxhw")
+    return problem.y.reading(y, height), problem.x.reading(x, width)
 
 
 def _input_boxes(

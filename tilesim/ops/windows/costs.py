@@ -73,6 +73,7 @@ class _Methods:
     def __init__(self, problem: Problem, target: Target, block: Block) -> None:
         self._problem, self._target, self._block = problem, target, block
         self._unit, self._itemsize = problem.matrix_unit(target), problem.dtype.itemsize
+        self._partial_dtype = problem.partial_dtype(is_summed=True)
         self._slides = problem.y.kernel * problem.x.kernel > 1
 
     def fastest(self) -> Price:
@@ -127,13 +128,13 @@ class _Methods:
         """Where the first tap does not reach every output, the partials must start as zeros."""
         if not needed:
             return Price(0, 0)
-        block, dtype = self._block, self._problem.partial_dtype
+        block, dtype = self._block, self._partial_dtype
         outputs = block.groups * block.pixels * block.columns
         return Price(vertex_costs.block_copy(self._target, dtype, outputs), 0)
 
     def _trimming(self) -> Price:
         """The unit writes whole groups of columns, from which the real ones must be taken."""
-        block, widening = self._block, self._problem.partial_dtype.itemsize // self._itemsize
+        block, widening = self._block, self._partial_dtype.itemsize // self._itemsize
         padded = ceil_div(block.columns, self._unit.outputs) * self._unit.outputs
         rows = block.groups * block.pixels
         return self._copying(

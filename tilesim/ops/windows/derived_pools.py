@@ -22,7 +22,7 @@ from tilesim.ops.reductions import reduce
 from tilesim.ops.views.axes import expand_dims
 from tilesim.ops.windows.arguments import Sizes, checked_windows, output_spec, rounded_up
 from tilesim.ops.windows.pool_gradients import spread_over_windows
-from tilesim.ops.windows.pools import average_pool, max_pool
+from tilesim.ops.windows.pools import average_pool, max_pool, sums_along
 from tilesim.ops.windows.volumes import sliding, under_taps
 from tilesim.ops.windows.window import Window
 
@@ -77,7 +77,7 @@ class LpPool(Composite):
         (x,), (y,) = node.inputs, node.outputs
         shares = grad * signed_power(cast(y, FLOAT), 1 - self.p)
         for axis, window in enumerate(self.windows, 2):
-            shares = spread_over_windows(shares, axis, window, np.ones(window.outputs))
+            shares = spread_over_windows(shares, axis, window, np.ones(window.outputs), sums_along)
         return cast(shares * signed_power(x, self.p - 1), x.dtype)
 
 

@@ -21,7 +21,7 @@ from tilesim.ops.grid import Arrangement
 from tilesim.ops.partials import sum_into
 from tilesim.ops.windows import blocks, costs, partitions
 from tilesim.ops.windows.alternatives import alternatives
-from tilesim.ops.windows.problem import AXES, INPUT, OUTPUT, WEIGHT, Partition, Pass, Problem
+from tilesim.ops.windows.problem import INPUT, OUTPUT, WEIGHT, Partition, Pass, Problem
 from tilesim.ops.windows.shared_operands import rearranged_first
 from tilesim.program.variables import Value
 
@@ -55,7 +55,7 @@ class WindowOp(Op):
     def can_land(self, site: Site) -> bool:
         partition = self._planned(site)[1]
         is_summed_once = partition.passes == 1 or partition.pass_axis == "k"
-        return is_summed_once and partition.parts[AXES.index("k")] > 1
+        return is_summed_once and partition.summed > 1
 
     def lower(self, b: Builder, *inputs: Value) -> Value:
         site, spec = b.site, b.site.outputs[0]
@@ -140,7 +140,8 @@ class _Steps:
     def _summed(self, problem: Problem, work: Callable[[Value], None]) -> Value:
         b, needed = self._b, self._needed(problem, OUTPUT)
         out = b.allocate(self._landing or self._stored(problem, OUTPUT), problem.result_dtype)
-        sum_into(b, needed, problem.partial_dtype, out, work, self._landing is not None)
+        wide, lands = problem.partial_dtype(self._partition.summed > 1), self._landing is not None
+        sum_into(b, needed, wide, out, work, anywhere=lands, largest=problem.kind == "max")
         return out
 
     def _stacks(self, run: Sequence[Pass], operands: Sequence[Value]) -> list[Value]:

@@ -49,18 +49,24 @@ class Travel(Enum):
 
 
 class Split(NamedTuple):
-    """The parts of each axis, in the order of `AXES`. Each is an array over the ways."""
+    """The parts of each of a problem's axes. Each is an array over the ways."""
 
+    kernel_height: Ints
+    kernel_width: Ints
     groups: Ints
     rows: Ints
     height: Ints
     width: Ints
-    summed: Ints
+    channels: Ints
     columns: Ints
 
     @property
     def pixels(self) -> Ints:
         return self.rows * self.height * self.width
+
+    @property
+    def summed(self) -> Ints:
+        return self.channels * self.kernel_height * self.kernel_width
 
 
 @dataclass(frozen=True)
@@ -76,13 +82,13 @@ class Ways:
 
     def partition(self, way: int) -> Partition:
         order = SHARING_X if self.shares_x[way] else SHARING_WEIGHT
-        parts = tuple(int(each[way]) for each in self.split)
-        return Partition(parts, order, self.pass_axis, self.passes)
+        height, width, *parts = (int(each[way]) for each in self.split)
+        return Partition(tuple(parts), order, self.pass_axis, self.passes, (height, width))
 
 
-def _extent(window: Window, outputs: Any) -> costs.Extent:
-    pairs = window.likely_pairs(outputs)
-    return costs.Extent(outputs, window.inputs_for(outputs), len(window.live_taps), pairs)
+def _extent(window: Window, outputs: Any, taps: Any) -> costs.Extent:
+    inputs, pairs = window.inputs_for(outputs, taps), window.likely_pairs(outputs, taps)
+    return costs.Extent(outputs, inputs, np.minimum(taps, len(window.live_taps)), pairs)
 
 
 def ways(
@@ -96,18 +102,19 @@ def ways(
     in_turn = whole.passes(target, Partition((), "", pass_axis, passes))
     problem, passes = in_turn[(len(in_turn) - 1) // 2].problem, len(in_turn)
     splits = Splits(problem.axes(target), target.tiles, even="bxn")
-    split, (g, b, y, x, k, n) = Split(*splits.parts.values()), splits.block.values()
-    block = costs.Block(g, b, _extent(problem.y, y), _extent(problem.x, x), k, n)
-    size, wide = problem.dtype.itemsize, problem.partial_dtype
+    split, (h, w, g, b, y, x, k, n) = Split(*splits.parts.values()), splits.block.values()
+    block = costs.Block(g, b, _extent(problem.y, y, h), _extent(problem.x, x, w), k, n)
+    size, wide = problem.dtype.itemsize, problem.partial_dtype(is_summed=True)
     x_bytes = size * g * b * block.y.inputs * block.x.inputs * k
-    weight_bytes = size * g * k * n * problem.y.kernel * problem.x.kernel * problem.has_weights
+    weight_bytes = size * g * h * w * k * n * problem.has_weights
     outputs, is_summed = g * block.pixels * n, split.summed > 1
 
     shares_x, exchange = _exchange(target, split, x_bytes, weight_bytes, travel)
     computing, scratch = costs.price(problem, target, block)
     each_pass = exchange + computing + target.sync_cycles + 2 * target.launch_cycles
     adding, adding_exchange = partials.estimate(target, wide, outputs, split.summed)
-    if wide != problem.result_dtype:
+    is_cast = problem.partial_dtype(is_summed=False) != problem.result_dtype
+    if is_cast:
         casting = vertex_costs.cast(target, wide, problem.result_dtype, outputs)
         adding = np.where(is_summed, adding, target.launch_cycles + casting)
     additions = 1 if pass_axis == "k" else passes
@@ -119,7 +126,7 @@ def ways(
         code = code + MESSAGE_PRICE * sum(map(pieces_of, sizes, sharers))
 
     # With no sharers and no cast, the partials are the result itself.
-    partial_bytes = outputs * wide.itemsize * (is_summed | (wide != problem.result_dtype))
+    partial_bytes = outputs * wide.itemsize * (is_summed | is_cast)
     working = x_bytes + weight_bytes + partial_bytes + scratch
     memory = np.maximum(working, 2 * partial_bytes * is_summed)
     memory += outputs / split.summed * problem.result_dtype.itemsize
@@ -179,16 +186,21 @@ def pass_axes(problem: Problem, target: Target, passes: int) -> list[str]:
 
 def checked_partition(fields: Mapping[str, Any], problem: Problem, target: Target) -> Partition:
     """One from a file."""
-    parts = tuple(limits.integer(each, "a part of a split", 1) for each in fields["parts"])
+    parts, taps = (
+        tuple(limits.integer(each, "a part of a split", 1) for each in counts)
+        for counts in (fields["parts"], fields.get("taps", (1, 1)))
+    )
     passes = limits.integer(fields["passes"], "the passes of a split", 1)
     order, axis = str(fields["order"]), fields["pass_axis"]
-    if len(parts) != len(AXES) or math.prod(parts) > target.tiles:
+    if len(taps) != 2:
+        raise Error(f"a split's taps have parts for the kernel's height and width, not {taps}")
+    if len(parts) != len(AXES) or math.prod(parts + taps) > target.tiles:
         raise Error(f"a split has {len(AXES)} parts on at most {target.tiles} tiles, not {parts}")
     if sorted(order) != sorted(AXES):
         raise Error(f"the order of a split has each of the axes {AXES!r} once, unlike {order!r}")
     if passes > 1 and axis not in pass_axes(problem, target, passes):
         raise Error(f"it cannot run in {passes} passes along {axis!r}")
-    return Partition(parts, order, axis if axis in tuple(AXES) else "n", passes)
+    return Partition(parts, order, axis if axis in tuple(AXES) else "n", passes, taps)
 
 
 def plan(problem: Problem, target: Target) -> Partition:

@@ -25,7 +25,7 @@ from tilesim.ops.windows.arguments import (
 from tilesim.ops.windows.op import WindowOp
 from tilesim.ops.windows.pool_gradients import spread_over_windows, to_first_maxima
 from tilesim.ops.windows.problem import Problem
-from tilesim.ops.windows.volumes import VolumePool
+from tilesim.ops.windows.volumes import VolumePool, sliding
 from tilesim.ops.windows.window import Window
 
 __all__ = ["average_pool", "max_pool"]
@@ -66,10 +66,25 @@ class Pool(WindowOp):
         """One axis at a time, which finds each window's first maximum in C order."""
         (x,), (y,) = node.inputs, node.outputs
         if len(self.windows) == 1:
-            return to_first_maxima(grad, x, y, 2, self.windows[0])
+            return to_first_maxima(grad, x, y, 2, self.windows[0], _largest_along)
         down, across = self.windows
-        by_row = Pool("max", (Window(down.size), across))(x)
-        return to_first_maxima(to_first_maxima(grad, by_row, y, 2, down), x, by_row, 3, across)
+        by_row = _largest_along(x, 3, across)
+        grad = to_first_maxima(grad, by_row, y, 2, down, _largest_along)
+        return to_first_maxima(grad, x, by_row, 3, across, _largest_along)
+
+
+def _alone(x: Tensor, axis: int, window: Window) -> tuple[Window, ...]:
+    return tuple(window if a == axis else Window(x.shape[a]) for a in range(2, x.ndim))
+
+
+def _largest_along(x: Tensor, axis: int, window: Window) -> Tensor:
+    return Pool("max", _alone(x, axis, window))(x)
+
+
+def sums_along(x: Tensor, axis: int, window: Window) -> Tensor:
+    windows = _alone(x, axis, window)
+    kernel = [each.kernel for each in windows]
+    return average_pool(x, kernel, count_padding=True, **sliding(windows)) * window.kernel
 
 
 @dataclass(frozen=True)
@@ -92,7 +107,8 @@ class AveragePool(Composite):
     def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
         for axis, (window, counts) in enumerate(zip(self._rounded(), self._counts()), 2):
             if window != Window(window.size):
-                grad = spread_over_windows(grad, axis, window, 1 / np.maximum(counts, 1))
+                shares = 1 / np.maximum(counts, 1)
+                grad = spread_over_windows(grad, axis, window, shares, sums_along)
         return grad
 
     def _counts(self) -> Iterator[Ints]:

@@ -1,6 +1,6 @@
 """The one form that matmul, convolution and pooling share, and how it is cut into parts.
 
-x [g, b, y, x, k] and weight [g, ky, kx, k, n] give out [g, b, y, x, n].
+x [g, b, y, x, k] and weight [g, h, w, k, n] give out [g, b, y, x, n].
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from tilesim.hardware.copy_costs import LEAST_RUN_BYTES
 from tilesim.hardware.target import Target
 from tilesim.hardware.vertex_costs import ceil_div
 from tilesim.lowering.site import Site
-from tilesim.ops.grid import Axis, Grid
+from tilesim.ops.grid import TAP_GRAIN, Axis, Grid
 from tilesim.ops.windows.window import Window
 
 AXES = "gbyxkn"
@@ -33,10 +33,17 @@ class Partition:
     order: str
     pass_axis: str = "n"
     passes: int = 1
+    taps: tuple[int, ...] = (1, 1)  # the parts of the kernel's height and width
+
+    @property
+    def summed(self) -> int:
+        """How many tiles have a partial of each output."""
+        return self.parts[AXES.index("k")] * math.prod(self.taps)
 
     def __str__(self) -> str:
-        names = dict(zip(AXES, ("groups", "rows", "height", "width", "summed", "columns")))
-        cuts = [f"{names[axis]} {parts}" for axis, parts in zip(AXES, self.parts) if parts > 1]
+        names = "groups", "rows", "height", "width", "summed", "columns", "taps"
+        counts = *self.parts, math.prod(self.taps)
+        cuts = [f"{name} {parts}" for name, parts in zip(names, counts) if parts > 1]
         timing = f", in {self.passes} passes" if self.passes > 1 else ""
         shared = {SHARING_X: "input", SHARING_WEIGHT: "weights"}.get(self.order)
         tiles = f"neighbours sharing {shared}" if shared else "as its input lies"
@@ -90,10 +97,9 @@ class Problem:
     def result_dtype(self) -> DType:
         return FLOAT if self.wide else self.dtype
 
-    @property
-    def partial_dtype(self) -> DType:
-        """Of what a vertex writes. A per-channel vertex has its sums in registers."""
-        if self.kind != "convolve":
+    def partial_dtype(self, is_summed: bool) -> DType:
+        """Of what a vertex writes. A per-channel vertex has its own sums in registers."""
+        if self.kind == "max" or (self.kind != "convolve" and not is_summed):
             return self.result_dtype
         return HALF if self.half_partials else FLOAT
 
@@ -119,6 +125,8 @@ class Problem:
         unit = self.matrix_unit(target)
         group_grain = 1 if self.kind == "convolve" else LEAST_RUN_BYTES // self.dtype.itemsize
         return {
+            "h": Axis(self.y.kernel, TAP_GRAIN),
+            "w": Axis(self.x.kernel, TAP_GRAIN),
             "g": Axis(self.groups, group_grain),
             "b": Axis(self.batch),
             "y": Axis(self.y.outputs),
@@ -129,10 +137,9 @@ class Problem:
 
     def grid(self, target: Target, partition: Partition) -> Grid:
         """Of one pass, if this is that pass's own problem."""
-        axes, parts = self.axes(target), dict(zip(AXES, partition.parts))
-        edges = {
-            name: axes[name].edges(min(parts[name], axes[name].grains)) for name in partition.order
-        }
+        axes, order = self.axes(target), partition.order.replace("k", "khw")
+        parts = dict(zip(axes, (*partition.taps, *partition.parts)))
+        edges = {name: axes[name].edges(min(parts[name], axes[name].grains)) for name in order}
         return Grid(edges, target.tiles)
 
     def passes(self, target: Target, partition: Partition, halo: bool = True) -> list[Pass]:

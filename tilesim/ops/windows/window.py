@@ -23,7 +23,10 @@ class Piece(NamedTuple):
     length: Any
     step: int
     local_start: Any
-    local_step: int
+    local_step: Any
+
+
+Span = tuple[Any, Any]  # a start and a length, for each tile
 
 
 class Reading(NamedTuple):
@@ -47,7 +50,7 @@ class Window:
 
     @property
     def reach(self) -> int:
-        return (self.kernel - 1) * self.dilation + 1
+        return int(self._reach_of(self.kernel))
 
     @property
     def outputs(self) -> int:
@@ -60,62 +63,68 @@ class Window:
         end = ceil_div(self.before + self.size, self.dilation)
         return range(max(first, 0), min(end, self.kernel))
 
-    def hits(self, start: Any, count: Any) -> Ints:
-        """`[live tap, block]`: for how many of a block's outputs the tap lies in the input."""
-        low, high = self._outputs_hit(np.array(self.live_taps, np.int64)[:, None], start, count)
+    def hits(self, outputs: Span, taps: Span) -> Ints:
+        """`[tap, block]`: for how many of a block's outputs each live tap lies in the input."""
+        first = np.maximum(taps[0], self.live_taps.start)
+        end = np.minimum(taps[0] + taps[1], self.live_taps.stop)
+        low, high = self._outputs_hit(outputs, (first, np.maximum(end - first, 0)))
         hits: Ints = high - low
         return hits
 
-    def likely_pairs(self, count: Any) -> Any:
+    def likely_pairs(self, count: Any, taps: Any) -> Any:
         """About how many taps of the busiest block of `count` outputs lie in the input."""
-        each = min(len(self.live_taps), ceil_div(self.size, self.dilation))
+        each = np.minimum(taps, min(len(self.live_taps), ceil_div(self.size, self.dilation)))
         return np.minimum(count * each, self._all_pairs)
 
     @cached_property
     def _all_pairs(self) -> int:
-        return int(self.hits(0, self.outputs).sum())
+        return int(self.hits((0, self.outputs), (0, self.kernel)).sum())
 
-    def inputs_for(self, outputs: Any) -> Any:
-        """About how many inputs a block of so many outputs reads."""
-        span = (outputs - 1) * self.stride + self.reach
-        gapless = np.minimum(span, self.size) if self.kernel > 1 else outputs
-        return np.minimum(gapless, outputs * self.kernel) if self.kernel <= MOST_PIECES else gapless
+    def inputs_for(self, outputs: Any, taps: Any) -> Any:
+        """About how many inputs a block of so many outputs and taps reads."""
+        if self.kernel == 1:
+            return outputs
+        gapless = np.minimum((outputs - 1) * self.stride + self._reach_of(taps), self.size)
+        return np.where(taps <= MOST_PIECES, np.minimum(gapless, outputs * taps), gapless)
 
-    def reading(self, start: Ints, count: Ints) -> Reading:
-        """For blocks of outputs. What lies between the taps is left out."""
+    def reading(self, outputs: Span, taps: Span) -> Reading:
+        """For blocks of outputs and of taps. What lies between the taps is left out."""
+        (start, count), kernel = outputs, int(taps[1].max())
         most = int(count.max())
-        step = (
-            math.gcd(self.stride if most > 1 else 0, self.dilation if self.kernel > 1 else 0) or 1
-        )
-        span = ((count - 1) * self.stride + self.reach - 1) // step + 1
-        if self.kernel <= MOST_PIECES and self.kernel * most < min(span.max(), self.size):
+        step = math.gcd(self.stride if most > 1 else 0, self.dilation if kernel > 1 else 0) or 1
+        span = ((count - 1) * self.stride + self._reach_of(taps[1]) - 1) // step + 1
+        if kernel <= MOST_PIECES and kernel * most < min(span.max(), self.size):
             if (most - 1) * self.stride < self.dilation:
-                return self._tap_by_tap(start, count, stride=1, dilation=count)
-            if self.reach <= self.stride:
-                return self._tap_by_tap(start, count, stride=self.kernel, dilation=1)
-        origin = start * self.stride - self.before
+                return self._tap_by_tap(outputs, taps, stride=1, dilation=count)
+            if self._reach_of(kernel) <= self.stride:
+                return self._tap_by_tap(outputs, taps, stride=taps[1], dilation=1)
+        origin = start * self.stride - self.before + taps[0] * self.dilation
         low, high = (np.clip(ceil_div(edge - origin, step), 0, span) for edge in (0, self.size))
         piece = Piece(origin + low * step, high - low, step, 0, 1)
         return Reading(
             [piece], high - low, self.stride // step or 1, self.dilation // step or 1, -low
         )
 
-    def _tap_by_tap(self, start: Ints, count: Ints, stride: int, dilation: Any) -> Reading:
+    def _reach_of(self, taps: Any) -> Any:
+        return (taps - 1) * self.dilation + 1
+
+    def _tap_by_tap(self, outputs: Span, taps: Span, stride: Any, dilation: Any) -> Reading:
         """The block keeps the inputs' order, so the padding is at its two ends."""
-        taps = np.arange(self.kernel)[:, None]
-        low, high = self._outputs_hit(taps, start, count)
-        first = -low.sum(axis=0)
-        inputs = (start + low) * self.stride - self.before + taps * self.dilation
-        places = first + low * stride + taps * dilation
+        low, high = self._outputs_hit(outputs, taps)
+        own, first = np.arange(len(low))[:, None], -low.sum(axis=0)
+        inputs = (outputs[0] + low) * self.stride - self.before + (taps[0] + own) * self.dilation
+        places = first + low * stride + own * dilation
         pieces = [
-            Piece(inputs[tap], high[tap] - low[tap], self.stride, places[tap], stride)
-            for tap in range(self.kernel)
+            Piece(start, length, self.stride, place, stride)
+            for start, length, place in zip(inputs, high - low, places)
         ]
         return Reading(pieces, (high - low).sum(axis=0), stride, dilation, first)
 
-    def _outputs_hit(self, taps: Ints, start: Any, count: Any) -> tuple[Ints, Ints]:
-        """For each tap, the range of a block's outputs for which it lies in the input."""
-        shift = self.before - taps * self.dilation
+    def _outputs_hit(self, outputs: Span, taps: Span) -> tuple[Ints, Ints]:
+        """`[tap, block]`: the range of a block's outputs for which its tap lies in the input."""
+        own = np.arange(np.max(taps[1]))[:, None]
+        start, count = outputs[0], outputs[1] * (own < taps[1])
+        shift = self.before - (taps[0] + own) * self.dilation
         low = np.clip(ceil_div(shift, self.stride) - start, 0, count)
         high = np.clip(ceil_div(shift + self.size, self.stride) - start, low, count)
         return low, high
