@@ -11,6 +11,7 @@ FIELD_BYTES = 2
 # A step's control code: its sync and its launch.
 COMPUTE_CONTROL_BYTES = 8
 EXCHANGE_CONTROL_BYTES = 12
+SYNC_BYTES = 4  # one instruction, on a tile that sits an exchange out
 LOOP_CONTROL_BYTES = 16
 CALL_CONTROL_BYTES = 8
 COPY_VERTEX_BYTES = 200

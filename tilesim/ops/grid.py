@@ -36,6 +36,10 @@ class Axis:
     def largest(self, parts: Any) -> Any:
         return np.minimum(ceil_div(self.grains, parts) * self.grain, self.size)
 
+    def last(self, parts: Any) -> Any:
+        """The last block has as many grains as any, but its last grain may not be whole."""
+        return self.size - (self.grains - ceil_div(self.grains, parts)) * self.grain
+
     def choices(self, tiles: int, even: bool) -> Ints:
         """The fewest parts for each block size; with `even`, also the next even number."""
         parts = np.arange(1, min(self.grains, tiles) + 1)

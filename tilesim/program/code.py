@@ -23,17 +23,21 @@ SITE_PARTS = ("vertex_state", "control_code", "exchange_code")
 
 
 def site_bytes(action: Action, tiles: int) -> Ints:
-    """What each place that has this action pays, as `[part, tile]` in the order of SITE_PARTS."""
+    """What each place that has this action pays, as `[part, tile]` in the order of SITE_PARTS.
+
+    Each tile has a program of its own, which launches nothing in a step where it has no vertex.
+    """
     parts = np.zeros((len(SITE_PARTS), tiles), np.int64)
     state, control, exchange = parts
     if isinstance(action, Compute):
         state += action.state_bytes
-        control += footprints.COMPUTE_CONTROL_BYTES
+        control += footprints.COMPUTE_CONTROL_BYTES * (state > 0)
     elif isinstance(action, Copy):
         state += action.total("state_bytes")
         exchange += action.total("code_bytes")
-        control += footprints.EXCHANGE_CONTROL_BYTES if action.cost.exchange_cycles else 0
-        control += footprints.COMPUTE_CONTROL_BYTES if action.cost.compute_cycles else 0
+        control += footprints.COMPUTE_CONTROL_BYTES * (state > 0)
+        if action.cost.exchange_cycles:
+            control += np.where(exchange, footprints.EXCHANGE_CONTROL_BYTES, footprints.SYNC_BYTES)
     elif isinstance(action, Link):
         exchange += MESSAGE_CODE_BYTES * sum(x.layout.tile_elements > 0 for x in action.sources)
         control += footprints.EXCHANGE_CONTROL_BYTES

@@ -14,6 +14,9 @@ from tilesim.hardware.target import Target
 from tilesim.hardware.vertex_costs import PATH_BYTES, ceil_div, vector_width
 from tilesim.ops.windows.problem import Problem
 
+# Of a tile, the most that an unrolled copy of the input may take.
+UNROLLED_SHARE = 0.25
+
 
 class Extent(NamedTuple):
     """A block along the height or the width."""
@@ -52,8 +55,9 @@ class Price(NamedTuple):
     def __add__(self, other: Any) -> Price:
         return Price(self.cycles + other.cycles, self.scratch + other.scratch)
 
-    def or_faster(self, other: Price) -> Price:
-        return Price(*(np.where(other.cycles < self.cycles, *pair) for pair in zip(other, self)))
+    def or_faster(self, other: Price, most_scratch: float = np.inf) -> Price:
+        wins = (other.cycles < self.cycles) & (other.scratch <= most_scratch)
+        return Price(*(np.where(wins, *pair) for pair in zip(other, self)))
 
 
 def price(problem: Problem, target: Target, block: Block) -> Price:
@@ -78,12 +82,13 @@ class _Methods:
 
     def fastest(self) -> Price:
         best = self._direct(self._unit.inputs)
+        room = UNROLLED_SHARE * self._target.bytes_per_tile
         if self._problem.y.kernel > 1:
             best = best.or_faster(self._direct(self._unit.inputs // 2))
             best = best.or_faster(self._direct(self._unit.inputs // 4))
-            best = best.or_faster(self._unrolled(height_too=True))
+            best = best.or_faster(self._unrolled(height_too=True), room)
         if self._problem.x.kernel > 1:
-            best = best.or_faster(self._unrolled(height_too=False))
+            best = best.or_faster(self._unrolled(height_too=False), room)
         return (best + self._trimming()).or_faster(self._dot_products())
 
     def _direct(self, channel_group: int) -> Price:

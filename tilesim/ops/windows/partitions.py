@@ -101,16 +101,21 @@ def ways(
     """By default, like PopLibs' planner, this expects both operands to arrive by exchange."""
     in_turn = whole.passes(target, Partition((), "", pass_axis, passes))
     problem, passes = in_turn[(len(in_turn) - 1) // 2].problem, len(in_turn)
-    splits = Splits(problem.axes(target), target.tiles, even="bxn")
+    axes = problem.axes(target)
+    splits = Splits(axes, target.tiles, even="bxn")
     split, (h, w, g, b, y, x, k, n) = Split(*splits.parts.values()), splits.block.values()
     block = costs.Block(g, b, _extent(problem.y, y, h), _extent(problem.x, x, w), k, n)
+    # The last block of channels and of columns may fall short, and then pays for its padding.
+    last = block._replace(
+        channels=axes["k"].last(split.channels), columns=axes["n"].last(split.columns)
+    )
     size, wide = problem.dtype.itemsize, problem.partial_dtype(is_summed=True)
     x_bytes = size * g * b * block.y.inputs * block.x.inputs * k
     weight_bytes = size * g * h * w * k * n * problem.has_weights
     outputs, is_summed = g * block.pixels * n, split.summed > 1
 
     shares_x, exchange = _exchange(target, split, x_bytes, weight_bytes, travel)
-    computing, scratch = costs.price(problem, target, block)
+    computing, scratch = costs.price(problem, target, last)
     each_pass = exchange + computing + target.sync_cycles + 2 * target.launch_cycles
     adding, adding_exchange = partials.estimate(target, wide, outputs, split.summed)
     is_cast = problem.partial_dtype(is_summed=False) != problem.result_dtype

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from tilesim.base.dtypes import FLOAT, HALF, DType
 from tilesim.base.limits import Shape
-from tilesim.hardware.copy_costs import LEAST_RUN_BYTES
 from tilesim.hardware.target import Target
 from tilesim.hardware.vertex_costs import ceil_div
+from tilesim.layouts.shared_blocks import LEAST_SHARE_BYTES
 from tilesim.lowering.site import Site
 from tilesim.ops.grid import TAP_GRAIN, Axis, Grid
 from tilesim.ops.windows.window import Window
@@ -123,7 +123,7 @@ class Problem:
 
     def axes(self, target: Target) -> dict[str, Axis]:
         unit = self.matrix_unit(target)
-        group_grain = 1 if self.kind == "convolve" else LEAST_RUN_BYTES // self.dtype.itemsize
+        group_grain = 1 if self.kind == "convolve" else LEAST_SHARE_BYTES // self.dtype.itemsize
         return {
             "h": Axis(self.y.kernel, TAP_GRAIN),
             "w": Axis(self.x.kernel, TAP_GRAIN),
