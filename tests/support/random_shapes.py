@@ -25,7 +25,7 @@ class Draw:
         """Each order of magnitude is as likely as another."""
         return int(np.clip(most ** self.rng.uniform(-0.1, 1.1), 1, most))
 
-    def sizes(self, count, most=8_000_000):
+    def sizes(self, count, most=16_000_000):
         """They share a number of elements unevenly, so that often one has them all."""
         shares = self.rng.dirichlet([0.5] * count)
         return [round(each) for each in (most * self.rng.uniform(0.05, 1)) ** shares]

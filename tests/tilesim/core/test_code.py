@@ -105,3 +105,11 @@ def test_values_do_not_depend_on_the_price_of_an_exchange():
         y = -ops.remap(y, layouts.blocked(x.shape, split))
     g.output("y", y)
     np.testing.assert_array_equal(ts.compile(g, free).run({"x": x})["y"], -x)
+
+
+def test_a_tile_has_no_code_to_launch_the_steps_that_it_sits_out():
+    g = ts.Graph()
+    x = g.input("x", (8,), "float32", layouts.linear((8,), 1))
+    g.output("y", ops.exp(ops.tanh(x)))
+    working, *idle = ts.compile(g, FOUR).profile.memory.code["control_code"].tolist()
+    assert idle == [working - 2 * 8] * 3

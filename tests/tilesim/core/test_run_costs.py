@@ -42,3 +42,11 @@ def test_a_dilated_window_fetches_only_what_it_reads():
         return profile.exchange_bytes + profile.copy_bytes
 
     assert 0 < moved(50) <= 4 * 9 * 16 * 2
+
+
+def test_a_block_is_transposed_at_one_end_of_an_exchange_and_not_at_both():
+    g = ts.Graph()
+    x = g.input("x", (12, 4000), "float16", ts.layouts.blocked((12, 4000), (4, 1)))
+    g.output("y", ops.remap(ops.transpose(x), ts.layouts.blocked((4000, 12), (4, 1))))
+    profile = ts.compile(g, ts.Target.named("mk2", tiles=4)).profile
+    assert profile.compute_cycles == pytest.approx(2.5 * 12_000, rel=0.05)

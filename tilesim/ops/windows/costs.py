@@ -14,8 +14,8 @@ from tilesim.hardware.target import Target
 from tilesim.hardware.vertex_costs import PATH_BYTES, ceil_div, vector_width
 from tilesim.ops.windows.problem import Problem
 
-# Of a tile, the most that an unrolled copy of the input may take.
-UNROLLED_SHARE = 0.25
+# Of a tile, the most that a method's padded or unrolled copies may take, or else so many bytes.
+SCRATCH_SHARE, SCRATCH_BYTES = 0.25, 2**16
 
 
 class Extent(NamedTuple):
@@ -55,7 +55,7 @@ class Price(NamedTuple):
     def __add__(self, other: Any) -> Price:
         return Price(self.cycles + other.cycles, self.scratch + other.scratch)
 
-    def or_faster(self, other: Price, most_scratch: float = np.inf) -> Price:
+    def or_faster(self, other: Price, most_scratch: float) -> Price:
         wins = (other.cycles < self.cycles) & (other.scratch <= most_scratch)
         return Price(*(np.where(wins, *pair) for pair in zip(other, self)))
 
@@ -82,14 +82,14 @@ class _Methods:
 
     def fastest(self) -> Price:
         best = self._direct(self._unit.inputs)
-        room = UNROLLED_SHARE * self._target.bytes_per_tile
+        room = max(SCRATCH_SHARE * self._target.bytes_per_tile, SCRATCH_BYTES)
         if self._problem.y.kernel > 1:
-            best = best.or_faster(self._direct(self._unit.inputs // 2))
-            best = best.or_faster(self._direct(self._unit.inputs // 4))
+            best = best.or_faster(self._direct(self._unit.inputs // 2), room)
+            best = best.or_faster(self._direct(self._unit.inputs // 4), room)
             best = best.or_faster(self._unrolled(height_too=True), room)
         if self._problem.x.kernel > 1:
             best = best.or_faster(self._unrolled(height_too=False), room)
-        return (best + self._trimming()).or_faster(self._dot_products())
+        return self._dot_products().or_faster(best + self._trimming(), room)
 
     def _direct(self, channel_group: int) -> Price:
         """With fewer channels than the unit takes, it holds several rows of the kernel at once."""

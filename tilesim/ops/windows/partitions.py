@@ -105,17 +105,18 @@ def ways(
     splits = Splits(axes, target.tiles, even="bxn")
     split, (h, w, g, b, y, x, k, n) = Split(*splits.parts.values()), splits.block.values()
     block = costs.Block(g, b, _extent(problem.y, y, h), _extent(problem.x, x, w), k, n)
-    # The last block of channels and of columns may fall short, and then pays for its padding.
-    last = block._replace(
-        channels=axes["k"].last(split.channels), columns=axes["n"].last(split.columns)
-    )
     size, wide = problem.dtype.itemsize, problem.partial_dtype(is_summed=True)
     x_bytes = size * g * b * block.y.inputs * block.x.inputs * k
     weight_bytes = size * g * h * w * k * n * problem.has_weights
     outputs, is_summed = g * block.pixels * n, split.summed > 1
 
     shares_x, exchange = _exchange(target, split, x_bytes, weight_bytes, travel)
-    computing, scratch = costs.price(problem, target, last)
+    computing, scratch = costs.price(problem, target, block)
+    if any(axis.size > axis.grain and axis.size % axis.grain for axis in (axes["k"], axes["n"])):
+        # The last block falls short, and pays for its padding.
+        channels, columns = axes["k"].last(split.channels), axes["n"].last(split.columns)
+        last = costs.price(problem, target, block._replace(channels=channels, columns=columns))
+        computing, scratch = np.maximum(computing, last.cycles), np.maximum(scratch, last.scratch)
     each_pass = exchange + computing + target.sync_cycles + 2 * target.launch_cycles
     adding, adding_exchange = partials.estimate(target, wide, outputs, split.summed)
     is_cast = problem.partial_dtype(is_summed=False) != problem.result_dtype

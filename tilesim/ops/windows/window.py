@@ -14,6 +14,8 @@ from tilesim.hardware.vertex_costs import ceil_div
 
 # A window with gaps is fetched tap by tap, unless it has more taps than this.
 MOST_PIECES = 16
+# The blocks at the two ends own the inputs past their windows' middles, if there are no more.
+MOST_OVERHANG = 16
 
 
 class Piece(NamedTuple):
@@ -133,6 +135,8 @@ class Window:
         """The start and the length of the inputs near some outputs. Blocks cover them once."""
 
         def edge(output: Any) -> Any:
+            if self.size - self.outputs * self.stride > MOST_OVERHANG:
+                return output * self.size // self.outputs
             middle = np.clip(output * self.stride - self.before + self.reach // 2, 0, self.size)
             return np.where(output == 0, 0, np.where(output == self.outputs, self.size, middle))
 
