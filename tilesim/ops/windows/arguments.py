@@ -30,12 +30,16 @@ def output_spec(x: Tensor, channels: int, windows: Sequence[Window]) -> Spec:
     return Spec((x.shape[0], channels, *(window.outputs for window in windows)), x.dtype)
 
 
-def rounded_up(window: Window) -> Window:
+def _rounded_up(window: Window) -> Window:
     """More padding after, for one more window, if that would start before the padding."""
     slack = window.size + window.before + window.after - window.reach
     if math.ceil(slack / window.stride) * window.stride >= window.size + window.before:
         return window
     return replace(window, after=window.after + -slack % window.stride)
+
+
+def rounded(windows: tuple[Window, ...], ceil: object) -> tuple[Window, ...]:
+    return tuple(map(_rounded_up, windows)) if ceil else windows
 
 
 def checked_windows(
@@ -75,8 +79,8 @@ def checked_windows(
         Window(size, taps, stride, dilation, pad[0], pad[-1])
         for size, taps, stride, dilation, pad in zip(x.shape[2:], *columns, pads)
     )
-    for window in windows:
-        if (rounded_up(window) if ceil else window).outputs < 1:
+    for window in rounded(windows, ceil):
+        if window.outputs < 1:
             raise Error(
                 f"{op}: a window of {window.reach} does not fit the padded {x.name!r} {x.shape}"
             )

@@ -127,25 +127,13 @@ def conv(
 
     `padding` is a number, a number for each axis, or a (before, after) pair for each axis.
     """
-    graph = graph_of("conv", x, weight)
-    x = as_tensor(graph, "conv", x, getattr(weight, "dtype", None))
-    weight = as_tensor(graph, "conv", weight, x.dtype)
-    require_float("conv", x=x, weight=weight)
-    groups = limits.integer(groups, "conv: groups", 1)
-    what = f"conv: x {x.name!r} {x.shape} and weight {weight.name!r} {weight.shape}"
-    if weight.ndim != x.ndim:
-        raise Error(f"{what} must have the same rank")
+    x, weight, groups, what = _checked("conv", x, weight, groups)
     windows = checked_windows("conv", x, weight.shape[2:], strides, padding, dilations)
     if x.shape[1] != weight.shape[1] * groups or weight.shape[0] % groups:
         raise Error(
             f"{what} must have channels C and [M, C / groups], with groups={groups} dividing M"
         )
-    if bias is not None:
-        bias = as_tensor(graph, "conv", bias, x.dtype)
-        require_float("conv", x=x, bias=bias)
-        if bias.shape != weight.shape[:1]:
-            raise Error(f"conv: bias {bias.name!r} has shape {bias.shape}, not {weight.shape[:1]}")
-    operands = (x, weight) if bias is None else (x, weight, bias)
+    operands = x, weight, *_bias("conv", bias, x, weight.shape[0])
     if x.ndim == 5:
         return VolumeConv(windows, groups)(*operands)
     return (Conv if bias is None else BiasedConv)(windows, groups)(*operands)
@@ -166,14 +154,7 @@ def conv_transpose(
     `padding` is cut from the output's ends, and `output_padding` is added after it.
     """
     name = "conv_transpose"
-    graph = graph_of(name, x, weight)
-    x = as_tensor(graph, name, x, getattr(weight, "dtype", None))
-    weight = as_tensor(graph, name, weight, x.dtype)
-    require_float(name, x=x, weight=weight)
-    groups = limits.integer(groups, f"{name}: groups", 1)
-    what = f"{name}: x {x.name!r} {x.shape} and weight {weight.name!r} {weight.shape}"
-    if weight.ndim != x.ndim:
-        raise Error(f"{what} must have the same rank")
+    x, weight, groups, what = _checked(name, x, weight, groups)
     # These windows are checked as of one tap, for a kernel need not fit the input.
     windows = checked_windows(name, x, 1, strides, padding, dilations)
     kernel = limits.integers(weight.shape[2:], f"{name}: the kernel", 1)
@@ -190,10 +171,25 @@ def conv_transpose(
             raise Error(f"{what} give {positions} positions, and padding {padding!r} leaves none")
         spreads.append(Spread(taps, window.stride, window.dilation, window.before, outputs))
     op = ConvTranspose(conv, tuple(spreads), groups)
+    return op(x, weight, *_bias(name, bias, x, weight.shape[1] * groups))
+
+
+def _checked(name: str, x: Any, weight: Any, groups: int) -> tuple[Tensor, Tensor, int, str]:
+    """Also the words with which a refusal starts."""
+    x = as_tensor(graph_of(name, x, weight), name, x, getattr(weight, "dtype", None))
+    weight = as_tensor(x.graph, name, weight, x.dtype)
+    require_float(name, x=x, weight=weight)
+    what = f"{name}: x {x.name!r} {x.shape} and weight {weight.name!r} {weight.shape}"
+    if weight.ndim != x.ndim:
+        raise Error(f"{what} must have the same rank")
+    return x, weight, limits.integer(groups, f"{name}: groups", 1), what
+
+
+def _bias(name: str, bias: Any, x: Tensor, channels: int) -> list[Tensor]:
     if bias is None:
-        return op(x, weight)
-    bias = as_tensor(graph, name, bias, x.dtype)
+        return []
+    bias = as_tensor(x.graph, name, bias, x.dtype)
     require_float(name, x=x, bias=bias)
-    if bias.shape != (wanted := (weight.shape[1] * groups,)):
-        raise Error(f"{name}: bias {bias.name!r} has shape {bias.shape}, not {wanted}")
-    return op(x, weight, bias)
+    if bias.shape != (channels,):
+        raise Error(f"{name}: bias {bias.name!r} has shape {bias.shape}, not {(channels,)}")
+    return [bias]

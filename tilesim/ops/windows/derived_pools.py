@@ -20,7 +20,7 @@ from tilesim.ops.normalization.norms import checked_order, raised, rooted, signe
 from tilesim.ops.operands import as_tensor, require_float
 from tilesim.ops.reductions import reduce
 from tilesim.ops.views.axes import expand_dims
-from tilesim.ops.windows.arguments import Sizes, checked_windows, output_spec, rounded_up
+from tilesim.ops.windows.arguments import Sizes, checked_windows, output_spec, rounded
 from tilesim.ops.windows.pool_gradients import spread_over_windows
 from tilesim.ops.windows.pools import average_pool, max_pool, sums_along
 from tilesim.ops.windows.volumes import sliding, under_taps
@@ -81,20 +81,6 @@ class LpPool(Composite):
         return cast(shares * signed_power(x, self.p - 1), x.dtype)
 
 
-def _windows(
-    name: str,
-    x: Tensor,
-    kernel: Sizes,
-    strides: Any,
-    padding: Any,
-    dilations: Sizes,
-    ceil_mode: bool,
-) -> tuple[Window, ...]:
-    windows = checked_windows(name, x, kernel, strides, padding, dilations, ceil_mode)
-    require_float(name, x=x)
-    return tuple(rounded_up(window) if ceil_mode else window for window in windows)
-
-
 def _always_meets_input(window: Window) -> bool:
     starts = np.arange(window.outputs) * window.stride - window.before
     first_inside = np.where(starts < 0, starts % window.dilation, starts)
@@ -112,7 +98,9 @@ def max_pool_with_indices(
 ) -> tuple[Tensor, ...]:
     """`max_pool`, and where in the flattened `x` each window's first maximum is."""
     name = "max_pool_with_indices"
-    windows = _windows(name, x, kernel, strides, padding, dilations, ceil_mode)
+    asked = checked_windows(name, x, kernel, strides, padding, dilations, ceil_mode)
+    require_float(name, x=x)
+    windows = rounded(asked, ceil_mode)
     if math.prod(x.shape[2:]) > -NOWHERE:
         raise Error(f"{name}: a channel of {x.name!r} {x.shape} must have under 2^31 elements")
     if not all(map(_always_meets_input, windows)):
@@ -130,5 +118,6 @@ def lp_pool(
     p: float = 2,
 ) -> Tensor:
     """The p-norm of each window, worked out in float32."""
-    windows = _windows("lp_pool", x, kernel, strides, padding, dilations, ceil_mode)
-    return LpPool(windows, checked_order("lp_pool", p))(x)
+    asked = checked_windows("lp_pool", x, kernel, strides, padding, dilations, ceil_mode)
+    require_float("lp_pool", x=x)
+    return LpPool(rounded(asked, ceil_mode), checked_order("lp_pool", p))(x)

@@ -15,7 +15,8 @@ from tilesim.ops.elementwise.comparisons import where
 from tilesim.ops.elementwise.functions import cast
 from tilesim.ops.resampling.taps import weighted
 from tilesim.ops.views.axes import broadcast_to, expand_dims, reshape, zeros_like
-from tilesim.ops.views.slices import along, concat, index, pad
+from tilesim.ops.views.slices import along, concat, index
+from tilesim.ops.windows.volumes import padded_along
 from tilesim.ops.windows.window import Window
 
 # Beyond so many taps for each input, a table of them, or a step for each, is too large.
@@ -41,7 +42,7 @@ def _summed_back(grad: Tensor, axis: int, window: Window, shares: Array, sums: S
     """The same as a pool, over the shares with zeros between them."""
     later = (1,) * (grad.ndim - axis - 1)
     parts = expand_dims(cast(grad, FLOAT) * shares.astype(FLOAT).reshape(-1, *later), axis + 1)
-    spaced = _padded(parts, axis + 1, 0, window.stride - 1)
+    spaced = padded_along(parts, axis + 1, 0, window.stride - 1)
     size = window.outputs * window.stride
     spaced = reshape(spaced, (*grad.shape[:axis], size, *grad.shape[axis + 1 :]))
     end = window.before + window.size
@@ -79,7 +80,7 @@ def _in_pairs(window: Window) -> list[Window]:
 
 def _tap_by_tap(grad: Tensor, x: Tensor, maxima: Tensor, axis: int, window: Window) -> Tensor:
     """What is left of `grad` goes to those inputs that are their window's maximum."""
-    padded = _padded(x, axis, window.before, window.after, -math.inf)
+    padded = padded_along(x, axis, window.before, window.after, -math.inf)
     span = (window.outputs - 1) * window.stride + 1
     longest_delay = (window.reach - 1) // window.stride
     phases: dict[int, Tensor] = {}  # for the inputs of each remainder by the stride
@@ -90,7 +91,7 @@ def _tap_by_tap(grad: Tensor, x: Tensor, maxima: Tensor, axis: int, window: Wind
             is_lower = values < maxima
             part, grad = where(is_lower, 0, grad), where(is_lower, grad, 0)
         delay, phase = divmod(start, window.stride)
-        part = _padded(part, axis, delay, longest_delay - delay)
+        part = padded_along(part, axis, delay, longest_delay - delay)
         phases[phase] = phases[phase] + part if phase in phases else part
     parts = []
     for phase, following in itertools.pairwise([*sorted(phases), window.stride]):
@@ -102,10 +103,5 @@ def _tap_by_tap(grad: Tensor, x: Tensor, maxima: Tensor, axis: int, window: Wind
     interleaved = concat(parts, axis + 1)
     whole = reshape(interleaved, (*x.shape[:axis], length, *x.shape[axis + 1 :]))
     end = window.before + window.size
-    whole = _padded(whole, axis, 0, max(end - length, 0))
+    whole = padded_along(whole, axis, 0, max(end - length, 0))
     return index(whole, along(axis, slice(window.before, end)))
-
-
-def _padded(x: Tensor, axis: int, before: int, after: int, fill: float = 0) -> Tensor:
-    widths = [(before, after) if each == axis else (0, 0) for each in range(x.ndim)]
-    return pad(x, widths, constant_values=fill)

@@ -20,7 +20,7 @@ from tilesim.ops.windows.arguments import (
     channels_first,
     checked_windows,
     output_spec,
-    rounded_up,
+    rounded,
 )
 from tilesim.ops.windows.op import WindowOp
 from tilesim.ops.windows.pool_gradients import spread_over_windows, to_first_maxima
@@ -124,7 +124,7 @@ class AveragePool(Composite):
             yield end - first
 
     def _rounded(self) -> tuple[Window, ...]:
-        return tuple(map(rounded_up, self.windows)) if self.ceil_mode else self.windows
+        return rounded(self.windows, self.ceil_mode)
 
 
 def max_pool(
@@ -139,7 +139,7 @@ def max_pool(
     windows = checked_windows("max_pool", x, kernel, strides, padding, dilations, ceil_mode)
     if x.ndim == 5:
         return VolumePool(max_pool, windows, (("ceil_mode", bool(ceil_mode)),))(x)
-    return Pool("max", tuple(rounded_up(w) if ceil_mode else w for w in windows))(x)
+    return Pool("max", rounded(windows, ceil_mode))(x)
 
 
 def average_pool(

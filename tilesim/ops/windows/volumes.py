@@ -11,7 +11,7 @@ from tilesim.lowering.op import Composite
 from tilesim.ops.operands import require_float
 from tilesim.ops.views.axes import expand_dims, reshape, transpose
 from tilesim.ops.views.slices import along, concat, index, pad
-from tilesim.ops.windows.arguments import output_spec, rounded_up
+from tilesim.ops.windows.arguments import output_spec, rounded
 from tilesim.ops.windows.window import Window
 
 DEPTH, HEIGHT = 2, 3
@@ -26,10 +26,14 @@ def sliding(windows: Sequence[Window]) -> dict[str, Any]:
     }
 
 
+def padded_along(x: Tensor, axis: int, before: int, after: int, fill: float = 0) -> Tensor:
+    widths = [(before, after) if each == axis else (0, 0) for each in range(x.ndim)]
+    return pad(x, widths, constant_values=fill)
+
+
 def under_taps(x: Tensor, axis: int, window: Window, at: int, fill: float = 0) -> Tensor:
     """What each tap reads for each output along `axis`, as a view with the taps on a new axis."""
-    widths = [(window.before, window.after) if a == axis else (0, 0) for a in range(x.ndim)]
-    padded = pad(x, widths, constant_values=fill)
+    padded = padded_along(x, axis, window.before, window.after, fill)
     span = (window.outputs - 1) * window.stride + 1
     parts = [
         index(padded, along(axis, slice(start, start + span, window.stride)))
@@ -61,9 +65,7 @@ class VolumePool(Composite):
 
     def infer(self, x: Tensor) -> Spec:
         require_float(self.name, x=x)
-        rounds_up = dict(self.flags)["ceil_mode"]
-        windows = [rounded_up(each) if rounds_up else each for each in self.windows]
-        return output_spec(x, x.shape[1], windows)
+        return output_spec(x, x.shape[1], rounded(self.windows, dict(self.flags)["ceil_mode"]))
 
     def expand(self, x: Tensor) -> Tensor:
         depth, *plane = self.windows
