@@ -12,7 +12,7 @@ from tilesim.layouts.records import FIRST_STRIDE, LOOP_COUNT, loop_at
 
 OPERANDS = 3
 OUT, UPDATE, PLACE = range(OPERANDS)
-HEADER = 2
+HEADER = 3
 
 
 @built_in
@@ -26,22 +26,25 @@ def count_from(offset: Array, out: Array, sizes: Ints) -> int:
 
 
 @built_in
-def overwrite_slice(update: Array, offset: Array, out: Array, params: Ints) -> int:
+def overwrite_slice(update: Array, offset: Array, turn: Array, out: Array, params: Ints) -> int:
     """Write over the elements of `out` whose place along the axis is in the slice.
 
-    `params` is the largest offset and the slice's size, and then loop records over `out`, the
-    update's first entry, and the places. The update's entries follow each other.
+    `params` is the largest offset, the slice's size and that of the piece in `update`, and then
+    loop records over `out`, the piece's first entry, and the places. Entries follow each other.
+    If the slice has several pieces, `turn` says which this is.
     """
-    largest, size = params[:HEADER]
+    largest, whole, piece = params[:HEADER]
     if not 0 <= offset[0] <= largest:
         return fault(1, 0)
-    entry, position = len(update) // size, HEADER
+    done = np.int64(turn[0]) * piece if piece < whole else 0
+    start, size = np.int64(offset[0]) + done, min(piece, whole - done)
+    entry, position = len(update) // piece, HEADER
     while position < len(params):
         record = params[position:]
         inner = record[loop_at(OPERANDS, 0) :]
         count, strides = inner[LOOP_COUNT], inner[FIRST_STRIDE:]
         for line in range(line_count(record, OPERANDS)):
-            place = line_offset(record, OPERANDS, line, PLACE) - np.int64(offset[0])
+            place = line_offset(record, OPERANDS, line, PLACE) - start
             if strides[PLACE] == 0 and not 0 <= place < size:
                 continue
             to = line_offset(record, OPERANDS, line, OUT)

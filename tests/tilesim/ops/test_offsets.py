@@ -37,6 +37,20 @@ def test_every_offset_on_any_layout(seed):
         np.testing.assert_array_equal(found["updated"], expected)
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_long_and_narrow_update_arrives_in_passes(axis):
+    x = np.moveaxis(np.arange(12_000, dtype=np.float32).reshape(-1, 2), 0, axis)
+    update = -x.take(range(4001), axis)
+    g = ts.Graph()
+    offset = g.input("offset", (), "int32")
+    g.output("y", ops.dynamic_update_slice(g.input("x", x.shape, x.dtype), update, offset, axis))
+    plan = ts.compile(g, ts.Target.named("mk2", tiles=32, bytes_per_tile=30_000))
+    assert plan.profile.fits
+    for at in (0, 777, 1999):
+        found = run_on_garbage(plan, {"x": x, "offset": np.int32(at)})["y"]
+        np.testing.assert_array_equal(found, twins.dynamic_update_slice(x, update, at, axis))
+
+
 def test_an_update_may_be_a_part_of_what_it_updates():
     g = ts.Graph()
     x = g.state("x", np.arange(6, dtype=np.float32))

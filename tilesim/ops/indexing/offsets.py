@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,16 +25,20 @@ from tilesim.layouts.table import COUNT, STRIDE
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Composite, Op, Role, graph_of
 from tilesim.lowering.site import Site
+from tilesim.ops.estimates import Room
 from tilesim.ops.grid import Arrangement, Axis, Grid
 from tilesim.ops.indexing.indices import TakesIndices
 from tilesim.ops.indexing.tables import Gather
 from tilesim.ops.operands import as_tensor
+from tilesim.ops.passes import in_passes, pass_counts
 from tilesim.ops.views.axes import zeros_like
 from tilesim.program.variables import Params, Value
 
 __all__ = ["dynamic_slice", "dynamic_update_slice"]
 
 BOX_FIELDS = 5  # where it starts, its first place, its number of places, their step, and a length
+# A tile has a piece of the update and its buffer, and up to twice as much of `x` and of its clone.
+PIECES_HELD = 6
 
 
 def _check(op: str, x: Tensor, offset: Tensor, axis: int, size: int) -> None:
@@ -121,7 +126,7 @@ class DynamicUpdateSlice(Op, TakesIndices):
     def _blocks(self, site: Site) -> Layout:
         """Tiles divide the other axes first, so that few of them need each part of the update."""
         (shape, dtype), tiles = site.inputs[0], site.target.tiles
-        length, size = shape[self.axis], site.inputs[1].shape[self.axis]
+        length, size = shape[self.axis], self._piece(site)
         outer, inner = math.prod(shape[: self.axis]), math.prod(shape[self.axis + 1 :])
         columns = Axis(outer * inner, vertex_costs.vector_width(dtype))
         across = min(columns.grains, tiles)
@@ -130,12 +135,25 @@ class DynamicUpdateSlice(Op, TakesIndices):
         steps = Arrangement(shape, (outer, length, inner), (1, 0, 2), (length, columns.size))
         return steps.backward(grid.blocks(steps.form, "rc"))
 
+    def _piece(self, site: Site) -> int:
+        """Any tile may need any row of the update, so a long one is sent a piece at a time."""
+        (shape, dtype), room = site.inputs[1], Room.at(site)
+        size = shape[self.axis]
+        columns = Axis(math.prod(shape) // max(size, 1), vertex_costs.vector_width(dtype))
+        row_bytes = max(columns.largest(site.target.tiles), 1) * dtype.itemsize
+        most = max(room.bytes(np.inf) / PIECES_HELD, room.stored) / row_bytes
+        pieces = [ceil_div(size, count) for count in pass_counts(max(size, 1))]
+        return int(next((each for each in pieces if each <= most), pieces[-1]))
+
     def lower(self, b: Builder, x: Value, update: Value, offset: Value) -> Value:
         length, size = x.shape[self.axis], update.shape[self.axis]
         layout = self._layout(b.site, x.layout)
         needed, view = b.site.once(shared_blocks.project, layout, (self.axis,))
-        local = b.fetch(update, self._each_entry(needed, size))
-        local_offset = b.everywhere(offset, local)
+        piece = self._piece(b.site)
+        needed = self._each_entry(needed, piece)
+        if piece == size:
+            update = b.fetch(update, needed)
+        local_offset = b.everywhere(offset, x.view(layout))
         b.end_exchange()
         out = b.copy(x, layout)
         b.end_exchange()
@@ -146,19 +164,24 @@ class DynamicUpdateSlice(Op, TakesIndices):
             along = [length if axis == self.axis else 1 for axis in range(len(x.shape))]
             places = Layout(tuple(along), table.whole(along), 1).broadcast(x.shape)
             loops = walk(layout.rows, [view, places], [True])
-            header = length - size, size
+            header = length - size, size, piece
             return Params.ragged(loops.records, loops.tile_starts(layout.tiles), header)
 
-        boxes = np.bincount(layout.row_tiles, minlength=layout.tiles)
-        b.compute(
-            offsets.overwrite_slice,
-            [local.bits(), local_offset],
-            [out.bits()],
-            self._cycles(b.target, layout, x.dtype, size),
-            params,
-            {1: _rule(length, size)},
-            Footprint(state=FIELD_BYTES * (offsets.HEADER + BOX_FIELDS * boxes)),
-        )
+        def write(turn: Value | None, part: Value) -> None:
+            local = part if turn is None else b.fetch(part, needed)
+            boxes = np.bincount(layout.row_tiles, minlength=layout.tiles)
+            b.compute(
+                offsets.overwrite_slice,
+                [local.bits(), local_offset, turn or local_offset],
+                [out.bits()],
+                self._cycles(b.target, layout, x.dtype, piece),
+                params,
+                {1: _rule(length, size)},
+                Footprint(state=FIELD_BYTES * (offsets.HEADER + BOX_FIELDS * boxes)),
+            )
+
+        waiting = functools.partial(b.site.linear, Spec(needed.shape, x.dtype))
+        in_passes(b, ceil_div(size, piece), self.axis, size, [(update, waiting)], write)
         return out
 
     def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
@@ -175,7 +198,7 @@ class DynamicUpdateSlice(Op, TakesIndices):
 
         def received(layout: Layout) -> int:
             needed, _ = site.once(shared_blocks.project, layout, (self.axis,))
-            return int(needed.tile_elements.max()) * site.inputs[1].shape[self.axis]
+            return int(needed.tile_elements.max()) * self._piece(site)
 
         own = own.on(site.target.tiles).packed()
         return own if received(own) <= received(wished) + wished.tile_elements.max() else wished
