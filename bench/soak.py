@@ -14,6 +14,7 @@ from collections import Counter
 
 # Numba reads this as it is imported.
 os.environ["NUMBA_BOUNDSCHECK"] = "1"
+os.environ["TILESIM_VERIFY"] = "1"
 
 from tests.support import wide_ranges
 from tests.support.random_programs import soak_case

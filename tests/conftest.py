@@ -2,6 +2,9 @@ import os
 
 from hypothesis import HealthCheck, settings
 
+# Each pass then checks the graph that it has made.
+os.environ["TILESIM_VERIFY"] = "1"
+
 # Seeded, and with no deadline, because a first call may compile.
 settings.register_profile(
     "seeded",

@@ -1,7 +1,5 @@
 """Random graphs on several chips."""
 
-from dataclasses import replace
-
 import numpy as np
 
 import tilesim as ts
@@ -13,7 +11,7 @@ def scatter_ops(graph, chips, rng, in_order):
     drawn = rng.integers(chips, size=len(graph.nodes))
     for node, chip in zip(graph.nodes, np.sort(drawn) if in_order else drawn):
         if in_order or rng.random() < 0.8:
-            node.context = replace(node.context, chip=int(chip))
+            node.context = node.context.with_placing(chip=int(chip))
 
 
 def check_on_chips(case, chips, micro_batches, strategy="unwind", inplace=True, **keys):

@@ -1,6 +1,7 @@
 """Several chips: values against NumPy and one chip, and costs against their formulas."""
 
 import itertools
+import json
 import math
 
 import numpy as np
@@ -221,6 +222,70 @@ def test_the_split_makes_every_chip_fit_and_explains_itself():
     assert [plan.chip(f"h{layer}") for layer in range(6)] == [0, 0, 1, 1, 2, 2]
     assert "The cut between chips 0 and 1 is before" in plan.explain()
     assert "4,096 B cross" in plan.explain()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_another_chip_never_slows_a_run_and_no_split_is_refused(seed):
+    graph, count = RandomGraph(seed, dtypes=["float32"]).graph, [None, 4, 16][seed % 3]
+    if seed % 2:
+        graph = ts.training(perceptron([16, 64, 32, 64, 16], skip=True, tied=True), "mse", "adam")
+    plans = (ts.compile(graph, chips(each), micro_batches=count) for each in range(1, 5))
+    cycles = [plan.profile.cycles for plan in plans]
+    assert cycles == sorted(cycles, reverse=True)
+
+
+def test_an_output_that_is_joined_from_parts_counts_when_the_split_is_chosen():
+    g = ts.Graph()
+    x = g.input("x", (64, 8), "float32")
+    g.output(
+        "y", ops.concat([x @ g.constant(f"w{n}", np.ones((8, 256), "f")) for n in range(3)], 1)
+    )
+    slow = {"link_gb_per_second": 0.5}
+    one, three = (ts.compile(g, chips(count, **slow), micro_batches=8) for count in (1, 3))
+    assert three.profile.cycles == one.profile.cycles
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_second_loss_may_lie_on_an_earlier_chip(is_first):
+    def trained(last_chip):
+        g, eye = ts.Graph(), np.eye(8, dtype=np.float32)
+        with g.options(chip=0):
+            h = ops.tanh(g.input("x", (4, 8), "float32") @ g.constant("w0", eye))
+            extra = ops.mean(ops.abs(h)) if is_first else None
+        with g.options(chip=last_chip):
+            main = ops.mean(ops.square(h @ g.constant("w1", eye)))
+        with g.options(chip=0):
+            extra = extra if is_first else ops.mean(ops.abs(h))
+        plan = ts.compile(ts.training(g, main + extra, "sgd", 1), chips(2), micro_batches=4)
+        plan.run({"x": np.random.default_rng(0).standard_normal((4, 4, 8))})
+        return plan.state("w0")
+
+    np.testing.assert_allclose(trained(1), trained(0), atol=1e-6)
+
+
+def test_each_tensor_of_a_transfer_pays_for_its_own_bytes():
+    g = ts.Graph()
+    with g.options(chip=0):
+        mask = g.rename(-g.input("m", (8,), "float32"), "mask")
+        wide = g.rename(-g.input("x", (4096, 8), "float32"), "wide")
+    with g.options(chip=1):
+        g.output("y", mask + wide)
+    steps = ts.compile(g, chips(2), micro_batches=2).profile.busy_steps
+    links = {step.name: step for step in steps if step.kind == "link"}
+    assert links["mask"].cycles < 100 < 2 * 600 == links["wide"].sync_cycles
+    assert (links["mask"].link_bytes, links["wide"].link_bytes) == (2 * 32, 2 * 4096 * 32)
+
+
+def test_saved_choices_hold_the_split(tmp_path):
+    g = perceptron([16, 256, 16, 256, 64, 16], batch=32)
+    plan = ts.compile(g, chips(3), "linear", micro_batches=8)
+    plan.save(path := tmp_path / "choices.json")
+    assert ts.compile(g, chips(3), path, micro_batches=8).profile == plan.profile
+    choices = json.loads(path.read_text())
+    assert sorted(choices["split"].values()) == [1, 2]
+    path.write_text(json.dumps({**choices, "split": {"h1": 7}}))
+    with pytest.raises(ts.Error, match="a chip must be"):
+        ts.compile(g, chips(3), path, micro_batches=8)
 
 
 def test_chips_that_would_not_pay_are_left_unused():

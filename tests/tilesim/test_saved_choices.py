@@ -85,7 +85,7 @@ def split(**changes):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"format": 2}, "upgrade tilesim"),
+        ({"format": 3}, "upgrade tilesim"),
         ({"kind": None}, "holds no choices"),
         ({"layouts": {}}, "is damaged"),
         ({"ops": {"matmul:2": {}}}, "did you mean 'matmul:1'"),

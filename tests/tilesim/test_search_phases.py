@@ -35,8 +35,8 @@ def editor_of(graph):
 
 def plan_of(graph, editor):
     placement = editor.placement
-    names = Names(graph, Rewritten.unchanged(graph), placement.schedule)
-    return ts.Plan("by hand", names, placement, assemble(placement))
+    names = Names(graph, graph, Rewritten.unchanged(graph), placement.schedule)
+    return ts.Plan("by hand", names, placement, assemble(placement), {})
 
 
 def kinds(plan):

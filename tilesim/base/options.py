@@ -10,6 +10,7 @@ from typing import Any
 from tilesim.base.errors import Error
 
 MOST_MICRO_BATCHES = 2**20
+FEWEST_IO_TILES = 32
 CHOICES = {
     "precision": ("model", "half"),
     "partials": ("float", "half"),
@@ -34,6 +35,7 @@ class Options:
     recompute: bool = False
     master_weights: bool = True
     keep_float: Sequence[str] = ()
+    io_tiles: int = 0
 
     def __post_init__(self) -> None:
         for name in CHOICES:
@@ -48,6 +50,7 @@ class Options:
             raise Error("--loss and --recompute are for training; give --train OPTIMIZER too")
         if self.train is None and not self.master_weights:
             raise Error("--no-master-weights is for training; give --train OPTIMIZER too")
+        object.__setattr__(self, "io_tiles", _checked_io_tiles(self.io_tiles))
         object.__setattr__(self, "keep_float", _checked_names(self.keep_float))
         object.__setattr__(self, "memory_proportion", checked_proportion(self.memory_proportion))
 
@@ -63,6 +66,14 @@ def checked_proportion(value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < value <= 1:  # type: ignore[operator]
         raise Error(f"memory_proportion must be a number above 0 and at most 1, found {value!r}")
     return float(value)
+
+
+def _checked_io_tiles(value: Any) -> int:
+    is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not is_whole or value % 2 or (value and value < FEWEST_IO_TILES):
+        allowed = f"0, or an even number from {FEWEST_IO_TILES} on"
+        raise Error(f"io_tiles must be {allowed}, found {value!r}")
+    return int(value)
 
 
 def _checked_names(names: Any) -> tuple[str, ...]:

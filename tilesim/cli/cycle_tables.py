@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import tilesim as ts
 from tilesim.cli import terminal
 from tilesim.cli.one_plan import duration
-from tilesim.display.vocabulary import percent, step_text
+from tilesim.display.vocabulary import percent
 from tilesim.program.totals import Total, main_layers
 
 MOST_TOTALS = 8
@@ -21,7 +21,7 @@ def show_work(plan: ts.Plan) -> None:
         return
     terminal.heading("By type of op, with the copies that it causes")
     _show_totals("type", profile.by_type, profile)
-    if profile.pipeline:
+    if profile.overlaps:
         terminal.say("Cycles and shares are of the work of all chips and links, which overlaps.")
         terminal.say("'Of run' is the share of the run that is spent waiting for that work.")
     if profile.by_layer:
@@ -46,10 +46,12 @@ def show_phases(plan: ts.Plan) -> None:
         for name, cycles in phases.items()
     ]
     host = profile.host_cycles
-    rows.append(("host streams, besides", f"{host:,}", "", duration(host / hertz)))
+    rows.append(("host streams", f"{host:,}", "", duration(host / hertz)))
+    whole = profile.timing.total_cycles
+    rows.append(("with the streams", f"{whole:,}", "", duration(profile.total_seconds)))
     terminal.heading(f"Cycles (estimates; times at {target.clock_ghz:g} GHz)")
     terminal.table(
-        ("phase", "cycles", "share", "time"), rows, range(1, 4), ("", "", "", "bold", "dim")
+        ("phase", "cycles", "share", "time"), rows, range(1, 4), ("", "", "", "bold", "dim", "")
     )
     terminal.say(
         f"{profile.exchange_bytes:,} B cross tiles; {profile.copy_bytes:,} B are copied on a tile."
@@ -70,7 +72,7 @@ def _show_totals(what: str, totals: Sequence[Total], profile: ts.Profile) -> Non
     if rest := totals[MOST_TOTALS:]:
         rows.append(_row(f"{len(rest):,} more" if rest[1:] else rest[0].name, rest, profile))
     headers = [what, "ops", "cycles", "share", "copying", "of peak"]
-    if profile.pipeline:
+    if profile.overlaps:
         headers.append("of run")
     terminal.table(headers, rows, range(1, len(headers)))
 
@@ -86,7 +88,7 @@ def _row(name: str, totals: Sequence[Total], profile: ts.Profile) -> list[str]:
         percent(sum(total.copy_cycles for total in totals), cycles),
         percent(at_peak, cycles) if at_peak else "",
     ]
-    if profile.pipeline:
+    if profile.overlaps:
         row.append(percent(sum(total.cycles for total in totals), profile.cycles))
     return row
 
@@ -96,7 +98,7 @@ def _show_steps(profile: ts.Profile) -> None:
     rows = [
         (
             str(step.index),
-            step_text(step),
+            step.text,
             f"{step.cycles:,}",
             percent(step.cycles, profile.busy_cycles),
             f"{step.bytes:,}" if step.bytes else "",

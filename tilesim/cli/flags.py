@@ -30,6 +30,7 @@ HELP = {
     "loss": "With --train: the loss of the model's first output.",
     "recompute": "With --train: keep only checkpoints, and run the forward pass again.",
     "master_weights": "With --train in half: update float32 copies, or else round at random.",
+    "io_tiles": "Tiles that are set aside for streams, which then overlap compute.",
     "keep_float": "With half precision: ops or layers that stay in float32.",
 }
 

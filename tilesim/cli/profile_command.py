@@ -20,7 +20,7 @@ from tilesim.cli.options import require_writable
 from tilesim.cli.progress_display import working
 from tilesim.cli.status import Status
 from tilesim.display.text import counted, indented_json
-from tilesim.display.vocabulary import CODE_PARTS, percent, tile_text, work_text
+from tilesim.display.vocabulary import CODE_PARTS, percent, tile_text
 
 MOST_VARIABLES = 5
 CHART_COLUMNS, CHART_ROWS = 56, 4
@@ -133,6 +133,6 @@ def _show_fullest_tile(plan: ts.Plan) -> None:
     terminal.heading(
         f"Fullest tile: {where}, with {used:,} B of {limit:,} B ({percent(used, limit)}): {verdict}"
     )
-    terminal.say(f"At its peak, step {step.index}, {work_text(step)}:")
+    terminal.say(f"At its peak, step {step.index}, {step.work_text}:")
     rows = [(name, f"{size:,}", percent(size, used)) for name, size in parts if size]
     terminal.table(("holds", "bytes", "share"), rows, numbers=(1, 2))

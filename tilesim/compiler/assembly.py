@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
 from tilesim.base.constants import Values
-from tilesim.graph.context import Loop, Written
+from tilesim.graph import blocks
+from tilesim.graph.context import Written
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.builder import variable_bytes
 from tilesim.lowering.fragment import Fragment
 from tilesim.lowering.overwrite_inputs import overwrite_dead_inputs
 from tilesim.lowering.planner import Home, Placed
 from tilesim.lowering.update_in_place import without_idle_copies, write_in_place
-from tilesim.ops.links import Receive
 from tilesim.program import tree
 from tilesim.program.actions import Copy, Link, Preload, Stream
 from tilesim.program.allocator import allocate
@@ -24,6 +23,7 @@ from tilesim.program.calls import share_code
 from tilesim.program.program import Draft, Program, Purpose, Step
 from tilesim.program.variables import Kind, Value, Variable
 from tilesim.strategies.placement import Placement, source_home
+from tilesim.strategies.run_order import run_order
 
 UNREAD = -1  # in the place of the variable of an input whose values are not read
 Part = Step | tree.Block[Step]
@@ -73,13 +73,11 @@ class _Writer:
 
     def __init__(self, placement: Placement) -> None:
         self._placement, self._target = placement, placement.planner.target
-        self._arriving = placement.arrivals()
+        self._io_tiles = placement.planner.options.io_tiles
         self._variables: list[Variable] = []
         self._number: dict[Home, int] = {}
         self._constants: list[tuple[Step, Values]] = []
         self._preloads: list[tuple[Preload, Step]] = []
-        self._loops: list[Loop] = []  # those that are open
-        self._bodies: list[list[Part]] = [[]]  # the program's, then each open loop's
         self._steps = 0
         self.purposes: dict[Node, Purpose] = {}
         self.may_overwrite: dict[Node, tuple[int, Fragment]] = {}
@@ -91,77 +89,32 @@ class _Writer:
         for tensor in schedule.tensors:
             if tensor.producer is None:
                 self._add_source(tensor)
-        nodes, loop = schedule.nodes, schedule.graph.micro_batch
-        if loop is None:
-            self._add_pass(nodes, self._arriving.get(None, []), schedule.outputs, ())
-        else:
-            looped = [i for i, node in enumerate(nodes) if loop in node.context.loops]
-            first, end = (looped[0], looped[-1] + 1) if looped else (0, 0)
-            self._add_nodes(nodes[:first])
-            if len(schedule.graph.stage_chips) > 1:
-                self._add_pipeline(nodes[first:end], loop)
-            else:
-                self._add_pass(
-                    nodes[first:end], schedule.inputs.values(), schedule.outputs, (loop,)
-                )
-            self._add_nodes(nodes[end:])
-        self._enter_loops(())
-        body = tree.Sequence(tuple(self._bodies[0]))
-        return Draft(self._target, self._variables, body, self._constants, self._preloads)
+        body = self._body(run_order(self._placement))
+        return Draft(
+            self._target, self._variables, body, self._constants, self._preloads, self._io_tiles
+        )
 
-    def _add_pass(
-        self,
-        nodes: Sequence[Node],
-        inputs: Iterable[Tensor],
-        outputs: Iterable[str],
-        loops: tuple[Loop, ...],
-    ) -> None:
-        """Outputs show the states' old values, so they leave before the first update."""
-        end = next((i for i, node in enumerate(nodes) if node.op.writes_inputs), len(nodes))
-        self._enter_loops(loops)
-        self._stream_in(list(inputs))
-        self._add_nodes(nodes[:end])
-        self._enter_loops(loops)
-        for name in outputs:
-            tensor = self._placement.schedule.outputs[name]
-            self._add_copies(tensor)
-            self._add_step(self._stream("output", name, tensor, self._placement.placed[tensor]))
-        self._add_nodes(nodes[end:])
+    def _body(self, entries: Iterable[blocks.Entry]) -> tree.Sequence[Step]:
+        return tree.Sequence(tuple(part for entry in entries for part in self._parts(entry)))
 
-    def _add_pipeline(self, nodes: Sequence[Node], loop: Loop) -> None:
-        graph, bodies = self._placement.schedule.graph, []
-        work: dict[int | None, list[Node]] = defaultdict(list)
-        links: dict[int | None, list[Node]] = defaultdict(list)
-        for node in nodes:
-            section = links if isinstance(node.op, Receive) else work
-            section[graph.place_of(node.outputs[0]).stage].append(node)
-        self._enter_loops((loop,))
-        for stage in range(len(graph.stage_chips)):
-            if stage:
-                self._add_nodes(links[stage])
-                bodies.append(self._taken_body())
-            inputs = [each for each in graph.inputs.values() if graph.places[each].stage == stage]
-            outputs = [name for name, place in graph.output_places.items() if place.stage == stage]
-            self._add_pass(work[stage], inputs, outputs, (loop,))
-            self._enter_loops((loop,))
-            bodies.append(self._taken_body())
-        del self._loops[-1], self._bodies[-1]
-        self._bodies[-1].append(tree.Pipeline(loop.count, graph.stage_chips, tuple(bodies)))
-
-    def _taken_body(self) -> tree.Sequence[Step]:
-        parts, self._bodies[-1] = self._bodies[-1], []
-        return tree.Sequence(tuple(parts))
-
-    def _add_nodes(self, nodes: Sequence[Node]) -> None:
-        for node in nodes:
-            if node in self._arriving:
-                self._enter_loops(())
-                self._stream_in(self._arriving[node])
-            if node in self._placement.schedule.executed:
-                self._enter_loops(node.context.loops)
-                for tensor in node.inputs:
-                    self._add_copies(tensor)
-                self._add_node(node)
+    def _parts(self, entry: blocks.Entry) -> Iterator[Part]:
+        match entry:
+            case blocks.Stream(kind, name):
+                yield from self._stream_parts(kind, name)
+            case blocks.Pipeline(count) if len(entry.body) > 1:
+                bodies = tuple(self._body([each]) for each in entry.body)
+                yield tree.Pipeline(count, tuple(stage.chip for stage in entry.stages), bodies)
+            case blocks.Loop(count):
+                if (body := self._body(entry.body)).parts:
+                    yield tree.Repeat(count, body)
+            case blocks.Transfer():
+                yield from _with_one_sync(self._body(entry.body).parts)
+            case blocks.Block():
+                yield from self._body(entry.body).parts
+            case Node() if entry in self._placement.schedule.executed:
+                for tensor in entry.inputs:
+                    yield from self._copies(tensor)
+                yield from self._node_parts(entry)
 
     def _add_source(self, tensor: Tensor) -> None:
         schedule, placed = self._placement.schedule, self._placement.streamed[tensor]
@@ -179,20 +132,23 @@ class _Writer:
             reading = self._stream("output", tensor.name, tensor, placed)
             self.state_streams[tensor.name] = reading, self._constants[-1][0]
 
-    def _stream_in(self, inputs: list[Tensor]) -> None:
-        placement = self._placement
-        for tensor in inputs:
-            self._add_step(self._stream("input", tensor.name, tensor, placement.streamed[tensor]))
-        for tensor in inputs:
-            if any(node.context.loops for node, _ in placement.schedule.consumers[tensor]):
-                self._add_copies(tensor)  # once, and not at each iteration
+    def _stream_parts(self, kind: Literal["input", "output"], name: str) -> Iterator[Part]:
+        placement, schedule = self._placement, self._placement.schedule
+        tensor = (schedule.inputs if kind == "input" else schedule.outputs)[name]
+        if kind == "output":
+            yield from self._copies(tensor)
+        placed = (placement.streamed if kind == "input" else placement.placed)[tensor]
+        self._steps += 1
+        yield self._stream(kind, name, tensor, placed)
+        if any(node.is_in_loop for node, _ in schedule.consumers[tensor]):
+            yield from self._copies(tensor)  # once, and not at each iteration
 
-    def _add_copies(self, tensor: Tensor) -> None:
+    def _copies(self, tensor: Tensor) -> Iterator[Part]:
         for node in self._placement.added_nodes(tensor):
             if self._placement.runs(node) and node not in self.purposes:
-                self._add_node(node)
+                yield from self._node_parts(node)
 
-    def _add_node(self, node: Node) -> None:
+    def _node_parts(self, node: Node) -> Iterable[Part]:
         fragment, homes = self._placement.lowered[node]
         chip = self._placement.chip_of(node)
         for slot in range(fragment.borrowed, len(homes)):
@@ -200,45 +156,14 @@ class _Writer:
             self._declare(homes[slot], Variable(name, own.bytes, own.kind, chip))
         bound = [self._number.get(home, UNREAD) for home in homes]
         self.purposes[node] = purpose = _purpose(node, self._placement.function_of(node), chip)
-        if isinstance(node.op, Receive) and fragment.actions:
-            self._add_link(Step(fragment.actions[0], bound, purpose))
-            return
-        self._bodies[-1] += tree.mapped(
-            fragment.body, lambda each: Step(each, bound, purpose)
-        ).parts
-        if node.op.writes_inputs:
+        if node.writes:
             self.updates += range(self._steps, self._steps + len(fragment.actions))
         if fragment.overwritable:
             self.may_overwrite[node] = self._steps + fragment.overwriting_step, fragment
         self._steps += len(fragment.actions)
         for preload in fragment.preloads:
             self._preloads.append((preload, Step(Copy((), None, self._target), bound, purpose)))
-
-    def _add_link(self, step: Step) -> None:
-        """Tensors that cross one after another share a transfer, and so its sync."""
-        last = self._bodies[-1][-1] if self._bodies[-1] else None
-        if not isinstance(last, Step) or last.chips != step.chips:
-            self._add_step(step)
-            return
-        assert isinstance(last.action, Link) and isinstance(step.action, Link)
-        self._bodies[-1][-1] = Step(
-            last.action.joined(step.action, len(last.variables)),
-            [*last.variables, *step.variables],
-            replace(last.purpose, inputs=(*last.purpose.inputs, *step.purpose.inputs)),
-        )
-
-    def _add_step(self, step: Step) -> None:
-        self._bodies[-1].append(step)
-        self._steps += 1
-
-    def _enter_loops(self, loops: tuple[Loop, ...]) -> None:
-        """Close the open loops that are not among these, and open the rest."""
-        while tuple(self._loops) != loops[: len(self._loops)]:
-            body = tree.Sequence(tuple(self._bodies.pop()))
-            self._bodies[-1].append(tree.Repeat(self._loops.pop().count, body))
-        for loop in loops[len(self._loops) :]:
-            self._loops.append(loop)
-            self._bodies.append([])
+        return tree.mapped(fragment.body, lambda each: Step(each, bound, purpose)).parts
 
     def _declare(self, home: Home, variable: Variable) -> None:
         self._number[home] = len(self._variables)
@@ -248,10 +173,20 @@ class _Writer:
         self, op: Literal["input", "constant", "output"], name: str, tensor: Tensor, placed: Placed
     ) -> Step:
         value = Value(placed.layout, tensor.dtype, tuple(range(len(placed.homes))), 0)
-        action = Stream("stream_out" if op == "output" else "stream_in", name, value, self._target)
+        kind: Literal["stream_in", "stream_out"] = "stream_out" if op == "output" else "stream_in"
+        action = Stream(kind, name, value, self._target, self._io_tiles)
         bound = [self._number[home] for home in placed.homes]
         chip = self._placement.chip_of(tensor)
         return Step(action, bound, Purpose(op, name, inputs=(tensor.name,), chip=chip))
+
+
+def _with_one_sync(parts: Sequence[Part]) -> list[Part]:
+    """Each tensor of a transfer has a step for its own time on the links. The largest syncs."""
+    links = [(x, x.action) for x in parts if isinstance(x, Step) and isinstance(x.action, Link)]
+    links.sort(key=lambda each: -each[1].cost.link_bytes)
+    others = [x for x in parts if not isinstance(x, Step) or not isinstance(x.action, Link)]
+    later = [replace(step, action=replace(link, syncs=False)) for step, link in links[1:]]
+    return [*others, *(step for step, _ in links[:1]), *later]
 
 
 def _purpose(node: Node, function: Written | None, chip: int) -> Purpose:

@@ -33,9 +33,13 @@ def explain(placement: Placement, assembly: Assembly, tensor: Tensor) -> str:
 
 
 def explain_chips(placement: Placement, profile: Profile, reasons: Iterable[str]) -> str:
-    stages = len(placement.schedule.graph.stage_chips)
+    stages = max((stretch.stages.stop for stretch in profile.pipeline), default=0)
     used = sum(chip.used for chip in profile.chips)
-    way = f"form a pipeline of {stages} stages" if stages > 1 else "take turns"
+    way = (
+        f"form a pipeline of {stages} stages"
+        if stages > 1
+        else "each work as soon as they have their operands"
+    )
     head = f"{used} chips {way}." if used > 1 else "One chip does all the work."
     lines = list(reasons)
     for chip in profile.chips:

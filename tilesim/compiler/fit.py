@@ -33,11 +33,18 @@ def fit(
     rearrange: str = "host",
     micro_batches: int | None = None,
     keep_float: Sequence[str] = (),
+    io_tiles: int = 0,
 ) -> Plan:
     """If no plan fits, the `OutOfMemoryError` says which options would make one."""
     fitter = Fitter(graph, resolve_target(target))
     options = Options(
-        precision, partials, memory_proportion, rearrange, micro_batches, keep_float=keep_float
+        precision,
+        partials,
+        memory_proportion,
+        rearrange,
+        micro_batches,
+        keep_float=keep_float,
+        io_tiles=io_tiles,
     )
     plan = fitter.fastest(options)
     if not plan.profile.fits:

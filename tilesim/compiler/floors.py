@@ -11,10 +11,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
-
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.op import ViewOp
+from tilesim.lowering.owners import Owners, live_bytes
 from tilesim.ops.loops.entries import Stack
 from tilesim.strategies.placement import Placement
 
@@ -32,11 +31,11 @@ def least_live_bytes(placement: Placement) -> int:
     constants = [each for each in schedule.read if schedule.is_resident(each)]
     flow = _Flow(placement)
     moments = flow.fullest_moments()
-    return sum(map(_bytes, constants)) + max(map(flow.needed_at, moments))
+    return sum(each.nbytes for each in constants) + max(map(flow.needed_at, moments))
 
 
-def _bytes(tensor: Tensor) -> int:
-    return tensor.size * tensor.dtype.itemsize
+def _may_be_alias(node: Node) -> bool:
+    return isinstance(node.op, ViewOp | Stack)
 
 
 class _Flow:
@@ -52,54 +51,42 @@ class _Flow:
         self._reads: dict[Tensor, list[Read]] = defaultdict(list)
         self._earlier: dict[int, set[int]] = defaultdict(set)
         self._later: dict[int, set[int]] = defaultdict(set)
-        # The tensors whose memory each tensor shows, and how many of their bytes at least.
-        self._shown: dict[Tensor, dict[Tensor, int]] = defaultdict(dict)
-        for tensor in schedule.inputs.values():
-            self._shown[tensor] = {tensor: _bytes(tensor)}
+        self._schedule, self._placement = schedule, placement
         nodes = [node for node in schedule.nodes if node in schedule.executed]
+        self._owners = Owners(nodes, _may_be_alias)
         for position, node in enumerate(nodes):
-            if isinstance(node.op, ViewOp | Stack):
-                self._add_view(node)
-            elif any(tensor.size for tensor in node.outputs):
-                self._add_op(node, position, placement)
+            if not _may_be_alias(node) and any(tensor.size for tensor in node.outputs):
+                for tensor, role in zip(node.inputs, placement.planner.roles(node)):
+                    if role.reads:
+                        self._add_read(tensor, position)
+                self._made.update(dict.fromkeys(node.outputs, position))
         self._end = len(nodes)
         for tensor in schedule.outputs.values():
             self._add_read(tensor, self._end)
 
-    def _add_view(self, node: Node) -> None:
-        """A strategy may copy a slice and free the rest."""
-        (output,) = node.outputs
-        dropped = max(sum(map(_bytes, node.inputs)) - _bytes(output), 0)
-        shown = self._shown[output]
-        for tensor in node.inputs:
-            for owner, size in self._shown[tensor].items():
-                shown[owner] = max(shown.get(owner, 0), size - dropped)
-
-    def _add_op(self, node: Node, position: int, placement: Placement) -> None:
-        for tensor, role in zip(node.inputs, placement.planner.roles(node)):
-            if role.reads:
-                self._add_read(tensor, position)
-        for tensor in node.outputs:
-            is_own = all(maker is node for maker, _ in placement.made[tensor].homes)
-            self._made[tensor] = position
-            self._shown[tensor] = {tensor: _bytes(tensor) if is_own else 0}
-
     def _add_read(self, tensor: Tensor, position: int) -> None:
-        for owner, size in self._shown[tensor].items():
-            self._reads[owner].append(Read(position, size))
+        """A strategy may copy a slice and free the rest, so only what it shows counts."""
+        for owner, size in self._owners[tensor].items():
             if owner in self._made:
+                homes = self._placement.made[owner].homes
+                is_own = all(maker is owner.producer for maker, _ in homes)
+                self._reads[owner].append(Read(position, size if is_own else 0))
                 self._earlier[position].add(self._made[owner])
                 self._later[self._made[owner]].add(position)
+            elif owner.name in self._schedule.inputs:
+                self._reads[owner].append(Read(position, size))
 
     def fullest_moments(self) -> list[int]:
         """In the graph's own order."""
-        changes = np.zeros(2 * self._end + 2)
-        for owner, reads in self._reads.items():
-            first = 2 * self._made[owner] + 1 if owner in self._made else 2 * reads[0].position
-            size = max(read.bytes for read in reads)
-            changes[first] += size
-            changes[2 * reads[-1].position + 1] -= size
-        live = np.cumsum(changes)
+        lives = (
+            (
+                2 * self._made[owner] + 1 if owner in self._made else 2 * reads[0].position,
+                2 * reads[-1].position,
+                max(read.bytes for read in reads),
+            )
+            for owner, reads in self._reads.items()
+        )
+        live = live_bytes(lives, 2 * self._end + 2)
         working = [*self._made.values(), self._end]
         moments = sorted({2 * position + after for position in working for after in (0, 1)})
         return sorted(moments, key=lambda moment: -live[moment])[:MOST_MOMENTS]

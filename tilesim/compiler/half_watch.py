@@ -71,7 +71,7 @@ class HalfWatch:
             if is_scaled and backward != _is_backward(node):
                 continue
             if peak >= LARGEST_BITS or (peak < SMALLEST_BITS and _has_shrunk(node, of_nodes)):
-                name = node.context.serves or node.written.name
+                name = node.context.placing.follows or node.written.name
                 doubts.append(Doubt(node.written.label, name, peak >= LARGEST_BITS))
         return min(doubts, key=lambda doubt: not doubt.overflowed, default=None)
 

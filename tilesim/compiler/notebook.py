@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,21 +10,18 @@ from tilesim.base.dtypes import Array
 from tilesim.display.cells import cell, escaped
 from tilesim.display.settings import hardware_text
 from tilesim.display.vocabulary import ALARM, KINDS, WORK, Style, percent, size
+from tilesim.hardware.target import Target
 from tilesim.program.profile import Profile
 from tilesim.program.timeline import phases_of, summary
-
-if TYPE_CHECKING:
-    from tilesim.compiler.plan import Plan
 
 WIDTH, HEIGHT = 384, 160
 MOST_COLUMNS = 128
 ROW_HEIGHT, MARGIN = 18, 48
 
 
-def plan_html(plan: Plan) -> str:
-    profile, target = plan.profile, plan.target
+def plan_html(profile: Profile, target: Target, strategy: str) -> str:
     facts = {
-        "Plan": f"{plan.strategy} on {target.name}, {hardware_text(target.tiles, target.chips)}",
+        "Plan": f"{strategy} on {target.name}, {hardware_text(target.tiles, target.chips)}",
         "Cycles (estimated)": f"{profile.cycles:,}",
         "Compute": f"{profile.compute_cycles:,}",
         "Exchange": f"{profile.exchange_cycles:,}",
@@ -34,7 +30,7 @@ def plan_html(plan: Plan) -> str:
         "Fullest tile": f"{profile.max_tile_bytes:,} B of {target.bytes_per_tile:,} B",
         "Fits": "yes" if profile.fits else "no",
     }
-    html = cell(facts, [*_memory_chart(plan), *_legend(KINDS.values())])
+    html = cell(facts, [*_memory_chart(profile, target), *_legend(KINDS.values())])
     if target.chips > 1:
         html += cell(_chip_facts(profile), _pipeline(profile))
     if not profile.fits:
@@ -43,9 +39,8 @@ def plan_html(plan: Plan) -> str:
     return html
 
 
-def _memory_chart(plan: Plan) -> Iterator[str]:
+def _memory_chart(profile: Profile, target: Target) -> Iterator[str]:
     """Each column shows the fullest of a band of one chip's tiles."""
-    profile, target = plan.profile, plan.target
     tile_bytes = np.array(profile.tile_bytes)
     by_chip = np.arange(target.all_tiles).reshape(target.chips, -1)
     columns = min(target.tiles, MOST_COLUMNS // target.chips)

@@ -50,10 +50,17 @@ def compile(
     rearrange: str = "host",
     micro_batches: int | None = None,
     keep_float: Sequence[str] = (),
+    io_tiles: int = 0,
 ) -> Plan:
     """Choose layouts, write the program, and give it addresses. No data is needed."""
     options = Options(
-        precision, partials, memory_proportion, rearrange, micro_batches, keep_float=keep_float
+        precision,
+        partials,
+        memory_proportion,
+        rearrange,
+        micro_batches,
+        keep_float=keep_float,
+        io_tiles=io_tiles,
     )
     return compile_with(graph, target, strategy, options, inplace)
 
@@ -82,13 +89,19 @@ def compile_with(
     require_chips(graph, planner.target.chips)
     with blaming_own_ops(), _collector_paused():
         folded = fold_parameters(graph)
+        if isinstance(chosen, Choices):
+            chosen.require(subject_of(folded.graph, planner))
         start = folded.then(lambda each: for_precision(each, options))
         planned = partial(_planned, graph, folded.graph, start, planner)
         if planner.target.chips == 1 or is_placed(graph):
             plan = planned(chosen)
+        elif isinstance(chosen, Choices) and (chips := chosen.split(start.graph)) is not None:
+            plan = planned(chosen, chips)
+            plan.split_reasons = lambda: [f"The split is from {chosen.name}."]
         else:
             # The split is found under a rule. Any other strategy then works within it.
-            rule = chosen if isinstance(chosen, str) else "unwind"
+            rule = chosen.rule if isinstance(chosen, Choices) else chosen
+            rule = rule if isinstance(rule, str) else "unwind"
             split = choose_split(start.graph, planner, rule, partial(planned, rule))
             plan = split.trial if rule is chosen else planned(chosen, split.chips)
             plan.split_reasons = split.reasons
@@ -120,11 +133,12 @@ def _planned(
     elif isinstance(chosen, Search):
         name, placement = chosen.name, search.place(schedule, planner, chosen, _measure)
     elif isinstance(chosen, Choices):
-        name, placement = chosen.name, chosen.place(schedule, planner, subject_of(subject, planner))
+        name, placement = chosen.name, chosen.place(schedule, planner)
     else:
         name = custom.name_of(chosen)
         placement = custom.place(schedule, planner, chosen, names.as_written)
-    return Plan(name, names, placement, assemble(placement))
+    split = {node.outputs[0].name: chip for node, chip in chips.items()}
+    return Plan(name, names, placement, assemble(placement), split)
 
 
 @contextmanager

@@ -30,10 +30,18 @@ from tilesim.strategies.saved.writer import choices_text
 class Plan:
     """A compiled graph: its layouts, its profile, and a way to run it."""
 
-    def __init__(self, strategy: str, names: Names, placement: Placement, assembly: Assembly):
-        self.target, self.strategy = placement.planner.target, strategy
+    def __init__(
+        self,
+        strategy: str,
+        names: Names,
+        placement: Placement,
+        assembly: Assembly,
+        split: Mapping[str, int],
+    ):
+        self.target, self.strategy = placement.planner.whole_target, strategy
         self.options = placement.planner.options
         self._names, self._placement, self._assembly = names, placement, assembly
+        self._split = split  # the chip of each op, if tilesim has chosen them
         self._runner = Runner(names, placement.schedule, assembly, self.options.micro_batches)
         self.inputs, self.outputs = self._runner.inputs, self._runner.outputs
         self.split_reasons: Callable[[], Iterable[str]] = lambda: ["The model places its own ops."]
@@ -42,7 +50,7 @@ class Plan:
         return f"Plan({self.strategy} on {self.target.name}, {self.profile!r})"
 
     def _repr_html_(self) -> str:
-        return plan_html(self)
+        return plan_html(self.profile, self.target, self.strategy)
 
     @cached_property
     def profile(self) -> Profile:
@@ -95,7 +103,7 @@ class Plan:
             raise Error(f"plan.save: the name of a file of choices ends in .json, unlike {path}")
         subject = subject_of(self._names.folded, self._placement.planner)
         with writing(path) as file:
-            file.write(choices_text(self._placement, self.strategy, subject).encode())
+            file.write(choices_text(self._placement, self.strategy, subject, self._split).encode())
 
     def run(self, inputs: Mapping[str, Any], allow_overflow: bool = False) -> dict[str, Array]:
         """Run on the tiles. With `allow_overflow`, tiles grow to what the plan needs."""

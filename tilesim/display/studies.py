@@ -75,11 +75,11 @@ def batch_dim(result: Result) -> str | None:
 
 def items_per_second(result: Result) -> float | None:
     """Each micro-batch is a batch of items, or one item if the model has no batch."""
-    if not result.get("seconds"):
+    if not (seconds := result.get("total_seconds") or result.get("seconds")):
         return None
     batch = batch_dim(result)
     items = 1 if batch is None else result["dims"][batch]
-    return float(items * (result.get("micro_batches") or 1) / result["seconds"])
+    return float(items * (result.get("micro_batches") or 1) / seconds)
 
 
 def _dims(result: Result) -> Mapping[str, int]:

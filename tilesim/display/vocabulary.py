@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    from tilesim.program.profile import StepProfile
+from typing import NamedTuple
 
 
 class Style(NamedTuple):
@@ -40,7 +37,7 @@ WORK = {
     "forward": Style("Forward", "#3572c6"),
     "backward": Style("Backward", "#1f9488"),
     "both": Style("Forward and backward", "#8f62c9"),
-    "alone": Style("Taking turns", "#8794a8"),
+    "alone": Style("Work", "#8794a8"),
     "link": Style("Link", "#ee8a2b"),
 }
 ALARM = "#e03e4d"  # legible on white and on black
@@ -61,22 +58,6 @@ def size(count: float) -> str:
 
 def rate(per_second: float) -> str:
     return f"{per_second:,.0f}" if per_second >= 100 else f"{per_second:.3g}"
-
-
-def work_text(step: StepProfile) -> str:
-    """The op that a step serves, and which part of it."""
-    return step.label if step.part in ("", step.op) else f"{step.label} ({step.part})"
-
-
-def step_text(step: StepProfile) -> str:
-    """What a step does, and how often."""
-    text = work_text(step)
-    if step.kind == "copy":
-        text = f"copy {step.tensors[0]!r} for {text}"
-    elif step.kind == "link":
-        more = f" and {len(step.tensors) - 1:,} more" if step.tensors[1:] else ""
-        text = f"send {step.tensors[0]!r}{more} from chip {step.from_chip} to chip {step.chip}"
-    return f"{text}, {step.times:,} times" if step.times > 1 else text
 
 
 def tile_text(tile: int, tiles: int, chips: int) -> str:

@@ -103,7 +103,7 @@ class Tasks:
             needed = [call for call in action.calls if not self._aliases.spares(step, call)]
             return [self._call(step, call) for call in needed]
         if isinstance(action, Link):
-            return [self._link(step, *pair) for pair in zip(action.sources, action.destinations)]
+            return [self._link(step, action.source, action.destination)]
         # All leaders first, so that the multicasts can run on into the next step.
         delivered = [self.deliver(step, delivery) for delivery in action.deliveries]
         return [tasks[0] for tasks in delivered] + [task for each in delivered for task in each[1:]]

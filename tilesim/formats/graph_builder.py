@@ -154,10 +154,10 @@ class GraphBuilder:
                     waiting.add(result.name)
         for node in self.graph.nodes:
             if node.outputs[0].name in waiting:
-                node.context = replace(node.context, folds=False)
+                node.context = node.context.with_options(folds=False)
         graph = fold_constants(self.graph).then(prune).then(delay_dequantizing).graph
         for node in graph.nodes:
-            node.context = replace(node.context, folds=node.outputs[0].name in waiting)
+            node.context = node.context.with_options(folds=node.outputs[0].name in waiting)
         bound_samples(graph)
         return graph
 

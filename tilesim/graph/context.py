@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 
 class Written(NamedTuple):
@@ -17,48 +17,48 @@ class Written(NamedTuple):
         return f"{self.op} {self.name!r}"
 
 
-@dataclass(frozen=True, eq=False)
-class Loop:
-    """Consecutive nodes in the same loop run `count` times."""
+class OpOptions(NamedTuple):
+    """How an op is to be planned. They win over the options of `compile`."""
 
-    count: int
+    partials: str | None = None
+    memory_proportion: float | None = None
+    keeps_float: bool = False
+    folds: bool = False  # whether it may be worked out on the host, if it takes constants
 
 
-class Place(NamedTuple):
-    """Where a tensor is made, once a graph is spread over chips."""
+class Placing(NamedTuple):
+    """Where an op is to run."""
 
-    chip: int = 0
-    stage: int | None = None  # of the pipeline, if it is made for each micro-batch
+    chip: int | None = None
+    backward: bool = False  # whether it is in a backward pass, or after one
+    follows: str | None = None  # the forward tensor whose chip it takes, if it has none
 
 
 @dataclass(frozen=True)
 class Context:
     prefix: str = ""  # of the names that are made up for results
     scope: str = ""  # the path of the layer, by which profiles group ops
-    folds: bool = False  # whether the node may be worked out on the host, if it takes constants
     part_of: Written | None = None  # the op that a pass made the node for
-    function: Written | None = None  # the op whose steps, this node's too, may be one Call
-    loops: tuple[Loop, ...] = ()  # outermost first
-    # In a backward pass: the name of the forward tensor whose chip the node goes to, or "".
-    serves: str | None = None
-    chip: int | None = None
-    # These win over the options of `compile`.
-    partials: str | None = None
-    memory_proportion: float | None = None
-    keeps_float: bool = False
+    options: OpOptions = OpOptions()
+    placing: Placing = Placing()
+
+    def with_options(self, **options: Any) -> Context:
+        return replace(self, options=self.options._replace(**options))
+
+    def with_placing(self, **placing: Any) -> Context:
+        return replace(self, placing=self.placing._replace(**placing))
 
     def inside(self, outer: Context) -> Context:
         """For a node of a subgraph that is put in at `outer`."""
-        return Context(
-            prefix=outer.prefix + self.prefix,
-            scope="/".join(filter(None, (outer.scope, self.scope))),
-            folds=self.folds,
-            part_of=outer.part_of,
-            function=outer.function,
-            loops=(*outer.loops, *self.loops),
-            serves=outer.serves,
-            chip=self.chip if outer.chip is None else outer.chip,
-            partials=self.partials or outer.partials,
-            memory_proportion=self.memory_proportion or outer.memory_proportion,
-            keeps_float=self.keeps_float or outer.keeps_float,
+        own, around = self.options, outer.options
+        options = OpOptions(
+            own.partials or around.partials,
+            own.memory_proportion or around.memory_proportion,
+            own.keeps_float or around.keeps_float,
+            own.folds,
         )
+        placing = outer.placing
+        if placing.chip is None:
+            placing = placing._replace(chip=self.placing.chip)
+        scope = "/".join(filter(None, (outer.scope, self.scope)))
+        return Context(outer.prefix + self.prefix, scope, outer.part_of, options, placing)

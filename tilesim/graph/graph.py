@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,13 +14,17 @@ from tilesim.base import dtypes, limits
 from tilesim.base.constants import Constants, Values, distinct
 from tilesim.base.errors import Error, unknown
 from tilesim.base.options import checked_choice, checked_proportion
-from tilesim.graph.context import Context, Loop, Place
+from tilesim.graph.blocks import Block
+from tilesim.graph.context import Context, Placing
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.layouts import Layout
 from tilesim.layouts.mappers import checked_layout
 
 if TYPE_CHECKING:
     from tilesim.lowering.op import Op
+
+
+AnyBlock = TypeVar("AnyBlock", bound=Block)
 
 
 class Training(NamedTuple):
@@ -38,7 +42,8 @@ class Graph:
 
     def __init__(self) -> None:
         self.tensors: list[Tensor] = []
-        self.nodes: list[Node] = []
+        self.nodes: list[Node] = []  # those of all bodies, in their order
+        self.root = self.block = Block()  # the outermost body, and the one that is being made
         self.inputs: dict[str, Tensor] = {}
         self.outputs: dict[str, Tensor] = {}
         self.constants: Constants[Tensor] = Constants()
@@ -49,19 +54,20 @@ class Graph:
         self.state_dict: dict[str, tuple[str, Values]] = {}
         self.pinned: dict[Tensor, Layout] = {}
         self.training: Training | None = None
-        # Set by passes: the loop that the streams are in, its stages, and where each tensor is.
+        # These two are set by passes.
         self.kept_float: set[str] = set()  # inputs, constants and states that stay float32
         self.masters: dict[str, str] = {}  # the float32 state behind each weight's copy in half
-        self.micro_batch: Loop | None = None
-        self.stage_chips: tuple[int, ...] = ()
-        self.places: dict[Tensor, Place] = {}
-        self.output_places: dict[str, Place] = {}
         self.bounds: dict[str, tuple[float, float]] = {}
         self.input_notes: dict[str, str] = {}  # for the refusal of an input of another shape
         self.context = Context()
         self._names: set[str] = set()
         self._counts: Counter[str] = Counter()
         self._reserved: set[str] = set()
+
+    def __str__(self) -> str:
+        from tilesim.graph.printer import graph_text  # which imports this module
+
+        return graph_text(self)
 
     def input(
         self,
@@ -170,27 +176,25 @@ class Graph:
         """For the ops made inside. They win over the options of `compile`."""
         context = self.context
         if partials is not None:
-            context = replace(context, partials=checked_choice("partials", partials))
+            context = context.with_options(partials=checked_choice("partials", partials))
         if memory_proportion is not None:
-            context = replace(context, memory_proportion=checked_proportion(memory_proportion))
+            context = context.with_options(memory_proportion=checked_proportion(memory_proportion))
         if chip is not None:
-            context = replace(context, chip=limits.integer(chip, "chip", 0, limits.MAX_CHIPS - 1))
-        if precision is not None:
-            context = replace(
-                context, keeps_float=checked_choice("precision", precision) == "model"
+            context = context.with_placing(
+                chip=limits.integer(chip, "chip", 0, limits.MAX_CHIPS - 1)
             )
+        if precision is not None:
+            is_kept = checked_choice("precision", precision) == "model"
+            context = context.with_options(keeps_float=is_kept)
         return self.within(context)
 
     def serving(self, tensor: Tensor) -> AbstractContextManager[None]:
         """Ops made inside belong to the backward pass, on the chip of this forward tensor."""
-        return self.within(replace(self.context, serves=tensor.name, chip=None))
-
-    def place_of(self, tensor: Tensor) -> Place:
-        return self.places.get(tensor, Place())
+        return self.within(replace(self.context, placing=Placing(None, True, tensor.name)))
 
     def folding(self) -> AbstractContextManager[None]:
         """Ops made inside are worked out on the host, if all that they take is constant."""
-        return self.within(replace(self.context, folds=True))
+        return self.within(self.context.with_options(folds=True))
 
     @contextmanager
     def within(self, context: Context) -> Iterator[None]:
@@ -199,6 +203,17 @@ class Graph:
             yield
         finally:
             self.context = outer
+
+    @contextmanager
+    def inside(self, block: AnyBlock) -> Iterator[AnyBlock]:
+        """Nodes made inside are the body of this new block, or join that of the last one."""
+        outer, self.block = self.block, block
+        if block not in outer.body[-1:]:
+            outer.add(block)
+        try:
+            yield block
+        finally:
+            self.block = outer
 
     def pin(self, tensor: Tensor | str, layout: Layout) -> None:
         """Fix the layout of an input, a constant, or another tensor whose layout is free."""
@@ -209,7 +224,7 @@ class Graph:
             tensor = named[tensor]
         self.require_own(tensor, "pin")
         node = tensor.producer
-        if node is not None and not node.op.free_outputs and not node.context.folds:
+        if node is not None and not node.op.free_outputs and not node.context.options.folds:
             raise Error(
                 f"pin: the layout of {tensor.name!r} is made by {node.label}."
                 " Pin an input or a constant, or move this tensor with ops.remap"
@@ -250,9 +265,10 @@ class Graph:
         self, op: Op, inputs: Sequence[Tensor], specs: Sequence[Spec], names: Sequence[str] = ()
     ) -> Node:
         names = names or [self.fresh_name(op.name) for _ in specs]
-        node = Node(op, tuple(inputs), (), len(self.nodes), self.context)
+        node = Node(op, tuple(inputs), (), len(self.nodes), self.context, self.block)
         node.outputs = tuple(self._add(name, spec, node) for name, spec in zip(names, specs))
         self.nodes.append(node)
+        self.block.body.append(node)
         return node
 
     def in_order(self) -> Iterator[Tensor | Node]:

@@ -13,6 +13,7 @@ from tilesim.base.limits import Shape
 from tilesim.graph.context import Context, Written
 
 if TYPE_CHECKING:
+    from tilesim.graph.blocks import Block
     from tilesim.graph.graph import Graph
     from tilesim.lowering.op import Op
 
@@ -26,6 +27,20 @@ class Spec(NamedTuple):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+
+class Place(NamedTuple):
+    """Where a tensor lives. Until the passes have placed the ops, all is on chip 0."""
+
+    chip: int = 0
+
+
+class Write(NamedTuple):
+    """An op overwrites `state` with `value`, and gives what it then holds as `result`."""
+
+    state: Tensor
+    value: Tensor
+    result: Tensor
 
 
 class Operators(NamedTuple):
@@ -57,7 +72,9 @@ class Tensor:
         self.graph, self.name, self.spec, self.producer = graph, name, spec, producer
         self.shape, self.dtype, self.size = spec.shape, spec.dtype, spec.size
         self.ndim = len(spec.shape)
+        self.nbytes = spec.size * spec.dtype.itemsize
         self.order = len(graph.tensors)
+        self.place = Place((producer and producer.context.placing.chip) or 0)
 
     def __repr__(self) -> str:
         return f"Tensor({self.name!r}, {self.shape}, {self.dtype})"
@@ -137,6 +154,7 @@ class Node:
     outputs: tuple[Tensor, ...]
     order: int  # its place in the schedule
     context: Context = Context()
+    block: Block | None = None  # None for a copy that a strategy adds
 
     @property
     def written(self) -> Written:
@@ -151,17 +169,23 @@ class Node:
 
     @property
     def function(self) -> Written | None:
-        """The op whose code equal ones may share, if this node is such an op or a part of one."""
-        if self.context.function is None and self.op.shares_code:
-            return Written(self.op.name, self.outputs[0].name)
-        return self.context.function
-
-    @property
-    def has_side_effects(self) -> bool:
-        """A loop writes to what it carries, and an update to the states."""
-        return bool(self.context.loops) or self.op.writes_inputs
+        """The op whose code equal ones may share, if this node is a part of one."""
+        return None if self.block is None else self.block.function
 
     @property
     def times(self) -> int:
         """How often a run executes it."""
-        return math.prod(loop.count for loop in self.context.loops)
+        return 1 if self.block is None else self.block.times
+
+    @property
+    def is_in_loop(self) -> bool:
+        return self.block is not None and self.block.is_in_loop
+
+    @property
+    def writes(self) -> list[Write]:
+        return self.op.writes(self)
+
+    @property
+    def has_side_effects(self) -> bool:
+        """A loop writes to what it carries, and an update to the states."""
+        return self.is_in_loop or bool(self.writes)

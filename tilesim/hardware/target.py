@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import os
 import tomllib
 from dataclasses import dataclass
@@ -68,6 +69,10 @@ class Target:
     @property
     def all_tiles(self) -> int:
         return self.chips * self.tiles
+
+    def cycles_for(self, size: float, gb_per_second: float) -> int:
+        """That so many bytes take on a line off the chip."""
+        return math.ceil(size * self.clock_ghz / gb_per_second)
 
     def tiles_of(self, chip: int) -> slice:
         """A chip's part of an array over the tiles of all chips."""

@@ -104,7 +104,7 @@ class Builder:
     def receive(self, value: Value, sender: int, receiver: int) -> Value:
         """A copy of another chip's value, which is one run on each tile, on the same tiles here."""
         made = self.allocate(value.layout, value.dtype, follows=value)
-        self._parts.append(Link(sender, receiver, (value,), (made,), self.target))
+        self._parts.append(Link(sender, receiver, value, made, self.target))
         return made
 
     def everywhere(self, value: Value, like: Value) -> Value:

@@ -15,7 +15,7 @@ from tilesim.base.dtypes import Array
 from tilesim.base.errors import Error
 from tilesim.base.plain import plain
 from tilesim.graph.graph import Graph
-from tilesim.graph.tensor import Node, Spec, Tensor
+from tilesim.graph.tensor import Node, Spec, Tensor, Write
 from tilesim.layouts import Layout, table
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.site import Site
@@ -37,9 +37,6 @@ class Op:
     """Subclass this as a frozen dataclass: ops with equal attributes are planned once."""
 
     free_outputs: ClassVar[bool] = False
-    writes_inputs: ClassVar[bool] = (
-        False  # so it must get its inputs themselves, and keep its place
-    )
     mixes_precisions: ClassVar[bool] = False  # whether it takes half and float as they come
     shares_code: ClassVar[bool] = False  # whether equal uses always become Calls of one function
     aligns_gradients: ClassVar[bool] = False  # whether in training they lie like its inputs
@@ -61,6 +58,10 @@ class Op:
     def constants(self, node: Node) -> Hashable:
         """What its steps depend on of its inputs' values, such as constant indices."""
         return None
+
+    def writes(self, node: Node) -> list[Write]:
+        """The inputs that it overwrites. It then gets those themselves, and keeps its place."""
+        return []
 
     def role(self, index: int, site: Site) -> Role:
         return Role()

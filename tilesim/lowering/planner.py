@@ -44,7 +44,10 @@ class Lowered(NamedTuple):
 
 class Planner:
     def __init__(self, target: Target, inplace: bool, options: Options | None = None) -> None:
-        self.target, self.inplace, self.options = target, inplace, options or Options()
+        self.whole_target, self.inplace, self.options = target, inplace, options or Options()
+        if (count := self.options.io_tiles) >= target.tiles:
+            raise Error(f"io_tiles={count} leaves none of the {target.tiles} tiles to compute")
+        self.target = replace(target, tiles=target.tiles - count)  # what the ops have
         self.memory_proportion = self.options.memory_proportion  # a search may plan with less
         self.uses_constants = True  # whether ops may plan for the values of constant indices
         self._memo = Memo()
@@ -76,8 +79,8 @@ class Planner:
                 self.target,
                 None,
                 self._memo,
-                partials=node.context.partials or self.options.partials,
-                memory_proportion=node.context.memory_proportion or self.memory_proportion,
+                partials=node.context.options.partials or self.options.partials,
+                memory_proportion=node.context.options.memory_proportion or self.memory_proportion,
                 constants=node.op.constants(node) if self.uses_constants else None,
             )
         return self._sites[node] if option is None else replace(self._sites[node], option=option)

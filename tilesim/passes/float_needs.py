@@ -112,7 +112,7 @@ class FloatNeeds:
         name = node.op.name
         if name == "cast":
             return node.outputs[0].dtype.kind in "iu"
-        is_forward = node.context.serves is None
+        is_forward = not node.context.placing.backward
         return name in NEED_DIGITS or (
             name in NEED_EQUALITY and is_forward and not self._layers[tensor]
         )

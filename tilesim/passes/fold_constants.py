@@ -52,7 +52,7 @@ class Folder:
 
     def folds(self, node: Node) -> bool:
         """Whether a constant is to take the node's place."""
-        is_marked = node.context.folds and not isinstance(node.op, ViewOp)
+        is_marked = node.context.options.folds and not isinstance(node.op, ViewOp)
         return is_marked and self.knows(node.outputs[0])
 
     def values(self, tensor: Tensor) -> Values:
@@ -124,7 +124,7 @@ def _missing(tensor: Tensor, done: Container[Tensor]) -> Iterator[Tensor]:
 def _may_fold(node: Node) -> bool:
     if len(node.outputs) > 1 or not node.op.can_evaluate:
         return False
-    return node.context.folds or isinstance(node.op, ViewOp)
+    return node.context.options.folds or isinstance(node.op, ViewOp)
 
 
 def _evaluate(op: Op, label: str, spec: Spec, *arrays: Array) -> Array:
@@ -141,7 +141,7 @@ def fold_constants(graph: Graph) -> Rewritten:
     if not folded:
         return Rewritten.unchanged(graph)
     rewriter = Rewriter(graph)
-    for entry in graph.in_order():
+    for entry in rewriter.entries():
         if isinstance(entry, Node) and entry in folded:
             (output,) = entry.outputs
             rewriter.graph.literals.add(output.name)

@@ -17,7 +17,7 @@ def fold_parameters(graph: Graph) -> Rewritten:
     if not _has_any(graph):
         return Rewritten.unchanged(graph)
     rewriter = Rewriter(graph)
-    for entry in graph.in_order():
+    for entry in rewriter.entries():
         if isinstance(entry, Node) and isinstance(entry.op, Origin):
             rewriter.tensors[entry.outputs[0]] = rewriter.tensors[entry.inputs[0]]
         elif isinstance(entry, Node) and isinstance(entry.op, Scan):
@@ -27,13 +27,13 @@ def fold_parameters(graph: Graph) -> Rewritten:
             rewriter.keep(entry)
     result = rewriter.finish().then(fold_constants).then(prune)
     for node in result.graph.nodes:
-        node.context = replace(node.context, folds=False)
+        node.context = node.context.with_options(folds=False)
     return result
 
 
 def _has_any(graph: Graph) -> bool:
     return any(
-        node.context.folds
+        node.context.options.folds
         or isinstance(node.op, Origin)
         or (isinstance(node.op, Scan) and _has_any(node.op.body))
         for node in graph.nodes

@@ -114,9 +114,9 @@ def _flow(link: _Link, grads: dict[Tensor, Tensor], aligned: bool = False) -> No
         return
     graph, context = node.outputs[0].graph, node.context
     with graph.options(
-        partials=context.partials,
-        memory_proportion=context.memory_proportion,
-        precision="model" if context.keeps_float else None,
+        partials=context.options.partials,
+        memory_proportion=context.options.memory_proportion,
+        precision="model" if context.options.keeps_float else None,
     ):
         if isinstance(op, Scan):
             parts = _through_loop(op, link, arriving)

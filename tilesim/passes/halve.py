@@ -63,7 +63,7 @@ class _Halver:
 
     def rewritten(self) -> Rewritten:
         rewriter = self._rewriter
-        for entry in self._old.in_order():
+        for entry in rewriter.entries():
             if isinstance(entry, Node):
                 self._node(entry)
             elif entry.dtype != FLOAT:
@@ -73,7 +73,7 @@ class _Halver:
         for old, new in self._old.updates.items():
             state, value = rewriter.tensors[old], rewriter.tensors[new]
             context = new.producer.context if new.producer else Context()
-            with rewriter.graph.within(replace(context, prefix=f"{new.name}/", loops=())):
+            with rewriter.graph.within(replace(context, prefix=f"{new.name}/")):
                 rewriter.graph.update(state, self._cast(value, state.dtype))
         return rewriter.finish()
 
@@ -86,7 +86,11 @@ class _Halver:
             rewriter.keep(tensor)
             is_exact = tensor.size == 1 and all(_keeps_size(node, values) for node, _ in uses)
             (self._exact if is_exact else self._any_size).add(rewriter.tensors[tensor])
-        elif tensor in self._needs or is_unused or any(x.context.keeps_float for x, _ in uses):
+        elif (
+            tensor in self._needs
+            or is_unused
+            or any(x.context.options.keeps_float for x, _ in uses)
+        ):
             rewriter.keep(tensor)
         elif values is None:
             rewriter.tensors[tensor] = graph.input(tensor.name, tensor.shape, HALF)
@@ -138,7 +142,7 @@ class _Halver:
             rewriter.keep(node)
             return
         inputs = rewriter.inputs_of(node)
-        any_size = node.context.keeps_float or not self._any_size.isdisjoint(inputs)
+        any_size = node.context.options.keeps_float or not self._any_size.isdisjoint(inputs)
         with rewriter.graph.within(replace(node.context, prefix=f"{node.outputs[0].name}/")):
             if isinstance(node.op, Elementwise):
                 results = [self._elementwise(node, node.op, inputs, any_size)]
@@ -164,7 +168,7 @@ class _Halver:
     ) -> Tensor:
         if op.dtype != FLOAT:
             dtype = op.dtype
-        elif node.outputs[0] in self._needs or node.context.keeps_float:
+        elif node.outputs[0] in self._needs or node.context.options.keeps_float:
             dtype = FLOAT
         elif any_size and self._masks_scores(node, inputs):
             return Elementwise(SATURATING[op.name], HALF)(*inputs)
@@ -200,7 +204,11 @@ class _Halver:
 
     def _stays_float(self, node: Node, inputs: list[Tensor], any_size: bool) -> bool:
         op = node.op
-        if node.context.keeps_float or op.in_half() is None or self._needs.works_in_float(node):
+        if (
+            node.context.options.keeps_float
+            or op.in_half() is None
+            or self._needs.works_in_float(node)
+        ):
             return True
         if isinstance(op, LAYERS):
             own = inputs[:FIRST_MASK] if isinstance(op, Attention) else inputs
@@ -221,7 +229,7 @@ class _Halver:
         wide = [self._cast(new, old.dtype) for new, old in zip(inputs, node.inputs)]
         specs = [output.spec for output in node.outputs]
         made = list(self._rewriter.graph.add_node(node.op, wide, specs).outputs)
-        is_kept = node.context.keeps_float or node.outputs[0] in self._needs
+        is_kept = node.context.options.keeps_float or node.outputs[0] in self._needs
         if isinstance(node.op, NORMALIZATIONS) and made[0].dtype == FLOAT and not is_kept:
             made[0] = cast(made[0], HALF)
         return made
@@ -238,7 +246,7 @@ class _Halver:
         return list(op.apply(*inputs))
 
     def _cast(self, tensor: Tensor, dtype: DType) -> Tensor:
-        key = tensor, dtype, self._rewriter.graph.context.loops
+        key = tensor, dtype, self._rewriter.graph.block
         if key not in self._casts:
             with self._rewriter.graph.folding():
                 self._casts[key] = cast(tensor, dtype)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from tilesim.base.errors import unknown
 from tilesim.graph.graph import Graph
@@ -23,9 +22,12 @@ def keep_float(graph: Graph, names: Sequence[str]) -> Rewritten:
     wanted = {*names, *(graph.outputs[name].name for name in names if name in graph.outputs)}
     kept = {x.name for node in graph.nodes if wanted & set(_names_of(node)) for x in node.outputs}
     rewriter = Rewriter(graph)
-    for entry in graph.in_order():
-        if isinstance(entry, Node) and kept & {entry.outputs[0].name, entry.context.serves}:
-            rewriter.keep(entry, replace(entry.context, keeps_float=True))
+    for entry in rewriter.entries():
+        if isinstance(entry, Node) and kept & {
+            entry.outputs[0].name,
+            entry.context.placing.follows,
+        }:
+            rewriter.keep(entry, entry.context.with_options(keeps_float=True))
         else:
             rewriter.keep(entry)
     rewriter.graph.kept_float.update(x.name for x in graph.tensors if x.name in wanted)

@@ -26,7 +26,7 @@ def _with_masters(graph: Graph, steps: list[Node]) -> Rewritten:
     """The copy stands for the weight, so it has the weight's layout and its place in profiles."""
     rewriter, masters = Rewriter(graph), dict[Tensor, Tensor]()
     new, weights = rewriter.graph, {node.inputs[0] for node in steps}
-    for entry in graph.in_order():
+    for entry in rewriter.entries():
         if isinstance(entry, Node) and isinstance(entry.op, Optimizer):
             weight, (copy, *others) = entry.inputs[0], rewriter.inputs_of(entry)
             with new.within(entry.context):
@@ -48,7 +48,7 @@ def _with_masters(graph: Graph, steps: list[Node]) -> Rewritten:
 def _with_keys(graph: Graph) -> Rewritten:
     rewriter = Rewriter(graph)
     new, keys = rewriter.graph, list[Tensor]()
-    for entry in graph.in_order():
+    for entry in rewriter.entries():
         if not isinstance(entry, Node) or not isinstance(entry.op, Optimizer):
             rewriter.keep(entry)
             continue

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 
 from tilesim.base.options import Options
 from tilesim.graph.graph import Graph
@@ -11,13 +12,15 @@ from tilesim.lowering.op import Op
 from tilesim.lowering.planner import Planner
 from tilesim.passes.align_residuals import join_alignments
 from tilesim.passes.close_run import close
-from tilesim.passes.crossing import cross
 from tilesim.passes.expand_composites import expand_composites
 from tilesim.passes.fold_constants import fold_constants
 from tilesim.passes.halve import halve
+from tilesim.passes.insert_rings import insert_rings
+from tilesim.passes.insert_transfers import insert_transfers
 from tilesim.passes.keep_float import keep_float
 from tilesim.passes.locate_ops import locate
 from tilesim.passes.master_weights import protect_updates
+from tilesim.passes.outline_stages import outline_stages
 from tilesim.passes.recompute import recompute
 from tilesim.passes.rewriter import Rewritten
 from tilesim.passes.scale_loss import scale_loss
@@ -37,7 +40,9 @@ def prepare(graph: Graph, planner: Planner, chips: Mapping[Node, int] = {}) -> R
     if graph.recomputes:
         result = result.then(lambda each: recompute(each, options.micro_batches is not None))
     result = result.then(lambda each: in_plain_ops(each, options))
-    return result.then(lambda each: cross(each, planner)) if has_links else result
+    for spread in (outline_stages, insert_transfers, insert_rings) if has_links else ():
+        result = result.then(partial(spread, planner=planner))
+    return result
 
 
 def in_plain_ops(graph: Graph, options: Options) -> Rewritten:

@@ -15,7 +15,7 @@ def prune(graph: Graph) -> Rewritten:
             needed.add(node)
             needed.update(node.inputs)
     rewriter = Rewriter(graph)
-    for entry in graph.in_order():
+    for entry in rewriter.entries():
         if entry in needed:
             rewriter.keep(entry)
     return rewriter.finish()

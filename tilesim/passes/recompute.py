@@ -10,19 +10,19 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tilesim.base.dtypes import Ints
-from tilesim.graph.context import Context
+from tilesim.graph.context import Context, Placing
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Tensor
-from tilesim.lowering.schedule import is_alias
+from tilesim.lowering.owners import Owners, live_bytes
 from tilesim.passes.locate_ops import Locations
 from tilesim.passes.rewriter import Rewriter, Rewritten
 
-AGAIN = Context("recompute/", "recompute", serves="")
+AGAIN = Context("recompute/", "recompute", placing=Placing(backward=True))
 Segment = tuple[int, int]  # a chip, and a number on that chip
 
 
 def recompute(graph: Graph, is_pipelined: bool) -> Rewritten:
-    forward = list(itertools.takewhile(lambda node: node.context.serves is None, graph.nodes))
+    forward = list(itertools.takewhile(lambda node: not node.context.placing.backward, graph.nodes))
     locations = Locations(graph)
 
     def local_inputs(node: Node) -> list[Tensor]:
@@ -53,7 +53,7 @@ def recompute(graph: Graph, is_pipelined: bool) -> Rewritten:
             made = rewriter.graph.add_node(node.op, inputs, [x.spec for x in node.outputs], names)
         return zip(node.outputs, made.outputs)
 
-    for entry in graph.in_order():
+    for entry in rewriter.entries():
         if not isinstance(entry, Node) or entry in segment:
             rewriter.keep(entry)
             continue
@@ -89,22 +89,14 @@ def _segments(
 
 def _sizes(forward: Sequence[Node], wanted: set[Tensor]) -> tuple[Ints, Ints]:
     """The bytes that cross a cut before each node, and those of each that backward ops need."""
-    owners: dict[Tensor, set[Tensor]] = {}
-    made: dict[Tensor, int] = {}
-    last_read: dict[Tensor, int] = {}
-    for place, node in enumerate(forward):
-        read = {owner for tensor in node.inputs for owner in owners.get(tensor, ())}
-        last_read.update(dict.fromkeys(read, place))
-        for output in node.outputs:
-            owners[output] = read if is_alias(node) else {output}
-            made[output] = place
-    changes, saved = np.zeros((2, len(forward) + 1), np.int64)
-    for tensor, last in last_read.items():
-        changes[made[tensor] + 1] += tensor.size * tensor.dtype.itemsize
-        changes[last + 1] -= tensor.size * tensor.dtype.itemsize
-    for tensor in {owner for each in wanted for owner in owners.get(each, ())}:
-        saved[made[tensor]] += tensor.size * tensor.dtype.itemsize
-    return np.cumsum(changes), saved[:-1]
+    owners = Owners(forward)
+    made = {x: place for place, node in enumerate(forward) for x in node.outputs}
+    last_read = {x: place for place, node in enumerate(forward) for x in owners.of_all(node.inputs)}
+    lives = ((made[x] + 1, last, x.nbytes) for x, last in last_read.items() if x in made)
+    saved = np.zeros(len(forward), np.int64)
+    for tensor in owners.of_all(wanted).intersection(made):
+        saved[made[tensor]] += tensor.nbytes
+    return live_bytes(lives, len(forward) + 1), saved
 
 
 def _best_cuts(crossing: Ints, saved: Ints, working: Ints) -> list[int]:

@@ -47,7 +47,7 @@ class _Restorer:
 
     def rewritten(self) -> Rewritten:
         rewriter = self._rewriter
-        for entry in self._old.in_order():
+        for entry in rewriter.entries():
             if not isinstance(entry, Node):
                 if entry not in rewriter.tensors:
                     rewriter.keep(entry)
@@ -129,7 +129,7 @@ class _Restorer:
         rewriter, lifted = Rewriter(body), [x for x in body.constants if body.is_parameter(x)]
         for x in (*body.inputs.values(), *lifted):
             rewriter.tensors[x] = rewriter.graph.input(x.name, *x.spec)
-        for entry in body.in_order():
+        for entry in rewriter.entries():
             if entry not in rewriter.tensors:
                 rewriter.keep(entry)
         shared = []

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import dataclasses
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from tilesim.graph.blocks import Entry, Stage, Stream, Transfer
 from tilesim.graph.context import Context
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Tensor
+from tilesim.graph.verifier import verify
+
+VERIFIES = os.environ.get("TILESIM_VERIFY") == "1"
 
 
 class Rewritten(NamedTuple):
@@ -30,9 +37,9 @@ class Rewritten(NamedTuple):
 
 
 class Rewriter:
-    """A pass goes through `old.in_order()`, and keeps, replaces or leaves out each entry.
+    """A pass goes through `entries()`, and keeps, replaces or leaves out each.
 
-    The order in which it makes nodes is the new schedule.
+    What it makes meanwhile lies in the same blocks as that entry did, and in that order.
     """
 
     def __init__(self, old: Graph) -> None:
@@ -40,25 +47,71 @@ class Rewriter:
         self.graph.reserve(tensor.name for tensor in old.tensors)
         self.tensors: dict[Tensor, Tensor] = {}
         self._names = {tensor.name for tensor in old.tensors}
+        self._shown: dict[str, Tensor] = {}
+
+    def entries(self) -> Iterator[Tensor | Node]:
+        """The inputs, the constants, the states and the nodes, as they were declared."""
+        sources = deque(each for each in self.old.tensors if each.producer is None)
+        for node in self.nodes_in(self.old.root.body):
+            while sources and sources[0].order < node.outputs[0].order:
+                yield sources.popleft()
+            yield node
+        yield from sources
+
+    def nodes_in(self, entries: Iterable[Entry]) -> Iterator[Node]:
+        """It opens a like block for each that it enters, and keeps the streams."""
+        for entry in entries:
+            if isinstance(entry, Node):
+                yield entry
+            elif isinstance(entry, Stream):
+                self.graph.block.body.append(entry)
+            else:
+                with self.graph.inside(dataclasses.replace(entry)) as block:
+                    yield from self.nodes_in(entry.body)
+                if not block.body and not isinstance(block, Stage | Transfer):
+                    self.graph.block.body.pop()
 
     def inputs_of(self, node: Node) -> list[Tensor]:
         return [self.tensors[tensor] for tensor in node.inputs]
 
-    def keep(self, entry: Tensor | Node, context: Context | None = None) -> None:
+    def keep(
+        self,
+        entry: Tensor | Node,
+        context: Context | None = None,
+        local: Mapping[Tensor, Tensor] = {},
+    ) -> None:
+        """A node takes the `local` copies of its inputs, where it has some."""
         if isinstance(entry, Node):
+            inputs = [local[x] if x in local else self.tensors[x] for x in entry.inputs]
             specs = [output.spec for output in entry.outputs]
             names = [output.name for output in entry.outputs]
             with self.graph.within(context or entry.context):
-                node = self.graph.add_node(entry.op, self.inputs_of(entry), specs, names)
+                node = self.graph.add_node(entry.op, inputs, specs, names)
             self.tensors.update(zip(entry.outputs, node.outputs))
-        elif entry in self.old.constants:
-            values = self.old.constants.held[entry]
-            self.tensors[entry] = self.graph.hold(entry.name, entry.spec, values)
+            return
+        if entry in self.old.constants:
+            made = self.graph.hold(entry.name, entry.spec, self.old.constants.held[entry])
         elif entry in self.old.states:
-            values = self.old.states[entry]
-            self.tensors[entry] = self.graph.hold_state(entry.name, entry.spec, values)
+            made = self.graph.hold_state(entry.name, entry.spec, self.old.states[entry])
         else:
-            self.tensors[entry] = self.graph.input(entry.name, *entry.spec)
+            made = self.graph.input(entry.name, *entry.spec)
+        self.tensors[entry], made.place = made, entry.place
+
+    def keep_sources(self) -> None:
+        for tensor in self.old.tensors:
+            if tensor.producer is None:
+                self.keep(tensor)
+
+    def show(self, output: str, local: Mapping[Tensor, Tensor]) -> None:
+        """The output is the `local` copy of its tensor, if that has one."""
+        if self.old.outputs[output] in local:
+            self._shown[output] = local[self.old.outputs[output]]
+
+    def name_of_copy(self, tensor: Tensor, chip: int) -> str:
+        """The first has the tensor's own."""
+        if tensor not in self.tensors:
+            return tensor.name
+        return self.graph.unused_name(f"{tensor.name} on chip {chip}")
 
     def replace(self, node: Node, results: Sequence[Tensor]) -> None:
         """`results` stand for the node's outputs. Those that the pass made get their names."""
@@ -82,13 +135,15 @@ class Rewriter:
             if tensor in self.tensors:
                 new.pinned[self.tensors[tensor]] = layout
         for name, tensor in old.outputs.items():
-            new.output(name, self.tensors[tensor])
+            new.output(name, self._shown[name] if name in self._shown else self.tensors[tensor])
+        if VERIFIES:
+            verify(new)
         return Rewritten(new, self.tensors)
 
 
 def copy_of(graph: Graph) -> Rewritten:
     """The pass that changes nothing."""
     rewriter = Rewriter(graph)
-    for entry in graph.in_order():
+    for entry in rewriter.entries():
         rewriter.keep(entry)
     return rewriter.finish()

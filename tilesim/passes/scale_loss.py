@@ -65,7 +65,7 @@ class _Scaler:
 
     def rewritten(self) -> Rewritten:
         rewriter = self._rewriter
-        for entry in self._old.in_order():
+        for entry in rewriter.entries():
             if not isinstance(entry, Node):
                 self._source(entry)
             elif entry.order <= self._means[-1].order:

@@ -116,7 +116,7 @@ def _forward(
     def free_name(name: str) -> str:
         return step.fresh_name(name) if loss is not None and name == TARGET else name
 
-    for entry in graph.in_order():
+    for entry in rewriter.entries():
         if isinstance(entry, Tensor) and entry in graph.constants:
             hold = step.hold_state if entry in changing else step.hold
             name = entry.name if entry in changing else free_name(entry.name)

@@ -94,6 +94,7 @@ class Stream:
     name: str
     value: Value
     target: Target
+    io_tiles: int = 0  # that hold it on its way
 
     @property
     def reads(self) -> list[int]:
@@ -106,8 +107,18 @@ class Stream:
     @cached_property
     def cost(self) -> Cost:
         size, target = self.value.layout.elements * self.value.dtype.itemsize, self.target
-        cycles = math.ceil(size * target.clock_ghz / target.host_gb_per_second)
-        return Cost(host_cycles=cycles, host_bytes=size)
+        cycles = target.cycles_for(size, target.host_gb_per_second)
+        cost = Cost(host_cycles=cycles, host_bytes=size)
+        if not self.io_tiles or not size:
+            return cost
+        # The host has put it in order, so each tile's part is one message.
+        on_one_tile = int(self.value.layout.tile_elements.max()) * self.value.dtype.itemsize
+        wire = math.ceil(max(size / self.io_tiles, on_one_tile) / target.exchange_bytes_per_cycle)
+        return replace(
+            cost,
+            exchange_cycles=target.exchange_setup_cycles + wire,
+            sync_cycles=target.sync_cycles,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,46 +196,34 @@ class Link:
 
     sender: int
     receiver: int
-    sources: tuple[Value, ...]  # each is one run on each tile
-    destinations: tuple[Value, ...]
+    source: Value  # one run on each tile
+    destination: Value
     target: Target
+    syncs: bool = True  # false for one that follows another of the same transfer
     kind: Literal["link"] = "link"
 
     @property
     def reads(self) -> list[int]:
-        return _slots(self.sources)
+        return _slots([self.source])
 
     @property
     def writes(self) -> list[int]:
-        return _slots(self.destinations)
-
-    def joined(self, other: Link, first_slot: int) -> Link:
-        """Both in one transfer, with the other's slots counted from `first_slot`."""
-
-        def moved(values: Sequence[Value]) -> list[Value]:
-            return [replace(each, slots=(first_slot + each.slots[0],)) for each in values]
-
-        return replace(
-            self,
-            sources=(*self.sources, *moved(other.sources)),
-            destinations=(*self.destinations, *moved(other.destinations)),
-        )
+        return _slots([self.destination])
 
     @cached_property
     def tile_bytes(self) -> Ints:
-        sizes = [each.layout.tile_elements * each.dtype.itemsize for each in self.sources]
-        return np.asarray(np.sum(sizes, axis=0))
+        return self.source.layout.tile_elements * self.source.dtype.itemsize
 
     @cached_property
     def cost(self) -> Cost:
         target, links = self.target, abs(self.receiver - self.sender)
         size = links * int(self.tile_bytes.sum())
-        wire = math.ceil(size * target.clock_ghz / target.link_gb_per_second)
+        wire = target.cycles_for(size, target.link_gb_per_second)
         # No tile sends faster than its own exchange.
         slowest_tile = math.ceil(self.tile_bytes.max() / target.exchange_bytes_per_cycle)
         return Cost(
-            exchange_cycles=target.exchange_setup_cycles + max(wire, slowest_tile),
-            sync_cycles=target.link_sync_cycles,
+            exchange_cycles=self.syncs * target.exchange_setup_cycles + max(wire, slowest_tile),
+            sync_cycles=self.syncs * target.link_sync_cycles,
             link_cycles=wire,
             link_bytes=size,
         )

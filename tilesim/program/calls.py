@@ -9,6 +9,7 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from enum import StrEnum
 
 import numpy as np
 
@@ -26,6 +27,13 @@ Part = Step | tree.Block[Step]
 WORD = np.dtype(np.uint64)
 # Whole variables are copied, which is not worth it if the steps read less than this of one.
 LEAST_SHARE_READ = 0.25
+
+
+class CallPart(StrEnum):
+    """The steps round a Call, as a profile names them."""
+
+    ARGUMENTS = "arguments"
+    RESULTS = "results"
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,18 +169,20 @@ class _Sharer:
         function = self._functions.setdefault(unit.signature, tree.Function())
         purpose = tree.Outline(unit.body).leaves[0].purpose
         return [
-            self._copying([(each, inner[each]) for each in unit.arguments], purpose, "arguments"),
+            self._copying(
+                [(each, inner[each]) for each in unit.arguments], purpose, CallPart.ARGUMENTS
+            ),
             tree.Call(function, tree.mapped(unit.body, rebound), tuple(inner.values())),
-            self._copying([(inner[each], each) for each in results], purpose, "results"),
+            self._copying([(inner[each], each) for each in results], purpose, CallPart.RESULTS),
         ]
 
-    def _copying(self, pairs: Sequence[tuple[int, int]], op: Purpose, part: str) -> Step:
+    def _copying(self, pairs: Sequence[tuple[int, int]], op: Purpose, part: CallPart) -> Step:
         sizes = [self._rows(self._variables[source].bytes) for source, _ in pairs]
         key = tuple(map(id, sizes))
         if key not in self._copies:
             self._copies[key] = self._copy_action(sizes)
         names = tuple(self._variables[min(pair)].name for pair in pairs)
-        purpose = Purpose(op.op, op.name, part, op.scope, names, chip=op.chip)
+        purpose = Purpose(op.op, op.name, part.value, op.scope, names, chip=op.chip)
         return Step(self._copies[key], [variable for pair in pairs for variable in pair], purpose)
 
     def _copy_action(self, sizes: Sequence[Ints]) -> Compute:

@@ -39,9 +39,12 @@ def site_bytes(action: Action, tiles: int) -> Ints:
         if action.cost.exchange_cycles:
             control += np.where(exchange, footprints.EXCHANGE_CONTROL_BYTES, footprints.SYNC_BYTES)
     elif isinstance(action, Link):
-        exchange += MESSAGE_CODE_BYTES * sum(x.layout.tile_elements > 0 for x in action.sources)
-        control += footprints.EXCHANGE_CONTROL_BYTES
+        exchange += MESSAGE_CODE_BYTES * (action.tile_bytes > 0)
+        control += footprints.EXCHANGE_CONTROL_BYTES * action.syncs
     else:
+        exchange += (
+            MESSAGE_CODE_BYTES * (action.value.layout.tile_elements > 0) * (action.io_tiles > 0)
+        )
         control += footprints.EXCHANGE_CONTROL_BYTES
     return parts
 

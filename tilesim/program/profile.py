@@ -20,9 +20,11 @@ from tilesim.layouts.streams import in_stream_order
 from tilesim.layouts.transfers import transfer
 from tilesim.program import tree
 from tilesim.program.actions import Compute, Copy, Cost, Delivery, Link, Stream
+from tilesim.program.clock import Stretch
+from tilesim.program.io_tiles import with_io_tiles
 from tilesim.program.memory import Memory
 from tilesim.program.program import Program, Step
-from tilesim.program.timing import ChipProfile, Stretch, Timing
+from tilesim.program.timing import ChipProfile, Timing
 from tilesim.program.totals import Total, grouped_totals, layers_of, op_of, type_of
 
 TOTALS = (
@@ -36,14 +38,14 @@ TOTALS = (
     "link_cycles",
     "link_bytes",
 )
-SCALARS = (*TOTALS, "max_tile_bytes", "total_bytes", "fits", "seconds")
+SCALARS = (*TOTALS, "max_tile_bytes", "total_bytes", "fits", "seconds", "total_seconds")
 
 
 @dataclass(frozen=True)
 class StepProfile:
     """A step in a loop is listed once, with the cycles and bytes of all its `times` together.
 
-    In a pipeline, cycles count only when the other chips wait for them; `busy_cycles` has all.
+    On several chips, cycles count only when the run waits for them; `busy_cycles` has all.
     """
 
     index: int
@@ -71,10 +73,26 @@ class StepProfile:
     chip: int = 0
     busy_cycles: int = 0
     from_chip: int = 0  # differs from `chip` only for a link
+    start: int = 0  # the cycle at which it first starts, in a run with its streams
 
     @property
     def label(self) -> str:
         return f"{self.op} {self.name!r}"
+
+    @property
+    def work_text(self) -> str:
+        """The op that it serves, and which part of that."""
+        return self.label if self.part in ("", self.op) else f"{self.label} ({self.part})"
+
+    @property
+    def text(self) -> str:
+        """What it does, and how often."""
+        text = self.work_text
+        if self.kind == "copy":
+            text = f"copy {self.tensors[0]!r} for {text}"
+        elif self.kind == "link":
+            text = f"send {self.tensors[0]!r} from chip {self.from_chip} to chip {self.chip}"
+        return f"{text}, {self.times:,} times" if self.times > 1 else text
 
 
 class Floors(NamedTuple):
@@ -100,8 +118,9 @@ class Profile:
     fits: bool
     tile_bytes: list[int]
     _program: Program = field(compare=False)
+    _whole_chips: Program = field(compare=False)  # for memory: with the IO tiles
     _least_live_bytes: Callable[[], int] = field(compare=False)
-    _timing: Timing = field(compare=False)
+    timing: Timing = field(compare=False)
     link_cycles: int = 0
     link_bytes: int = 0
 
@@ -111,7 +130,8 @@ class Profile:
         timing = Timing(program)
         costs = timing.costs
         totals = {name: sum(getattr(cost, name) for cost in costs) for name in TOTALS}
-        tile_bytes = program.tile_bytes.tolist()
+        whole_chips = with_io_tiles(program)
+        tile_bytes = whole_chips.tile_bytes.tolist()
         return cls(
             **totals,
             max_tile_bytes=max(tile_bytes),
@@ -119,8 +139,9 @@ class Profile:
             fits=max(tile_bytes) <= program.target.bytes_per_tile,
             tile_bytes=tile_bytes,
             _program=program,
+            _whole_chips=whole_chips,
             _least_live_bytes=least_live_bytes,
-            _timing=timing,
+            timing=timing,
         )
 
     def __repr__(self) -> str:
@@ -133,35 +154,42 @@ class Profile:
         """`cycles` at the target's clock."""
         return self.cycles / (self._program.target.clock_ghz * 1e9)
 
+    @property
+    def total_seconds(self) -> float:
+        """A run with its streams to and from the host."""
+        return self.timing.total_cycles / (self._program.target.clock_ghz * 1e9)
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether some work is hidden behind another chip's."""
+        return self.busy_cycles > self.cycles
+
     @cached_property
     def steps(self) -> list[StepProfile]:
-        timed = zip(self._program.steps, self._program.times, self._timing.costs)
-        return [_step_profile(index, *each) for index, each in enumerate(timed)]
+        starts = dict(self.timing.with_streams.starts())
+        timed = zip(self._program.steps, self._program.times, self.timing.costs)
+        return [_step_profile(index, *each, starts[index]) for index, each in enumerate(timed)]
 
     @cached_property
     def busy_steps(self) -> list[StepProfile]:
-        """The steps with all their cycles, whether or not a pipeline waits for them."""
-        if not self.pipeline:
+        """The steps with all their cycles, whether or not the run waits for them."""
+        if not self.overlaps:
             return self.steps
         return [
-            _step_profile(index, step, times, step.action.cost.repeated(times))
-            for index, (step, times) in enumerate(zip(self._program.steps, self._program.times))
+            _step_profile(
+                own.index, step, own.times, step.action.cost.repeated(own.times), own.start
+            )
+            for step, own in zip(self._program.steps, self.steps)
         ]
 
     @cached_property
     def busy_cycles(self) -> int:
-        """The work of all chips and links. Only a pipeline does it in fewer `cycles`."""
+        """The work of all chips and links. Only several chips do it in fewer `cycles`."""
         return sum(step.busy_cycles for step in self.steps)
 
     @cached_property
-    def body(self) -> tree.Sequence[StepProfile]:
-        """`busy_steps` in the program's loops."""
-        listed = dict(zip(self._program.steps, self.busy_steps))
-        return tree.mapped(self._program.body, listed.__getitem__)
-
-    @cached_property
     def chips(self) -> list[ChipProfile]:
-        return self._timing.chips()
+        return self.timing.chips(self.tile_bytes)
 
     @property
     def unused_chips(self) -> list[int]:
@@ -174,11 +202,12 @@ class Profile:
     @property
     def pipeline(self) -> list[Stretch]:
         """Its beats as it fills, runs and drains. It is empty if there is no pipeline."""
-        return self._timing.stretches
+        beats = self.timing.on_chip.beats
+        return [] if beats is None else beats.stretches
 
     @cached_property
     def memory(self) -> Memory:
-        return Memory(self._program)
+        return Memory(self._whole_chips)
 
     @cached_property
     def by_type(self) -> list[Total]:
@@ -211,7 +240,7 @@ class Profile:
 
     def exchange_matrix(self, bins: int = 128) -> Ints:
         """Bytes exchanged, `[sender, receiver]`, with the tiles in at most `bins` equal bands."""
-        target = self._program.target
+        target = self._whole_chips.target
         bins = min(limits.integer(bins, "bins", 1), target.tiles)
         times: Counter[CopyCost] = Counter()
         deliveries: dict[CopyCost, Delivery] = {}
@@ -258,7 +287,7 @@ class Profile:
         return {"step": step.index, "op": step.op, "name": step.name, "variables": variables}
 
 
-def _step_profile(index: int, step: Step, times: int, cost: Cost) -> StepProfile:
+def _step_profile(index: int, step: Step, times: int, cost: Cost, start: int) -> StepProfile:
     action, rearranged = step.action, False
     moved: list[str] = []
     if isinstance(action, Stream):
@@ -295,4 +324,5 @@ def _step_profile(index: int, step: Step, times: int, cost: Cost) -> StepProfile
         chip=step.purpose.chip,
         busy_cycles=times * action.cost.cycles,
         from_chip=step.chips[0],
+        start=start,
     )

@@ -69,6 +69,7 @@ class Draft:
     body: tree.Sequence[Step]
     constants: Sequence[tuple[Step, Values]]  # streamed in once, before the first run
     preloads: Sequence[tuple[Preload, Step]]  # each with a step that binds its slots
+    io_tiles: int  # beside the target's own, on each chip
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tilesim.display.text import counted
-from tilesim.program import tree
-from tilesim.program.profile import Profile, StepProfile
-from tilesim.program.timing import Clocks, Stretch
+from tilesim.program.clock import Beats, Slot, Stretch
+from tilesim.program.profile import Profile
 
 MOST_BEATS_DRAWN = 16  # of a fill or a drain
-Body = tree.Sequence[StepProfile]
 
 
 class Parts(NamedTuple):
-    """A program round its pipeline. With no pipeline, all of it is `before`."""
+    """A program round its pipeline, without streams. With no pipeline, all of it is `before`."""
 
-    before: Body
-    pipeline: tree.Pipeline[StepProfile] | None
-    after: Body
+    before: list[Slot[int]]
+    pipeline: Beats[int] | None
+    after: list[Slot[int]]
+    pipeline_end: int
 
 
 class Bar(NamedTuple):
@@ -58,29 +57,27 @@ class Phase(NamedTuple):
 
 
 def parts_of(profile: Profile) -> Parts:
-    parts = profile.body.parts
-    for at, part in enumerate(parts):
-        if isinstance(part, tree.Pipeline):
-            return Parts(tree.Sequence(parts[:at]), part, tree.Sequence(parts[at + 1 :]))
-    return Parts(profile.body, None, tree.Sequence(()))
+    slots = profile.timing.on_chip.slots
+    for at, (_, work, start, inner) in enumerate(slots):
+        if isinstance(inner, Beats):
+            return Parts(slots[:at], inner, slots[at + 1 :], start + work.cycles)
+    return Parts(slots, None, [], profile.cycles)
 
 
 def beats_of(profile: Profile) -> list[Beat]:
     """In order. Their cycles, `times` times each, add up to the profile's."""
-    before, pipeline, after = parts_of(profile)
+    before, pipeline, after, end = parts_of(profile)
     if pipeline is None:
-        return [_outside_pipeline("run", before)]
-    sends = [cycles_of(body) // pipeline.count for body in pipeline.bodies[1::2]]
-    beats, number = [_outside_pipeline("before", before)], 0
-    for stretch in profile.pipeline:
-        if len(stretch.stages) == len(pipeline.chips):
+        return [Beat("run", end, list(_bars_outside(before, 0)))]
+    beats = [Beat("before", end - pipeline.cycles, list(_bars_outside(before, 0)))]
+    for stretch in pipeline.stretches:
+        if len(stretch.stages) == len(pipeline.stages):
             phase = "full"
         else:
             phase = "drain" if stretch.stages.start else "fill"
-        bars = list(_bars(stretch, pipeline.chips, sends))
-        beats.append(Beat(phase, stretch.cycles // stretch.beats, bars, number, stretch.beats))
-        number += stretch.beats
-    return [*beats, _outside_pipeline("after", after)]
+        bars = list(_bars(stretch, pipeline))
+        beats.append(Beat(phase, stretch.beat_cycles, bars, stretch.first_beat, stretch.beats))
+    return [*beats, Beat("after", profile.cycles - end, list(_bars_outside(after, end)))]
 
 
 def phases_of(profile: Profile) -> list[Phase]:
@@ -102,13 +99,15 @@ def phases_of(profile: Profile) -> list[Phase]:
 
 def summary(profile: Profile) -> str:
     """How the chips work together, and what a beat waits for."""
-    pipeline = parts_of(profile).pipeline
-    if pipeline is None:
+    beats = parts_of(profile).pipeline
+    if beats is None:
         if len(profile.chips) - len(profile.unused_chips) < 2:
             return "One chip does all the work."
-        return "The chips take turns. With micro-batches they would work at once."
-    stages = len(pipeline.chips)
-    batches = counted(pipeline.count, "micro-batch", "micro-batches")
+        return (
+            "Each chip works as soon as it has its operands. Micro-batches would make a pipeline."
+        )
+    stages = len(beats.stages)
+    batches = counted(beats.pipeline.count, "micro-batch", "micro-batches")
     head = f"A pipeline of {stages} stages over {batches}."
     for stretch in profile.pipeline:
         if len(stretch.stages) == stages:
@@ -119,20 +118,16 @@ def summary(profile: Profile) -> str:
     return f"{head} It would take {stages} to fill it."
 
 
-def cycles_of(body: Body) -> int:
-    """Of all the times that it runs."""
-    return sum(step.busy_cycles for step in tree.Outline(body).leaves)
-
-
-def _bars(stretch: Stretch, chips: Sequence[int], sends: Sequence[int]) -> Iterator[Bar]:
-    """A chip does its stages one after the other. The links start when the slowest chip is done."""
-    done: Counter[int] = Counter()
-    for stage, chip, cycles in zip(stretch.stages, stretch.chips, stretch.stage_cycles):
-        yield Bar(done[chip], cycles, chip, _direction(stage, chips), stage=stage)
-        done[chip] += cycles
-    for stage, chip in zip(stretch.stages, stretch.chips):
-        if stage < len(sends):
-            yield Bar(stretch.work_cycles, sends[stage], chip, "link", chips[stage + 1], stage)
+def _bars(stretch: Stretch, beats: Beats[int]) -> Iterator[Bar]:
+    chips = beats.pipeline.chips
+    for stage, cycles in zip(stretch.stages, stretch.stage_cycles):
+        start = min((slot.start for slot in beats.slots(stretch, stage)[:1]), default=0)
+        yield Bar(start, cycles, chips[stage], _direction(stage, chips), stage=stage)
+    for stage in stretch.stages:
+        for link in beats.links[stage : stage + 1]:
+            yield Bar(
+                stretch.work_cycles, link.cycles, chips[stage], "link", chips[stage + 1], stage
+            )
 
 
 def _direction(stage: int, chips: Sequence[int]) -> str:
@@ -143,13 +138,16 @@ def _direction(stage: int, chips: Sequence[int]) -> str:
     return "both" if stage == turn and chips[turn + 1 :] else "forward"
 
 
-def _outside_pipeline(phase: str, body: Body) -> Beat:
-    clocks, bars = Clocks(at_once=phase != "run"), []
-    steps = [step for step in tree.Outline(body).leaves if step.busy_cycles]
-    for (chip, receiver), turn in itertools.groupby(steps, lambda s: (s.from_chip, s.chip)):
-        cycles = sum(step.busy_cycles for step in turn)
-        if receiver == chip:
-            bars.append(Bar(clocks.start(chip, cycles), cycles, chip, "alone"))
+def _bars_outside(slots: Sequence[Slot[int]], offset: int) -> Iterator[Bar]:
+    """One for each unbroken run of a chip's or a link's work."""
+    bars: dict[tuple[object, ...], list[Bar]] = defaultdict(list)
+    for _, (occupies, cycles), start, _ in (slot for slot in slots if slot.work.cycles):
+        chip, *receiver = (each for each in occupies[:2] if isinstance(each, int))
+        own = bars[occupies]
+        if own and own[-1].start + own[-1].cycles == start - offset:
+            own[-1] = own[-1]._replace(cycles=own[-1].cycles + cycles)
         else:
-            bars.append(Bar(clocks.start(None, cycles), cycles, chip, "link", receiver))
-    return Beat(phase, clocks.end, bars)
+            own.append(
+                Bar(start - offset, cycles, chip, "link" if receiver else "alone", *receiver)
+            )
+    return itertools.chain(*bars.values())

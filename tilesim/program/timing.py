@@ -1,74 +1,18 @@
-"""How long a program takes when its chips may work at once."""
+"""A program on the clock: once with only the chips' work, and once with the host's streams."""
 
 from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tilesim.program import tree
 from tilesim.program.actions import Cost, Link
+from tilesim.program.clock import HOST, Timetable, Work, crossing
 from tilesim.program.program import Program
 
 CYCLES = ("compute_cycles", "exchange_cycles", "sync_cycles", "link_cycles")
-
-
-@dataclass(frozen=True)
-class Stretch:
-    """Equal beats of a pipeline. In each, the chips work at once, and then the links copy."""
-
-    beats: int
-    stages: range  # those that work
-    chips: tuple[int, ...]  # of each of these stages
-    stage_cycles: tuple[int, ...]  # likewise
-    slowest_chip: int
-    work_cycles: int  # of that chip, in one beat
-    slowest_link: int  # the stage that sends on it
-    link_cycles: int  # of that link, with its sync
-
-    @property
-    def cycles(self) -> int:
-        return self.beats * (self.work_cycles + self.link_cycles)
-
-
-def stretches(
-    count: int, chips: Sequence[int], work: Sequence[int], links: Sequence[int]
-) -> list[Stretch]:
-    """`work` has each stage's cycles for one micro-batch, and `links` those of what it sends."""
-    found, sends = [], [*links, 0]
-    for stages, beats in tree.stretches(count, len(chips)):
-        loads: Counter[int] = Counter()
-        for stage in stages:
-            loads[chips[stage]] += work[stage]
-        ((chip, load),) = loads.most_common(1)
-        link = max(stages, key=sends.__getitem__)
-        own = slice(stages.start, stages.stop)
-        found.append(
-            Stretch(
-                beats, stages, tuple(chips[own]), tuple(work[own]), chip, load, link, sends[link]
-            )
-        )
-    return found
-
-
-class Clocks:
-    """When steps start. Before and after a pipeline the chips work `at_once`, between links."""
-
-    def __init__(self, at_once: bool = False, start: int = 0) -> None:
-        self._at_once, self._last_wait, self.end = at_once, start, start
-        self._done: dict[int, int] = {}
-
-    def start(self, chip: int | None, cycles: int) -> int:
-        """Of the next step of a chip, or with None of a link, which all chips wait for."""
-        if chip is None or not self._at_once:
-            self._done.clear()
-            self._last_wait = self.end = self.end + cycles
-            return self.end - cycles
-        start = self._done.get(chip, self._last_wait)
-        self._done[chip] = start + cycles
-        self.end = max(self.end, start + cycles)
-        return start
 
 
 @dataclass(frozen=True)
@@ -84,58 +28,39 @@ class ChipProfile:
 
 
 class Timing:
-    """`waits` has how often the whole run waits for each step, and `costs` counts cycles so."""
+    """Steps go by their positions. `costs` counts only the cycles that the run waits for."""
 
     def __init__(self, program: Program) -> None:
-        self._program = program
-        self.waits, self.stretches = list(program.times), list[Stretch]()
-        if any(isinstance(part, tree.Pipeline) for part in program.body.parts):
-            self._overlap(tree.Outline(program.body))
-        timed = zip(program.steps, program.times, self.waits)
-        self.costs = [_counted(step.action.cost, times, waits) for step, times, waits in timed]
-
-    def _overlap(self, outline: tree.Outline[tree.Leaf]) -> None:
-        pipeline, program = outline.pipeline, self._program
-        assert pipeline is not None
-        sections = [range(first, last + 1) for first, last in outline.sections]
-        cycles = [
-            sum(program.times[i] * program.steps[i].action.cost.cycles for i in section)
-            // pipeline.count
-            for section in sections
+        self._program, numbers = program, itertools.count()
+        self.body = tree.mapped(program.body, lambda _: next(numbers))
+        self.on_chip = Timetable(self.body, self._work)
+        waits = dict(self.on_chip.waits())
+        self.costs = [
+            _counted(step.action.cost, times, waits.get(position, 0))
+            for position, (step, times) in enumerate(zip(program.steps, program.times))
         ]
-        self.stretches = stretches(pipeline.count, pipeline.chips, cycles[::2], cycles[1::2])
-        beats: Counter[int] = Counter()
-        for stretch in self.stretches:
-            beats[2 * stretch.slowest_link + 1] += stretch.beats
-            for stage, chip in zip(stretch.stages, stretch.chips):
-                if chip == stretch.slowest_chip:
-                    beats[2 * stage] += stretch.beats
-        for number, section in enumerate(sections):
-            for position in section:
-                self.waits[position] = program.times[position] // pipeline.count * beats[number]
-        self._work_at_once(range(sections[0].start))
-        self._work_at_once(range(sections[-1].stop, len(program.steps)))
 
-    def _work_at_once(self, positions: range) -> None:
-        """Between two links, only the slowest chip is waited for."""
-        steps, times = self._program.steps, self._program.times
-        for is_link, group in itertools.groupby(
-            positions, lambda i: steps[i].action.kind == "link"
-        ):
-            if is_link:
-                continue
-            run, loads = list(group), Counter[int]()
-            for position in run:
-                loads[steps[position].purpose.chip] += (
-                    times[position] * steps[position].action.cost.cycles
-                )
-            ((slowest, _),) = loads.most_common(1)
-            for position in run:
-                if steps[position].purpose.chip != slowest:
-                    self.waits[position] = 0
+    @cached_property
+    def with_streams(self) -> Timetable[int]:
+        """A chip waits for its streams, unless it has IO tiles to hold them."""
+        return self.on_chip if self._program.io_tiles else Timetable(self.body, self._streaming)
 
-    def chips(self) -> list[ChipProfile]:
-        program, total = self._program, sum(cost.cycles for cost in self.costs)
+    @property
+    def total_cycles(self) -> int:
+        """IO tiles load the next run and store the last, so the line may be the slower one."""
+        return max(self.with_streams.cycles, sum(cost.host_cycles for cost in self.costs))
+
+    def _work(self, position: int) -> Work:
+        step = self._program.steps[position]
+        is_link = isinstance(step.action, Link)
+        return Work(crossing(*step.chips) if is_link else step.chips, step.action.cost.cycles)
+
+    def _streaming(self, position: int) -> Work:
+        work, cycles = self._work(position), self._program.steps[position].action.cost.host_cycles
+        return Work((*work.occupies, HOST), work.cycles + cycles) if cycles else work
+
+    def chips(self, tile_bytes: list[int]) -> list[ChipProfile]:
+        program, tiles = self._program, len(tile_bytes) // self._program.target.chips
         busy, sent, received = Counter[int](), Counter[int](), Counter[int]()
         for step, times in zip(program.steps, program.times):
             if isinstance(link := step.action, Link):
@@ -148,13 +73,13 @@ class Timing:
                 chip,
                 used=chip in busy,
                 busy_cycles=busy[chip],
-                idle_cycles=total - busy[chip],
+                idle_cycles=self.on_chip.cycles - busy[chip],
                 sent_bytes=sent[chip],
                 received_bytes=received[chip],
-                max_tile_bytes=int(sizes.max()),
-                total_bytes=int(sizes.sum()),
+                max_tile_bytes=max(tile_bytes[chip * tiles : (chip + 1) * tiles]),
+                total_bytes=sum(tile_bytes[chip * tiles : (chip + 1) * tiles]),
             )
-            for chip, sizes in enumerate(program.tile_bytes.reshape(program.target.chips, -1))
+            for chip in range(program.target.chips)
         ]
 
 

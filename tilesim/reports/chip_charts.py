@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from tilesim.display.vocabulary import KINDS, PHASES, WORK, micro_batches_text
 from tilesim.hardware.target import Target
 from tilesim.program.profile import Profile, StepProfile
-from tilesim.program.timeline import Bar, Beat, cycles_of, parts_of, phases_of
-from tilesim.program.timing import Clocks
+from tilesim.program.timeline import Bar, Beat, parts_of, phases_of
 from tilesim.reports import charts
 from tilesim.reports.charts import BYTES_AXIS, CYCLES_AXIS, HEADROOM, Json, axis, figure
 from tilesim.reports.profile_charts import described
-from tilesim.reports.spans import passes, spans
+from tilesim.reports.spans import has_long_loops, spans, steps_in
 
 SHADE = "rgba(128, 140, 160, 0.16)"  # shows on white and on black
 Placed = tuple[int, int, int, str]  # a bar's row, start, cycles and tooltip
@@ -86,51 +85,39 @@ def pipeline(profile: Profile) -> Json:
 
 def timelines(profile: Profile, most_repeats: int) -> tuple[dict[str, Json], bool]:
     """By title, with whether their loops were too long to draw."""
-    parts, chips = parts_of(profile), used(profile)
-    steps, is_merged = passes(parts, most_repeats)
-    if parts.pipeline is None:
-        return {"The run": _by_chip(steps[parts.before], chips)}, is_merged
-    stages = {}
-    for stage, chip in enumerate(parts.pipeline.chips):
-        work_and_link = parts.pipeline.bodies[2 * stage : 2 * stage + 2]
-        stages[f"Stage {stage}, chip {chip}"] = [x for body in work_and_link for x in steps[body]]
-    figures = {"The pipeline": _by_stage(stages)}
-    for title, body in {"Before it": parts.before, "After it": parts.after}.items():
-        if cycles_of(body):
-            figures[title] = _by_chip(steps[body], chips, at_once=True)
+    (before, beats, after, end), chips = parts_of(profile), used(profile)
+    is_merged = has_long_loops(profile, most_repeats)
+    if beats is None:
+        return {"The run": _by_chip(steps_in(profile, before, is_merged), chips)}, is_merged
+    placed: dict[str, list[Placed]] = defaultdict(list)
+    for row, stage in enumerate(beats.stages):
+        steps = list(steps_in(profile, stage.slots, is_merged))
+        for link in beats.links[row : row + 1]:
+            steps += steps_in(profile, link.slots, is_merged, stage.cycles)
+        for step in steps:
+            _place(step, row, placed)
+    rows = [f"Stage {stage}, chip {chip}" for stage, chip in enumerate(beats.pipeline.chips)]
+    figures = {"The pipeline": _timeline(placed, rows)}
+    for title, slots, offset in (("Before it", before, 0), ("After it", after, -end)):
+        if any(slot.work.cycles for slot in slots):
+            figures[title] = _by_chip(steps_in(profile, slots, is_merged, offset), chips)
     return figures, is_merged
 
 
-def _by_stage(stages: dict[str, list[StepProfile]]) -> Json:
+def _by_chip(steps: Iterable[StepProfile], chips: list[int]) -> Json:
     placed: dict[str, list[Placed]] = defaultdict(list)
-    for row, steps in enumerate(stages.values()):
-        for phase, start, cycles, step in _in_a_row(steps):
-            placed[phase].append((row, start, cycles, f"{described(step)}<br>{cycles:,} cycles"))
-    return _timeline(placed, list(stages))
-
-
-def _by_chip(steps: Sequence[StepProfile], chips: list[int], at_once: bool = False) -> Json:
-    placed: dict[str, list[Placed]] = defaultdict(list)
-    for phase, start, cycles, step in _in_a_row(steps, at_once):
-        row = len(chips) if step.kind == "link" else chips.index(step.chip)
-        placed[phase].append((row, start, cycles, f"{described(step)}<br>{cycles:,} cycles"))
+    for step in steps:
+        _place(step, len(chips) if step.kind == "link" else chips.index(step.chip), placed)
     return _timeline(placed, [*(f"Chip {chip}" for chip in chips), "Links"])
+
+
+def _place(step: StepProfile, row: int, placed: dict[str, list[Placed]]) -> None:
+    for phase, start, cycles in spans(step):
+        placed[phase].append((row, start, cycles, f"{described(step)}<br>{cycles:,} cycles"))
 
 
 def used(profile: Profile) -> list[int]:
     return [chip.chip for chip in profile.chips if chip.used]
-
-
-def _in_a_row(
-    steps: Sequence[StepProfile], at_once: bool = False
-) -> Iterator[tuple[str, int, int, StepProfile]]:
-    clocks = Clocks(at_once)
-    for step in steps:
-        now = clocks.start(None if step.kind == "link" else step.chip, step.cycles)
-        for phase, cycles in spans(step):
-            if phase in PHASES:
-                yield phase, now, cycles, step
-                now += cycles
 
 
 def _timeline(placed: dict[str, list[Placed]], rows: Sequence[str]) -> Json:

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tilesim.base.dtypes import Ints
-from tilesim.display.vocabulary import CODE_PARTS, KINDS, PHASES, size, step_text
+from tilesim.display.vocabulary import CODE_PARTS, KINDS, PHASES, size
 from tilesim.hardware.target import Target
 from tilesim.program.profile import Profile, StepProfile
 from tilesim.program.totals import Total
@@ -51,12 +51,10 @@ def liveness(steps: int) -> Json:
 
 def timeline(steps: Sequence[StepProfile]) -> Json:
     lanes: dict[str, list[tuple[int, int, StepProfile]]] = {phase: [] for phase in PHASES}
-    now = 0
     for step in steps:
-        for phase, cycles in spans(step):
-            if phase in lanes:
-                lanes[phase].append((now, cycles, step))
-                now += cycles
+        for phase, start, cycles in spans(step):
+            lanes[phase].append((start, cycles, step))
+    end = max((step.start + step.cycles for step in steps), default=0)
     traces = [
         {
             "type": "bar",
@@ -81,7 +79,7 @@ def timeline(steps: Sequence[StepProfile]) -> Json:
         traces,
         barmode="overlay",
         showlegend=False,
-        xaxis=axis("Cycles", CYCLES_AXIS, range=[0, max(now, 1)]),
+        xaxis=axis("Cycles", CYCLES_AXIS, range=[0, max(end, 1)]),
         yaxis=charts.named_rows([style.label for style in PHASES.values()]),
     )
 
@@ -175,4 +173,4 @@ def _stacked_kinds(sizes: Mapping[str, Ints], count: int, across: str) -> Json:
 
 def described(step: StepProfile) -> str:
     moved = f"<br>{step.bytes:,} B moved" if step.bytes else ""
-    return f"<b>Step {step.index:,}</b><br>{whole(step_text(step))}{moved}"
+    return f"<b>Step {step.index:,}</b><br>{whole(step.text)}{moved}"

@@ -6,7 +6,7 @@ import hashlib
 from typing import TYPE_CHECKING
 
 from tilesim.base.dtypes import Ints
-from tilesim.display.vocabulary import CODE_PARTS, KINDS, step_text
+from tilesim.display.vocabulary import CODE_PARTS, KINDS
 from tilesim.hardware.target import Target
 from tilesim.layouts.picture import GOLDEN, HUES, Picture, picture
 from tilesim.program.profile import Profile, StepProfile
@@ -15,7 +15,7 @@ from tilesim.program.totals import Total, grouped_totals, main_layers, op_of, ty
 from tilesim.reports import chip_charts, profile_charts, render
 from tilesim.reports.charts import HEADROOM, Json, limit_marks
 from tilesim.reports.packed_arrays import packed, packed_runs
-from tilesim.reports.spans import in_time
+from tilesim.reports.spans import has_long_loops, steps_in
 
 if TYPE_CHECKING:
     from tilesim.compiler.plan import Plan
@@ -55,7 +55,7 @@ def profile_html(plan: Plan, title: str) -> str:
     data = {
         "figures": figures,
         "totals": [[_row(total, profile) for total in each] for each in groupings.values()],
-        "steps": [step_text(step) for step in profile.steps],
+        "steps": [step.text for step in profile.steps],
         **_memory(profile, target),
         **_tensors(plan, copies[:MOST_COPIES]),
     }
@@ -86,15 +86,16 @@ def _timelines(profile: Profile, target: Target) -> tuple[dict[str, Json], bool]
     """By title, with whether their loops were too long to draw."""
     if target.chips > 1:
         return chip_charts.timelines(profile, MOST_REPEATS)
-    timed = in_time(profile, MOST_REPEATS)
-    return {"The run": profile_charts.timeline(timed)}, any(step.times > 1 for step in timed)
+    is_merged = has_long_loops(profile, MOST_REPEATS)
+    timed = list(steps_in(profile, profile.timing.on_chip.slots, is_merged))
+    return {"The run": profile_charts.timeline(timed)}, is_merged
 
 
 def _row(total: Total, profile: Profile) -> Json:
     columns = ("name", "ops", "copy_share", "peak_use", "exchange_bytes")
     row = {key: getattr(total, key) for key in columns}
     row.update(cycles=total.busy_cycles, share=total.busy_cycles / profile.busy_cycles)
-    if profile.pipeline:
+    if profile.overlaps:
         row["run_share"] = total.cycles / profile.cycles
     return row
 

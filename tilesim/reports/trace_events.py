@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from tilesim.display.vocabulary import PHASES, step_text, work_text
+from tilesim.display.vocabulary import PHASES
 from tilesim.program.profile import StepProfile
 
 Event = dict[str, Any]
@@ -31,8 +31,8 @@ def live_bytes(process: int, nanoseconds: int, held: Mapping[str, int]) -> Event
 
 def step_name(step: StepProfile) -> str:
     if step.kind == "link":
-        return step_text(step)
-    name = f"copy for {work_text(step)}" if step.kind == "copy" else work_text(step)
+        return step.text
+    name = f"copy for {step.work_text}" if step.kind == "copy" else step.work_text
     return f"{name}, {step.times:,} times" if step.times > 1 else name
 
 

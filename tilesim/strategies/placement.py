@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from tilesim.graph.blocks import Entry, Stream, nodes_of
 from tilesim.graph.context import Written
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout
@@ -86,6 +87,19 @@ class Placement:
             arriving.setdefault(None if is_copied else first_use.get(tensor), []).append(tensor)
         return arriving
 
+    def body(self) -> list[Entry]:
+        """The schedule's, with each input that is late streamed in just before its first use."""
+        late = {node: inputs for node, inputs in self.arrivals().items() if node is not None}
+        if not late:
+            return self.schedule.body
+        moved = {Stream("input", x.name) for inputs in late.values() for x in inputs}
+        entries: list[Entry] = []
+        for entry in self.schedule.body:
+            entries += (Stream("input", x.name) for y in nodes_of(entry) for x in late.get(y, ()))
+            if entry not in moved:
+                entries.append(entry)
+        return entries
+
     def known(self, tensor: Tensor) -> Layout:
         """A layout that a creator waits on. A free one is known before its op is lowered."""
         return self.placed[tensor].layout if tensor in self.placed else self.layouts[tensor]
@@ -125,7 +139,7 @@ class Placement:
     def chip_of(self, entry: Node | Tensor) -> int:
         if isinstance(entry, Node):
             entry = entry.inputs[0] if self.is_added(entry) else entry.outputs[0]
-        return self.schedule.graph.place_of(entry).chip
+        return entry.place.chip
 
     def is_added(self, node: Node) -> bool:
         return node in self._added

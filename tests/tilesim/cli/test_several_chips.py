@@ -175,4 +175,4 @@ def test_chips_that_only_stream_have_no_picture(capsys):
             g.output(f"y{chip}", ts.ops.reshape(g.input(f"x{chip}", (4,), "float32"), (2, 2)))
     show_chips(ts.compile(g, ts.Target(tiles=4, chips=2)))
     shown = capsys.readouterr().out
-    assert "The chips take turns" in shown and "|" not in shown
+    assert "Each chip works as soon" in shown and "|" not in shown

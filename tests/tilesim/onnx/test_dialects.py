@@ -95,7 +95,7 @@ def test_hints_become_options():
     hints = {"__available_memory": 0.3, "__partials_type": "HALF", "__debug_info_id": 7}
     product = node("MatMul", "x m", **hints, __ipu_number=0, __pipeline_stage=0)
     (made,) = ts.load(model_of([product], {"x": X}, WEIGHTS)).nodes
-    assert (made.context.partials, made.context.memory_proportion) == ("half", 0.3)
+    assert (made.context.options.partials, made.context.options.memory_proportion) == ("half", 0.3)
 
 
 def as_popart_packs(name, array):

@@ -16,7 +16,7 @@ from tilesim import layouts, ops
 from tilesim.base import dtypes
 from tilesim.extend import Op
 from tilesim.formats.onnx.record import attach_record
-from tilesim.graph.context import Context
+from tilesim.graph.context import Context, OpOptions
 
 SEEDS = int(os.environ.get("TILESIM_EXAMPLES", "120"))
 FIXTURE = Path(__file__).with_name("format_1.onnx")
@@ -207,7 +207,7 @@ def with_loops_and_options():
 
     g = ts.Graph()
     x, weight = g.input("x", (3, 4), "float32"), g.constant("w", [1.0, 2.0, 3.0, 4.0])
-    with g.within(Context(scope="block/0", partials="half", memory_proportion=0.25)):
+    with g.within(Context(scope="block/0", options=OpOptions("half", 0.25))):
         total, history = ops.scan(step, [x[0]], [x], [weight])
     g.output("total", total)
     g.output("history", history)

@@ -347,7 +347,9 @@ def test_backward_ops_take_the_options_of_their_forward_op():
     with g.options(partials="half"):
         y = x @ x
     ts.gradients(y, [x])
-    assert [node.context.partials for node in g.nodes if node.op.name == "matmul"] == ["half"] * 3
+    assert [node.context.options.partials for node in g.nodes if node.op.name == "matmul"] == [
+        "half"
+    ] * 3
 
 
 def test_the_gradient_of_a_cast_has_the_dtype_of_its_input():

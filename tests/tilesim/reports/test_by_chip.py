@@ -39,7 +39,7 @@ def test_a_trace_lasts_as_long_as_the_run_and_has_all_of_its_work(on_chips, micr
     plan = on_chips(micro_batches, train)
     profile, tracks = plan.profile, slices_of(plan)
     everything = [each for track in tracks.values() for each in track]
-    assert max(each["end"] for each in everything) == round(profile.seconds * 1e9)
+    assert max(each["end"] for each in everything) == round(profile.total_seconds * 1e9)
     assert {process for process, _ in tracks} == {"Chip 0", "Chip 1", "Chip 2", "Links"}
     assert {each.get("step") for each in everything} >= {
         x.index for x in profile.steps if x.busy_cycles

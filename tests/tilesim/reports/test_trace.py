@@ -25,7 +25,8 @@ def test_each_track_adds_up_to_the_profile(plan, events):
             "Exchange": profile.exchange_cycles,
             "Sync": profile.sync_cycles,
             "Host streams": profile.host_cycles,
-        }
+        },
+        rel=0.01,  # each end is rounded to a nanosecond
     )
 
 

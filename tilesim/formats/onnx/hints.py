@@ -8,7 +8,7 @@ import onnx
 
 from tilesim.base import limits
 from tilesim.base.errors import Error, unknown
-from tilesim.graph.context import Context
+from tilesim.graph.context import Context, OpOptions, Placing
 
 HINT = "__"  # how the names of PopART's hints start
 NAME_SCOPES = "pkg.torch.onnx.name_scopes"
@@ -16,7 +16,7 @@ NAME_SCOPES = "pkg.torch.onnx.name_scopes"
 
 def context_of(proto: onnx.NodeProto, outer: Context) -> Context:
     hints = {each.name: each for each in proto.attribute if _is_hint(each)}
-    partials, proportion = outer.partials, outer.memory_proportion
+    partials, proportion = outer.options.partials, outer.options.memory_proportion
     if "__partials_type" in hints:
         partials = hints["__partials_type"].s.decode(errors="replace").lower()
         if partials not in ("half", "float"):
@@ -26,7 +26,7 @@ def context_of(proto: onnx.NodeProto, outer: Context) -> Context:
         proportion = float(f"{hints['__available_memory'].f:.7g}")
         if not 0 < proportion <= 1:
             raise Error(f"__available_memory must be above 0 and at most 1, found {proportion}")
-    chip = outer.chip
+    chip = outer.placing.chip
     if "__ipu_number" in hints:
         number = onnx.helper.get_attribute_value(hints["__ipu_number"])
         chip = limits.integer(number, "__ipu_number", 0, limits.MAX_CHIPS - 1)
@@ -34,10 +34,8 @@ def context_of(proto: onnx.NodeProto, outer: Context) -> Context:
     return Context(
         prefix=f"{outer.prefix}{stem}/",
         scope=_scope(proto) or outer.scope,
-        folds=True,
-        chip=chip,
-        partials=partials,
-        memory_proportion=proportion,
+        options=OpOptions(partials, proportion, folds=True),
+        placing=Placing(chip),
     )
 
 

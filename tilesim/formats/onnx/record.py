@@ -16,7 +16,7 @@ import onnx
 from tilesim.base.errors import Error
 from tilesim.base.limits import MAX_CHIPS
 from tilesim.formats.onnx.model_files import blaming
-from tilesim.graph.context import Context
+from tilesim.graph.context import Context, OpOptions, Placing
 
 FORMAT = 3
 READABLE = [str(version) for version in range(1, FORMAT + 1)]
@@ -92,16 +92,28 @@ def _digest(graph: onnx.GraphProto, text: str) -> str:
 
 
 def encode_context(context: Context) -> Record:
-    plain = Context()
-    return {
-        name: getattr(context, name)
-        for name in CONTEXT_FIELDS
-        if getattr(context, name) != getattr(plain, name)
+    options, placing = context.options, context.placing
+    entry = {
+        "scope": context.scope or None,
+        "folds": options.folds or None,
+        "partials": options.partials,
+        "memory_proportion": options.memory_proportion,
+        "chip": placing.chip,
+        "keeps_float": options.keeps_float or None,
+        "serves": placing.follows or "" if placing.backward else None,
     }
+    return {name: value for name, value in entry.items() if value is not None}
 
 
 def decode_context(entry: Record) -> Context:
     for name, value in entry.items():
         if not CONTEXT_FIELDS[name](value):
             raise Error(f"an op's {name} cannot be {value!r}")
-    return Context(**entry)
+    options = OpOptions(
+        entry.get("partials"),
+        entry.get("memory_proportion"),
+        entry.get("keeps_float", False),
+        entry.get("folds", False),
+    )
+    placing = Placing(entry.get("chip"), "serves" in entry, entry.get("serves") or None)
+    return Context(scope=entry.get("scope", ""), options=options, placing=placing)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tilesim.base import limits
 from tilesim.base.errors import Error
-from tilesim.graph.context import Loop
+from tilesim.graph.blocks import Loop
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.lowering.op import Composite, graph_of
@@ -61,7 +61,7 @@ class Scan(Composite):
         position = Carry()(as_tensor(graph, "scan", np.int32(0)))
         carried = [Carry()(each) for each in inputs[: self.carried]]
         stacks = [Stack()(each) for each in inputs[self.carried : shared_from]]
-        with graph.within(replace(graph.context, loops=(*graph.context.loops, Loop(self.length)))):
+        with graph.inside(Loop(self.length)):
             entries = [TakeEntry()(stack, position) for stack in stacks]
             results = self._inline([*carried, *entries, *inputs[shared_from:]], graph)
             filled = [PutEntry(self.length)(each, position) for each in results[self.carried :]]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tilesim.graph.tensor import Spec, Tensor
+from tilesim.graph.tensor import Node, Spec, Tensor, Write
 from tilesim.layouts import Layout
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op, ViewOp
@@ -15,10 +15,11 @@ from tilesim.program.variables import Value
 class Update(Op):
     """It takes the states and then their new values, and overwrites all states at once."""
 
-    writes_inputs = True
-
     def infer(self, *inputs: Tensor) -> list[Spec]:
         return [each.spec for each in inputs[: len(inputs) // 2]]
+
+    def writes(self, node: Node) -> list[Write]:
+        return list(map(Write, node.inputs, node.inputs[len(node.outputs) :], node.outputs))
 
     def lower(self, b: Builder, *inputs: Value) -> list[Value]:
         states, values = inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]

@@ -76,7 +76,7 @@ class BiasedConv(Composite):
         return output_spec(x, weight.shape[0], self.windows)
 
     def expand(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        wide = x.dtype == HALF and x.graph.context.partials != "half"
+        wide = x.dtype == HALF and x.graph.context.options.partials != "half"
         sums = Conv(self.windows, self.groups, wide)(x, weight)
         by_channel = reshape(bias, bias.shape + (1,) * len(self.windows))
         return ByChannel(formula_named("add"), x.dtype)(sums, by_channel)

@@ -1,3 +1,3 @@
 """What a strategy chose, in a file. docs/saved-choices.md describes the format."""
 
-FORMAT = 1
+FORMAT = 2

@@ -4,21 +4,27 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
+from tilesim.base import limits
+from tilesim.base.catalog import RULES
 from tilesim.base.errors import Error, unknown
 from tilesim.base.files import read_text
 from tilesim.base.limits import Shape
 from tilesim.base.options import checked_proportion
+from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout
 from tilesim.layouts.plain_form import decode_layout
 from tilesim.lowering.planner import Planner
 from tilesim.lowering.schedule import Schedule
+from tilesim.passes.locate_ops import placed_ops
 from tilesim.strategies.placement import Placement, Stated
 from tilesim.strategies.saved import FORMAT
+from tilesim.strategies.saved.format_1 import comparable, migrated
 from tilesim.strategies.saved.subject import Record, differences
 
 Named = TypeVar("Named")
@@ -37,18 +43,48 @@ class Choices:
             raise Error(f"choices {self.name} is not JSON: {cause}") from None
         if not isinstance(self._file, dict) or self._file.get("kind") != "tilesim choices":
             raise Error(f"{self.name} holds no choices; write them with plan.save")
-        if (found := self._file.get("format")) != FORMAT:
+        if (found := self._file.get("format")) not in range(1, FORMAT + 1):
             cure = "upgrade tilesim" if isinstance(found, int) else "it must be a whole number"
             raise Error(f"choices {self.name} has format {found!r}, not {FORMAT}; {cure}")
 
-    def place(self, schedule: Schedule, planner: Planner, subject: Record) -> Placement:
-        try:
-            if difference := next(differences(self._file, subject), None):
+    @property
+    def rule(self) -> str:
+        """The one that the split was found under."""
+        found = self._file.get("strategy")
+        return found if found in RULES else "unwind"
+
+    def split(self, graph: Graph) -> dict[Node, int] | None:
+        """Each op's chip, from the op with which each chip starts. Format 1 does not have them."""
+        if self._file["format"] == 1:
+            return None
+        with self._blamed():
+            starts, chips, chip = dict(self._file["split"]), {}, 0
+            for node in placed_ops(graph):
+                chip = limits.integer(starts.get(node.outputs[0].name, chip), "a chip", chip)
+                chips[node] = limits.integer(chip, "a chip", 0, self._file["target"]["chips"] - 1)
+            return chips
+
+    def require(self, subject: Record) -> None:
+        with self._blamed():
+            if difference := next(differences(*comparable(self._file, subject)), None):
                 raise Error(
                     f"it was made for another graph, target or options: {difference}."
                     " Compile with a strategy, and save its choices again"
                 )
-            return _Reader(self._file, self.name, schedule, planner).placed()
+
+    def place(self, schedule: Schedule, planner: Planner) -> Placement:
+        with self._blamed():
+            file = (
+                self._file
+                if self._file["format"] == FORMAT
+                else migrated(self._file, schedule, planner)
+            )
+            return _Reader(file, self.name, schedule, planner).placed()
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
         except Error as cause:
             raise Error(f"choices {self.name}: {cause}") from None
         except (AttributeError, KeyError, TypeError, ValueError) as cause:

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tilesim.base.plain import fields_of, plain
+from tilesim.base.plain import fields_of
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Tensor
 from tilesim.lowering.planner import Planner
@@ -16,7 +16,7 @@ Record = dict[str, Any]
 
 def subject_of(graph: Graph, planner: Planner) -> Record:
     return {
-        "target": fields_of(planner.target),
+        "target": fields_of(planner.whole_target),
         "options": {
             **fields_of(planner.options),
             "inplace": planner.inplace,
@@ -60,9 +60,9 @@ def _entry(tensor: Tensor, graph: Graph) -> Record:
         entry[f"{key} attribute"] = value
         if isinstance(inner := getattr(node.op, key), Graph):
             entry |= _subgraph(key, inner)
-    block = {
-        key: plain(getattr(node.context, key)) for key in ("partials", "memory_proportion", "chip")
-    }
+    partials, proportion, keeps_float, _ = node.context.options
+    block: Record = {"partials": partials, "memory_proportion": proportion}
+    block |= {"chip": node.context.placing.chip, "keeps_float": keeps_float or None}
     entry["g.options"] = {key: value for key, value in block.items() if value is not None}
     return entry
 

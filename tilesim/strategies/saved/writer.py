@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Hashable
+import itertools
+from collections.abc import Hashable, Mapping
 
 from tilesim.base.plain import plain
 from tilesim.display.text import indented_json
@@ -16,7 +17,9 @@ from tilesim.strategies.saved.subject import Record
 NAME_DIGITS = 12
 
 
-def choices_text(placement: Placement, strategy: str, subject: Record) -> str:
+def choices_text(
+    placement: Placement, strategy: str, subject: Record, split: Mapping[str, int]
+) -> str:
     """A line for each tensor, op and layout. A layout is named by its content, and stored once."""
     schedule, layouts = placement.schedule, _Layouts()
     ops: dict[str, Record] = {}
@@ -32,6 +35,7 @@ def choices_text(placement: Placement, strategy: str, subject: Record) -> str:
             ops[node.outputs[0].name] = made
     is_reordered = schedule.nodes != sorted(schedule.nodes, key=lambda node: node.order)
     order = {node.outputs[0].name: place for place, node in enumerate(schedule.nodes)}
+    steps = itertools.pairwise([("", 0), *split.items()])
     document = {
         "format": FORMAT,
         "kind": "tilesim choices",
@@ -39,6 +43,7 @@ def choices_text(placement: Placement, strategy: str, subject: Record) -> str:
         "memory_proportion": placement.planner.memory_proportion,
         "constant_indices": placement.planner.uses_constants,
         "late_inputs": placement.late_inputs,
+        "split": {name: chip for (_, before), (name, chip) in steps if chip != before},
         "tensors": {each.name: layouts.name(placement.layouts[each]) for each in schedule.free},
         "remaps": {
             each.name: layouts.name(placement.remaps[each])

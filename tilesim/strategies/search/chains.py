@@ -14,8 +14,8 @@ from typing import NamedTuple
 from tilesim.base import progress
 from tilesim.base.errors import Error
 from tilesim.graph.tensor import Node, Tensor
+from tilesim.lowering.owners import is_alias
 from tilesim.lowering.planner import Placed
-from tilesim.lowering.schedule import is_alias
 from tilesim.strategies.gains import Kind
 from tilesim.strategies.search.editor import Editor, Move
 

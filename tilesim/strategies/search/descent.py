@@ -15,7 +15,7 @@ from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.fragment import Fragment
 from tilesim.strategies.gains import Gain
 from tilesim.strategies.placement import Placement
-from tilesim.strategies.search.editor import Editor, Move
+from tilesim.strategies.search.editor import Editor, Mark, Move
 from tilesim.strategies.search.ledger import Ledger
 from tilesim.strategies.search.moves import Point, decision_points, moves_at
 
@@ -38,17 +38,18 @@ class State(NamedTuple):
 
     pressure: float
     cycles: int
+    work: int  # of all chips, which settles ties: an idle chip may be the slowest one later
     row_loads: Ints
     tile_loads: Ints
 
     @property
-    def score(self) -> tuple[float, int]:
-        return self.pressure, self.cycles
+    def score(self) -> tuple[float, int, int]:
+        return self.pressure, self.cycles, self.work
 
 
 class TakenMove(NamedTuple):
     gain: Gain
-    mark: tuple[int, int]  # the editor's, before the move
+    mark: Mark  # the editor's, before the move
 
 
 class Descent:
@@ -146,7 +147,7 @@ class Descent:
 
     def _urgency(self) -> Callable[[Point], float]:
         """Under memory pressure: the load where a point is, or by how much a constant is uneven."""
-        placement, (_, _, rows, tiles) = self.editor.placement, self._state
+        placement, (*_, rows, tiles) = self.editor.placement, self._state
         loads, fullest, near_peak = rows.tolist(), tiles.argmax(), NEAR_PEAK * rows.max()
 
         def urgency(point: Point) -> float:
@@ -172,7 +173,7 @@ class Descent:
         for move in self._moves(point):
             before, mark = self._state, self.editor.mark()
             changed = self._make(move)
-            if before.pressure or self.editor.cycles < before.cycles:
+            if before.pressure or (self.editor.cycles, self.editor.work) < before.score[1:]:
                 self._measure()
             if self._keep_if_better(move, before, mark):
                 disturbed |= self._around(changed)
@@ -218,7 +219,7 @@ class Descent:
         self._priced |= fragments
         return sum(each.table_bytes for fragment in fragments for each in fragment.deliveries)
 
-    def _keep_if_better(self, move: Move, before: State, mark: tuple[int, int]) -> bool:
+    def _keep_if_better(self, move: Move, before: State, mark: Mark) -> bool:
         if (after := self._state).score < before.score:
             size = int(before.row_loads.max() - after.row_loads.max()) if before.pressure else 0
             self.taken.append(TakenMove(move.gain(before.cycles - after.cycles, size), mark))
@@ -235,7 +236,7 @@ class Descent:
             spread = sum(np.log(((each / peak) ** NORM).sum() + 1e-9) for each in loads)
             soft = peak * np.exp(spread / (2 * NORM)) * (1 + cycles) ** (1 / CYCLES_FOR_MEMORY)
             pressure = round(float(soft), 1)
-        self._state = State(pressure, cycles, *loads)
+        self._state = State(pressure, cycles, self.editor.work, *loads)
 
     def _around(self, changed: list[Node | Tensor]) -> dict[Point, None]:
         """What changed, with the tensors that it takes, their makers, and free tensors upstream."""

@@ -12,9 +12,11 @@ from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout
 from tilesim.strategies.gains import Gain, Kind
 from tilesim.strategies.placement import Placement
+from tilesim.strategies.run_order import RunTime
 from tilesim.strategies.search.wishes import Consumer, consumers_of, wish_of
 
 _ABSENT = object()
+Mark = tuple[int, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Move:
 class Editor:
     def __init__(self, placement: Placement) -> None:
         self.placement, schedule = placement, placement.schedule
-        self.cycles = sum(map(self._cycles_of, placement.lowered))
+        self._time = RunTime(placement)
         free = (t for t in schedule.free if t.size and t not in schedule.graph.pinned)
         self.consumers = {tensor: consumers_of(placement, tensor) for tensor in free}
         self.feeders: dict[Node, list[Tensor]] = defaultdict(list)
@@ -60,6 +62,16 @@ class Editor:
         self._queued: set[Node] = set()
         self.touched: list[Node | Tensor] = []
 
+    @property
+    def cycles(self) -> int:
+        """Of a run, by the clock."""
+        return self._time.cycles
+
+    @property
+    def work(self) -> int:
+        """The cycles of all chips together."""
+        return sum(self._time.sections)
+
     def is_copied(self, consumer: Consumer) -> bool:
         """Whether each run copies the tensor on its way into the consumer."""
         deliveries = self.placement.lowered[consumer.node].fragment.deliveries
@@ -71,12 +83,12 @@ class Editor:
             return bool(self.placement.lowered[consumer.node].fragment.deliveries)
         return self.is_copied(consumer)
 
-    def mark(self) -> tuple[int, int]:
-        return len(self._log), self.cycles
+    def mark(self) -> Mark:
+        return len(self._log), tuple(self._time.sections)
 
-    def undo(self, mark: tuple[int, int]) -> list[Node | Tensor]:
+    def undo(self, mark: Mark) -> list[Node | Tensor]:
         """Go back to a mark, and say which nodes and tensors that changes."""
-        length, self.cycles = mark
+        length, self._time.sections[:] = mark
         changed = []
         while len(self._log) > length:
             table, key, old = self._log.pop()
@@ -143,23 +155,18 @@ class Editor:
         self._remember(placement.streamed, tensors)
         self._remember(placement.made, tensors)
         self._remember(placement.placed, tensors)
-        self.cycles -= sum(map(self._cycles_of, nodes))
+        self._time.count(nodes, -1)
         if node is None:
             placement.place(tensors[0])
         else:
             placement.lower(node)
-        self.cycles += sum(map(self._cycles_of, nodes))
+        self._time.count(nodes, 1)
         self.touched += [*nodes, *tensors]
         for tensor, old in zip(tensors, before):
             new = placement.placed[tensor]
             if new.homes != old.homes or new.layout.key != old.layout.key:
                 for consumer, _ in placement.schedule.consumers[tensor]:
                     self._push(consumer)
-
-    def _cycles_of(self, node: Node) -> int:
-        if not self.placement.runs(node):
-            return 0
-        return node.times * self.placement.lowered[node].fragment.cycles
 
     def _push(self, node: Node) -> None:
         if node not in self._queued:

@@ -6,18 +6,17 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable
 
 from tilesim.graph.context import Written
+from tilesim.program.calls import CallPart
 from tilesim.program.profile import Profile
 from tilesim.strategies.placement import Placement
-
-COPYING_PARTS = ("arguments", "results")
 
 
 def call_cycles(profile: Profile) -> Counter[Written]:
     """What each op spends on copying into and out of its function."""
     cycles: Counter[Written] = Counter()
     for step in profile.steps:
-        if step.part in COPYING_PARTS:
-            cycles[Written(step.op, step.name)] += step.cycles
+        if step.part in tuple(CallPart):
+            cycles[Written(step.op, step.name)] += step.busy_cycles
     return cycles
 
 

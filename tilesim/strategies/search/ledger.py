@@ -7,19 +7,20 @@ code, or of the copies that Calls make.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from tilesim.base.dtypes import Ints
-from tilesim.graph.context import Loop, Written
+from tilesim.graph.blocks import Block, Entry, Loop, nodes_of
+from tilesim.graph.context import Written
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.jit.dispatchers import jit
 from tilesim.lowering.builder import variable_bytes
 from tilesim.lowering.fragment import Fragment
 from tilesim.lowering.overwrite_inputs import mismatch
+from tilesim.lowering.owners import is_alias
 from tilesim.lowering.planner import Home, Lowered
-from tilesim.lowering.schedule import is_alias
 from tilesim.program.liveness import Liveness
 from tilesim.program.tree import Extent
 from tilesim.strategies.placement import Placement, source_home
@@ -34,19 +35,16 @@ class Ledger:
         self._placement = placement
         schedule, planner = placement.schedule, placement.planner
         self._row: dict[Node | Tensor, int] = {}
-        loops: dict[Loop, Extent] = {}
         rows, chips = 0, []
         for node in schedule.nodes:
             self._row[node] = rows
             for tensor in node.inputs:
                 self._row.setdefault(tensor, rows)
-            for loop in node.context.loops:
-                loops[loop] = Extent(loops[loop].first if loop in loops else rows, rows)
             if not (planner.inplace and is_alias(node)):
                 rows += 1
                 chips.append(placement.chip_of(node))
         self._end = rows
-        self._liveness = Liveness[Home](loops.values())
+        self._liveness = Liveness[Home](self._loops(schedule.body))
         for taker, inputs in placement.arrivals().items():
             for tensor in inputs:
                 row = -1 if taker is None else self._row[taker] - 1
@@ -62,6 +60,13 @@ class Ledger:
         self._charged: dict[Home, tuple[slice | None, Ints]] = {}  # None: in every row
         self._streamed_out: set[Home] = set()
         self.update([*placement.lowered, *schedule.free])
+
+    def _loops(self, entries: Iterable[Entry]) -> Iterator[Extent]:
+        for block in (each for each in entries if isinstance(each, Block)):
+            if isinstance(block, Loop):
+                rows = [self._row[node] for node in nodes_of(block) if node in self._row]
+                yield from [Extent(rows[0], rows[-1])] if rows else ()
+            yield from self._loops(block.body)
 
     def loads(self) -> tuple[Ints, Ints]:
         """The bytes on the fullest tile at each row, and the most on each tile of any chip."""

@@ -30,7 +30,7 @@ Point = Twins | Tensor
 def kind_of(node: Node) -> Hashable:
     """What twins have in common."""
     specs = tuple(tensor.spec for tensor in (*node.inputs, *node.outputs))
-    return node.op, specs, node.context.partials, node.context.memory_proportion
+    return node.op, specs, node.context.options.partials, node.context.options.memory_proportion
 
 
 def decision_points(editor: Editor) -> list[Point]:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tilesim.graph.tensor import Node, Tensor
-from tilesim.lowering.schedule import Schedule, is_alias
+from tilesim.lowering.owners import Owners, is_alias, live_bytes
+from tilesim.lowering.schedule import Schedule
 
 Order = Sequence[int]  # of the schedule's units
 
@@ -28,31 +29,25 @@ class _Flow:
         self.units = schedule.units()
         self._touched: list[set[Tensor]] = []
         self._needs: list[set[int]] = []
-        shown = {tensor: {tensor} for tensor in schedule.inputs.values()}
-        maker: dict[Tensor, int] = {}
+        owners = Owners(schedule.nodes)
+
+        def changing(tensors: Iterable[Tensor]) -> set[Tensor]:
+            return {each for each in owners.of_all(tensors) if not schedule.is_resident(each)}
+
+        maker = {x: at for at, unit in enumerate(self.units) for node in unit for x in node.outputs}
         for number, unit in enumerate(self.units):
-            touched: set[Tensor] = set()
-            for node in unit:
-                read = {each for tensor in node.inputs for each in shown.get(tensor, ())}
-                for output in node.outputs:
-                    maker[output] = number
-                    shown[output] = read if is_alias(node) else {output}
-                if not is_alias(node):
-                    touched |= read | set(node.outputs)
+            working = [node for node in unit if not is_alias(node)]
+            self._touched.append(changing(x for y in working for x in (*y.inputs, *y.outputs)))
             inputs = (tensor for node in unit for tensor in node.inputs)
-            self._touched.append(touched)
             self._needs.append({maker[each] for each in inputs if each in maker} - {number})
-        self._uses = Counter(itertools.chain(*self._touched))
-        for tensor in schedule.outputs.values():
-            self._uses.update(shown.get(tensor, ()))
+        self._shown = changing(schedule.outputs.values())
+        self._uses = Counter(itertools.chain(*self._touched, self._shown))
 
     def peak(self, order: Order) -> int:
-        left, live, most = self._uses.copy(), 0, 0
-        for unit in order:
-            born, freed = self._change(unit, left)
-            most, live = max(most, live + born), live + born - freed
-            left.subtract(self._touched[unit])
-        return most
+        places = [(x, place) for place, unit in enumerate(order) for x in self._touched[unit]]
+        first, last = dict(reversed(places)), dict(places) | dict.fromkeys(self._shown, len(order))
+        lives = ((place, last[x], x.nbytes) for x, place in first.items())
+        return int(live_bytes(lives, len(order) + 1).max())
 
     def between_loops(self, ordered: Callable[[Order], Iterator[int]]) -> Order:
         """A loop overwrites what it carries, so nothing may move across one."""
@@ -104,6 +99,6 @@ class _Flow:
 
     def _change(self, unit: int, left: Counter[Tensor]) -> tuple[int, int]:
         """The bytes that a unit touches first, and those that it touches last."""
-        sizes = {tensor: tensor.size * tensor.dtype.itemsize for tensor in self._touched[unit]}
+        sizes = {tensor: tensor.nbytes for tensor in self._touched[unit]}
         born = sum(size for tensor, size in sizes.items() if left[tensor] == self._uses[tensor])
         return born, sum(size for tensor, size in sizes.items() if left[tensor] == 1)

@@ -15,14 +15,14 @@ STARTS = 4
 MOST_PRICING = 20_000
 
 
-def fastest_splits(estimates: Estimates, slack: float = 1) -> list[Cuts]:
-    """Those that seem to fit in `slack` times a tile's memory, the fastest first.
+def fastest_splits(estimates: Estimates, chips: int, slack: float = 1) -> list[Cuts]:
+    """Those over at most `chips` that seem to fit in `slack` times a tile, the fastest first.
 
     A beat lasts as long as the slowest chip and the slowest link together. So the chips are
     balanced under each of several limits on the links, and the best splits are then polished.
     """
     cycles, limit = estimates.chip_cycles(), slack * estimates.target.bytes_per_tile
-    fits = [estimates.chip_bytes(later) <= limit for later in range(estimates.most_chips)]
+    fits = [estimates.chip_bytes(later) <= limit for later in range(chips)]
     links, beats = estimates.link_cycles, dict[Cuts, float]()
     for link in np.unique(np.quantile(links, np.linspace(0, 1, LINK_LIMITS), method="higher")):
         allowed = np.where(links <= link, cycles, np.inf)
@@ -36,9 +36,9 @@ def fastest_splits(estimates: Estimates, slack: float = 1) -> list[Cuts]:
     return sorted(priced, key=lambda cuts: (priced[cuts], len(cuts)))
 
 
-def leanest_split(estimates: Estimates) -> Cuts:
+def leanest_split(estimates: Estimates, chips: int) -> Cuts:
     """The one with the emptiest fullest chip."""
-    tables = map(estimates.chip_bytes, range(estimates.most_chips))
+    tables = map(estimates.chip_bytes, range(chips))
     return min(_balanced(estimates, tables), key=lambda found: found[0])[1]
 
 

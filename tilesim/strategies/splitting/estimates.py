@@ -10,14 +10,13 @@ import numpy as np
 from tilesim.base.dtypes import Array, Ints
 from tilesim.hardware import vertex_costs
 from tilesim.hardware.target import Target
-from tilesim.program.timing import stretches
+from tilesim.program import tree
+from tilesim.program.clock import Beats, Work
 from tilesim.strategies.splitting.survey import Shared, Survey
 
 Cuts = tuple[int, ...]  # positions among the candidates, in order
 
 MOST_CANDIDATES = 384
-# Chips that take turns are balanced as for a long pipeline.
-LONG_PIPELINE = 1024
 # The last chip keeps its last segment, and so runs about this share of its forward pass again.
 LAST_CHIP_RECOMPUTES = 0.7
 
@@ -28,7 +27,7 @@ class Estimates:
     def __init__(
         self, survey: Survey, target: Target, micro_batches: int | None, recomputes: bool
     ) -> None:
-        self.target, self.count = target, micro_batches or LONG_PIPELINE
+        self.target, self.count = target, micro_batches or 1
         self._is_pipelined, self._recomputes = micro_batches is not None, recomputes
         self._trains = bool(survey.cycles[1].any())
         links, sends, sizes = zip(*(_crossings(survey, target, way) for way in (False, True)))
@@ -79,7 +78,12 @@ class Estimates:
             chips += chips[-2::-1]
             work += [self._backward[span] for span in spans[-2::-1]]
             links += [self._links[1, cut] for cut in reversed(cuts)]
-        return round(sum(each.cycles for each in stretches(self.count, chips, work, links)))
+        bodies = [0.0] * (2 * len(work) - 1)
+        bodies[::2], bodies[1::2] = work, links
+        pipeline = tree.Pipeline(
+            self.count, tuple(chips), tuple(tree.Sequence((x,)) for x in bodies)
+        )
+        return Beats(pipeline, lambda cycles: Work((), round(cycles))).cycles
 
     def correct(self, cuts: Cuts, real_bytes: Iterable[int]) -> None:
         """Learn from what each chip of a split really needs."""

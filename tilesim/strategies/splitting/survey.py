@@ -13,9 +13,8 @@ from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.planner import Planner
 from tilesim.lowering.schedule import Schedule
-from tilesim.passes.locate_ops import Locations, locate
+from tilesim.passes.locate_ops import Locations, locate, placed_ops
 from tilesim.passes.prepare import in_plain_ops
-from tilesim.passes.routes import is_remade
 from tilesim.strategies.rules import by_rule
 
 
@@ -42,12 +41,7 @@ class Survey:
     """
 
     def __init__(self, graph: Graph, planner: Planner, rule: str) -> None:
-        written = Locations(graph)
-        self.ops = [
-            node
-            for node in graph.nodes
-            if node.outputs[0] not in written.loose and not written[node].backward
-        ]
+        self.ops = placed_ops(graph)
         # With an op's number for its chip, every node that the passes make tells whose it is.
         numbered = locate(graph, {node: number for number, node in enumerate(self.ops)}).graph
         schedule = Schedule(in_plain_ops(numbered, planner.options).graph, planner)
@@ -61,11 +55,16 @@ class Survey:
         self.saved: dict[Tensor, Shared] = {}  # what backward ops need, by the tile
         self._reach: dict[tuple[Tensor, bool], set[int]] = defaultdict(set)
         for node in schedule.nodes:
-            if node in schedule.executed and not node.op.writes_inputs:
+            if node in schedule.executed and not node.writes:
                 self._add(node)
+        for output in schedule.outputs.values():  # the host takes each from one chip
+            chip, backward = self._locations[output]
+            for tensor in self._locations.travelling(output):
+                if not self._is_resident(tensor):
+                    self._reach[tensor, backward].add(chip)
         self._allow_for_uneven_tiles()
         for node in schedule.nodes:
-            if node.op.writes_inputs and node.context.loops:
+            if node.writes and node.is_in_loop:
                 self._keep_updates_in_one_stage(node)
 
     def crossing(self, backward: bool) -> Iterator[tuple[range, Load]]:
@@ -79,15 +78,13 @@ class Survey:
 
     def _add(self, node: Node) -> None:
         placement, (op, backward) = self._placement, self._locations[node]
-        graph, fragment = placement.schedule.graph, placement.lowered[node].fragment
+        fragment, count = placement.lowered[node].fragment, placement.planner.options.micro_batches
         if node.outputs[0] not in self._locations.loose:
             self.may_cut[op] = True
         if not fragment.actions:
             return
-        is_looped = graph.micro_batch in node.context.loops
-        if is_looped or graph.micro_batch is None:
-            count = 1 if graph.micro_batch is None else graph.micro_batch.count
-            self.cycles[int(backward), op] += fragment.cycles * node.times / count
+        if count is None or node.is_in_loop:
+            self.cycles[int(backward), op] += fragment.cycles * node.times / (count or 1)
         code = fragment if node.function else node
         self.held.setdefault(code, Shared(float(np.mean(fragment.code_bytes)))).ops.add(op)
         taken = 0
@@ -104,25 +101,16 @@ class Survey:
     def _read_by(self, node: Node) -> set[Tensor]:
         """The tensors that would travel for it."""
         roles = self._placement.planner.roles(node)
-        waiting = [tensor for tensor, role in zip(node.inputs, roles) if role.reads]
-        found, seen = set(), set(waiting)
-        while waiting:
-            tensor = waiting.pop()
-            if tensor.producer is not None and is_remade(tensor, self._locations):
-                waiting += set(tensor.producer.inputs) - seen
-                seen.update(tensor.producer.inputs)
-            else:
-                found.add(tensor)
-        return found
+        read = (tensor for tensor, role in zip(node.inputs, roles) if role.reads)
+        return {each for tensor in read for each in self._locations.travelling(tensor)}
 
     def _is_resident(self, tensor: Tensor) -> bool:
         """The sums of gradients, which are made before the micro-batches, are too."""
         schedule, node = self._placement.schedule, tensor.producer
         if node is None:
             return schedule.is_resident(tensor)
-        loop = schedule.graph.micro_batch
-        is_outside = loop is not None and loop not in node.context.loops
-        return is_outside and tensor in self._locations.loose
+        is_outside = self._placement.planner.options.micro_batches and not node.is_in_loop
+        return bool(is_outside) and tensor in self._locations.loose
 
     def _allow_for_uneven_tiles(self) -> None:
         tensors = [each for each in self.held if isinstance(each, Tensor)]
@@ -134,7 +122,7 @@ class Survey:
 
     def _keep_updates_in_one_stage(self, update: Node) -> None:
         """The next micro-batch must find a state's new value where it reads the state."""
-        for state, value in zip(update.inputs, update.inputs[len(update.outputs) :]):
+        for state, value, _ in update.writes:
             home, made = self._locations[state], self._locations[value]
             if made.backward and not home.backward:
                 self.may_cut[home.chip + 1 :] = False
@@ -143,7 +131,7 @@ class Survey:
                 self.may_cut[first + 1 : last + 1] = False
 
     def _mean_bytes(self, tensor: Tensor) -> float:
-        return tensor.size * tensor.dtype.itemsize / self._placement.planner.target.tiles
+        return tensor.nbytes / self._placement.planner.target.tiles
 
     def _load(self, tensor: Tensor) -> Load:
         most = int(self._placement.made[tensor].layout.tile_elements.max())
