@@ -103,3 +103,28 @@ def test_the_shortest_loops(length):
 def test_refusals(apply, message):
     with pytest.raises(ts.Error, match=message):
         apply(ts.Graph().input("x", (3, 2), "float32"))
+
+
+@pytest.mark.parametrize("strategy", ["linear", "unwind", "search"])
+@pytest.mark.parametrize("shape", [(1001,), (203, 5), (97, 2, 40)])
+def test_a_long_sequence_of_small_entries_is_spread_over_the_tiles(shape, strategy):
+    x = np.random.default_rng(0).integers(-3, 4, shape).astype(np.float32)
+    g = ts.Graph()
+    sequence, start = g.input("x", shape, "float32"), g.constant("start", np.zeros_like(x[0]))
+    _, sums = ops.scan(lambda total, row: (total + row, total + row), [start], [sequence])
+    g.output("sums", sums)
+    g.output("grad", ts.gradients(sums, [sequence], sequence)[0])
+    plan = ts.compile(g, ts.Target.named("mk2", tiles=32, bytes_per_tile=16_000), strategy)
+    assert plan.profile.fits
+    found = plan.run({"x": x})
+    np.testing.assert_array_equal(found["sums"], x.cumsum(0))
+    np.testing.assert_array_equal(found["grad"], x[::-1].cumsum(0)[::-1])
+
+
+def test_bands_keep_their_entries_from_step_to_step():
+    x = np.arange(150, dtype=np.float32).reshape(50, 3)
+    g = ts.Graph()
+    g.output("y", ops.scan(lambda row: row + row, [], [g.input("x", x.shape, x.dtype)])[0])
+    plan = ts.compile(g, ts.Target.named("mk2", tiles=8, bytes_per_tile=2000))
+    assert "on 5 of 8 tiles" in plan.explain("y")
+    np.testing.assert_array_equal(run_on_garbage(plan, {"x": x})["y"], 2 * x)

@@ -37,8 +37,8 @@ from tilesim.program.variables import Params, Value
 __all__ = ["dynamic_slice", "dynamic_update_slice"]
 
 BOX_FIELDS = 5  # where it starts, its first place, its number of places, their step, and a length
-# A tile has a piece of the update and its buffer, and up to twice as much of `x` and of its clone.
-PIECES_HELD = 6
+# A tile has six times a piece: it, its buffer, `x` and the clone. As much is left to other ops.
+PIECES_HELD = 12
 
 
 def _check(op: str, x: Tensor, offset: Tensor, axis: int, size: int) -> None:

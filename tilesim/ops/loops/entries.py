@@ -11,6 +11,7 @@ from tilesim.layouts.stacks import repeated
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.op import Op, Role
 from tilesim.lowering.site import Site
+from tilesim.ops.loops.bands import Bands
 from tilesim.program.variables import Value
 
 # An entry keeps its layout unless that makes the stack this many times as lopsided as it need be.
@@ -23,6 +24,10 @@ def _entry_layout(entry: Layout, count: int, itemsize: int) -> Layout:
     even = linear(entry.shape, entry.tiles, grain, least)
     limit = max(MOST_IMBALANCE * even.tile_elements.max(), entry.elements // count)
     return even if entry.is_broadcast or entry.tile_elements.max() > limit else entry.packed()
+
+
+def _bands(site: Site, stack: Spec) -> Bands | None:
+    return site.once(Bands.of, stack, site.target)
 
 
 def _first_entry(stack: Layout) -> Layout:
@@ -57,6 +62,8 @@ class Stack(Op):
         return Role(unwinds=True)
 
     def lower(self, b: Builder, sequence: Value) -> Value:
+        if bands := _bands(b.site, b.site.inputs[0]):
+            return b.fetch(sequence, bands.layout)
         count = sequence.shape[0]
         entry = _entry_layout(_first_entry(sequence.layout), count, sequence.dtype.itemsize)
         return b.fetch(sequence, repeated(entry, count))
@@ -71,9 +78,12 @@ class TakeEntry(Op):
         return Role(unwinds=index == 0)
 
     def unwind(self, index: int, layout: Layout, site: Site) -> Layout:
-        return repeated(layout, site.inputs[0].shape[0])
+        bands = _bands(site, site.inputs[0])
+        return bands.layout if bands else repeated(layout, site.inputs[0].shape[0])
 
     def lower(self, b: Builder, stack: Value, position: Value) -> Value:
+        if bands := _bands(b.site, b.site.inputs[0]):
+            return bands.take(b, stack, position)
         entry = b.allocate(_first_entry(stack.layout), stack.dtype, follows=stack)
         stack = b.fetch(stack, repeated(entry.layout, stack.shape[0]))
         b.take_entry(stack, b.everywhere(position, entry), entry)
@@ -90,6 +100,8 @@ class PutEntry(Op):
         return Spec((self.count, *entry.shape), entry.dtype)
 
     def lower(self, b: Builder, entry: Value, position: Value) -> Value:
+        if bands := _bands(b.site, b.site.outputs[0]):
+            return bands.put(b, entry, position)
         layout = _entry_layout(entry.layout, self.count, entry.dtype.itemsize)
         stack = b.allocate(repeated(layout, self.count), entry.dtype)
         b.put_entry(b.fetch(entry, layout), b.everywhere(position, stack), stack)
