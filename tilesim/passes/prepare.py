@@ -12,6 +12,7 @@ from tilesim.lowering.op import Op
 from tilesim.lowering.planner import Planner
 from tilesim.passes.align_residuals import join_alignments
 from tilesim.passes.close_run import close
+from tilesim.passes.drop_unused_stacks import drop_unused_stacks
 from tilesim.passes.expand_composites import expand_composites
 from tilesim.passes.fold_constants import fold_constants
 from tilesim.passes.halve import halve
@@ -52,6 +53,7 @@ def in_plain_ops(graph: Graph, options: Options) -> Rewritten:
         result = expand_composites(graph, options.partials, _has_no_half_form).then(halve)
     result = result.then(join_alignments)
     result = result.then(lambda each: expand_composites(each, options.partials))
+    result = result.then(drop_unused_stacks)
     return result.then(fold_constants).then(lambda each: close(each, options.micro_batches))
 
 

@@ -128,3 +128,24 @@ def test_bands_keep_their_entries_from_step_to_step():
     plan = ts.compile(g, ts.Target.named("mk2", tiles=8, bytes_per_tile=2000))
     assert "on 5 of 8 tiles" in plan.explain("y")
     np.testing.assert_array_equal(run_on_garbage(plan, {"x": x})["y"], 2 * x)
+
+
+def test_what_nothing_reads_is_not_collected():
+    def plan(unused):
+        g = ts.Graph()
+        start, wide = g.input("start", (4,), "float32"), g.input("wide", (64, 64), "float32")
+
+        def step(total, wide):
+            return total + 1, *(ops.tanh(wide) for _ in range(unused)), total * 2
+
+        last, *others, doubled = ops.scan(step, [start], [], [wide], length=5)
+        for each in others:  # a loop that nothing needs reads it
+            ops.scan(ops.exp, [], [each])
+        g.output("y", last + doubled)
+        return ts.compile(g, ts.Target.named("mk2", tiles=4))
+
+    none, two = plan(0), plan(2)
+    assert two.profile == none.profile
+    assert two.profile.floors.max_tile_bytes <= two.profile.max_tile_bytes
+    found = two.run({"start": np.zeros(4, np.float32), "wide": np.ones((64, 64), np.float32)})
+    assert found["y"].tolist() == [[5 + 2 * step] * 4 for step in range(5)]
