@@ -116,7 +116,7 @@ def test_the_program_does_not_grow_with_the_sequence():
         g.output("y", ops.gru(x, *operands(3, 1)[1:4])[0])
         return ts.compile(g, ts.Target.named("mk2", tiles=8)).profile
 
-    short, long = profile(20), profile(200)
+    short, long = profile(10), profile(100)
     assert abs(len(long.steps) - len(short.steps)) <= 2
     assert 8 * short.cycles < long.cycles < 11 * short.cycles
     assert {step.op for step in long.steps if step.times > 1} == {"gru"}
