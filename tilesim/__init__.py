@@ -22,6 +22,7 @@ if _typing.TYPE_CHECKING:
         training,
     )
     from tilesim.formats.onnx import load, save
+    from tilesim.formats.torch import from_torch
 
 __all__ = [
     "Error",
@@ -36,6 +37,7 @@ __all__ = [
     "compile",
     "extend",
     "fit",
+    "from_torch",
     "gradients",
     "layouts",
     "load",
@@ -63,6 +65,10 @@ def __getattr__(name: str) -> _typing.Any:
         import tilesim.formats.onnx
 
         return getattr(tilesim.formats.onnx, name)
+    if name == "from_torch":
+        import tilesim.formats.torch
+
+        return tilesim.formats.torch.from_torch
     if name in __all__:
         import tilesim.api
 

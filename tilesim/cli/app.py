@@ -21,7 +21,7 @@ app = typer.Typer(
 )
 
 COMPARED = ("linear", "direct", "unwind", "search")
-MODEL_HELP = "A built-in workload, file.py:function or a .onnx file."
+MODEL_HELP = "A built-in workload, file.py:function, a .onnx file, hf:NAME or hf:FOLDER."
 TARGET_HELP = f"{', '.join(BUILT_IN)} or a TOML file."
 STRATEGY_HELP = f"{', '.join(catalog.STRATEGIES)}, choices.json or file.py:name."
 

@@ -87,14 +87,19 @@ class GraphBuilder:
         if stored.stands_for is not None:
             origin, other = stored.stands_for
             return origin(self.tensor(other))
-        name, values = stored.name, stored.values
-        spec = Spec(stored.spec.shape, self.on_tiles(stored.spec.dtype))
-        if spec != stored.spec:
-            values = derived(functools.partial(_narrowed, name, spec.dtype), values)
-        made = self.graph.hold(name, spec, values)
+        made = self.graph.hold(stored.name, *self._narrow(stored))
         if not stored.is_parameter:
-            self.graph.literals.add(name)
+            self.graph.literals.add(stored.name)
         return made if stored.recipe is None else Precomputed()(made, stored.recipe)
+
+    def state(self, stored: Stored) -> Tensor:
+        return self.graph.hold_state(stored.name, *self._narrow(stored))
+
+    def _narrow(self, stored: Stored) -> tuple[Spec, Values]:
+        spec = Spec(stored.spec.shape, self.on_tiles(stored.spec.dtype))
+        if spec == stored.spec:
+            return spec, stored.values
+        return spec, derived(functools.partial(_narrowed, stored.name, spec.dtype), stored.values)
 
     def with_origins(self, operand: Operand, origins: Iterable[Origin]) -> Operand:
         for origin in origins:

@@ -20,7 +20,7 @@ from tilesim.display.studies import items_per_second
 from tilesim.hardware.target import BUILT_IN
 from tilesim.lab.figures import Result, figures
 from tilesim.lab.largest import NEAR
-from tilesim.lab.models import is_onnx, resolve_model
+from tilesim.lab.models import hub_config, hub_text, is_onnx, resolve_model
 from tilesim.lab.target_keys import Changes, changed_target
 from tilesim.strategies.saved.reader import is_choices_file
 from tilesim.strategies.search.search import SEARCHES
@@ -60,6 +60,8 @@ class Case:
                 found[field] = path, f":{name}"
         if is_onnx(self.model):
             found["model"] = Path(self.model), ""
+        if config := hub_config(self.model):
+            found["model"] = config, ""
         if is_choices_file(self.strategy):
             found["strategy"] = Path(self.strategy), ""
         if self.target not in BUILT_IN:
@@ -69,6 +71,8 @@ class Case:
     def moved(self, move: Callable[[Path], Path]) -> Case:
         """The same case, with its files found elsewhere. Slashes suit every system."""
         fields = {name: move(path).as_posix() + rest for name, (path, rest) in self.files().items()}
+        if hub_config(self.model):
+            fields["model"] = hub_text(Path(fields["model"]))
         return Case(**{**vars(self), **fields})
 
     def seen_from(self, folder: Path) -> Case:

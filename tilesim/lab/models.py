@@ -1,11 +1,11 @@
-"""What MODEL means: a workload's name, `file.py:function`, or an ONNX file."""
+"""What MODEL means: a workload's name, `file.py:function`, an ONNX file, or `hf:NAME`."""
 
 from __future__ import annotations
 
 import inspect
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,12 @@ from typing import Any
 import tilesim as ts
 from tilesim.base import usercode
 from tilesim.base.errors import Error, unknown
+from tilesim.formats.torch import from_torch, is_module, pretrained
 from tilesim.lab import dims_from_data
 from tilesim.lab.dims_from_data import Dims, Shapes, Template
 from tilesim.workloads import WORKLOADS
+
+HUB = "hf:"
 
 
 class Model(ABC):
@@ -65,10 +68,15 @@ class FunctionModel(Model):
     def build(self, dims: Dims) -> ts.Graph:
         sizes = self.completed(dims)
         with usercode.running(self._file) if self._file else nullcontext():
-            graph = self._function(**sizes)
-        if not isinstance(graph, ts.Graph):
-            raise Error(f"{self.name} must return a tilesim.Graph, found {type(graph).__name__}")
-        return graph
+            made = self._function(**sizes)
+            if isinstance(made, tuple | list) and made and is_module(made[0]):
+                return _graph_of_module(*made)
+        if not isinstance(made, ts.Graph):
+            raise Error(
+                f"{self.name} must return a tilesim.Graph, found {type(made).__name__};"
+                " or it may return a torch module and its example inputs"
+            )
+        return made
 
     def templates(self, given: Dims) -> dict[str, Template]:
         return dict(self._shapes(dims_from_data.first_guess(self.defaults, given)))
@@ -80,7 +88,48 @@ class FunctionModel(Model):
         return {name: tensor.shape for name, tensor in self.build(dims).inputs.items()}
 
 
-class OnnxModel(Model):
+def _graph_of_module(module: Any, *examples: Any) -> ts.Graph:
+    """The examples come one by one, or as `torch.export` takes them: a tuple, a dict, or both."""
+    match examples:
+        case (tuple() | list() as args, Mapping() as kwargs):
+            return from_torch(module, *args, **kwargs)
+        case (tuple() | list() as args,):
+            return from_torch(module, *args)
+        case (Mapping() as kwargs,):
+            return from_torch(module, **kwargs)
+    return from_torch(module, *examples)
+
+
+class NamedAxesModel(Model):
+    """It says which dim each axis of its inputs has."""
+
+    _axes: Mapping[str, tuple[int | str, ...]]
+
+    def templates(self, given: Dims) -> dict[str, Template]:
+        return {
+            name: tuple(given.get(axis) if isinstance(axis, str) else axis for axis in axes)
+            for name, axes in self._axes.items()
+        }
+
+    def dims_for(self, shapes: Shapes, given: Dims) -> dict[str, int]:
+        return dims_from_data.by_name(self._axes, shapes, given)
+
+
+class HubModel(NamedAxesModel):
+    def __init__(self, name: str) -> None:
+        self.name, self._pretrained = name, pretrained(name.removeprefix(HUB))
+        from tilesim.formats.torch.pretrained_inputs import inputs_of
+
+        self._axes, defaults = inputs_of(self._pretrained.module)
+        self.defaults = dict(defaults)
+
+    def build(self, dims: Dims) -> ts.Graph:
+        from tilesim.formats.torch.pretrained_inputs import graph_of
+
+        return graph_of(self._pretrained, self.completed(dims))
+
+
+class OnnxModel(NamedAxesModel):
     def __init__(self, name: str, to_build: bool) -> None:
         from tilesim.formats.onnx import input_shapes, read_model
 
@@ -102,20 +151,13 @@ class OnnxModel(Model):
             self._file.require_unchanged("the command began", "run it again")
         return ts.load(read or self.name, self.completed(dims))
 
-    def templates(self, given: Dims) -> dict[str, Template]:
-        return {
-            name: tuple(given.get(axis) if isinstance(axis, str) else axis for axis in axes)
-            for name, axes in self._axes.items()
-        }
-
-    def dims_for(self, shapes: Shapes, given: Dims) -> dict[str, int]:
-        return dims_from_data.by_name(self._axes, shapes, given)
-
 
 def resolve_model(text: str, to_build: bool = True) -> Model:
     """Unless it is `to_build` soon, a model keeps no file's content in memory."""
     if text in WORKLOADS:
         return FunctionModel(text, WORKLOADS[text])
+    if text.startswith(HUB):
+        return HubModel(text)
     if reference := usercode.split_reference(text):
         function = usercode.load(*reference)
         if not callable(function):
@@ -124,7 +166,22 @@ def resolve_model(text: str, to_build: bool = True) -> Model:
         return FunctionModel(text, function, reference[0])
     if is_onnx(text):
         return OnnxModel(text, to_build)
-    raise Error(f"{unknown('model', text, WORKLOADS)}; or give file.py:function or a .onnx file")
+    raise Error(
+        f"{unknown('model', text, WORKLOADS)}; or give file.py:function, a .onnx file or hf:NAME"
+    )
+
+
+def hub_config(text: str) -> Path | None:
+    """For `hf:FOLDER`, the one file that a profile reads. No name on the hub starts with a dot."""
+    name = text.removeprefix(HUB)
+    is_folder = name.startswith(".") or Path(name).is_absolute() or Path(name).is_dir()
+    return Path(name, "config.json") if name and name != text and is_folder else None
+
+
+def hub_text(config: Path) -> str:
+    """The inverse of `hub_config`, from any working directory."""
+    folder = config.parent.as_posix()
+    return HUB + (folder if config.is_absolute() or folder.startswith(".") else f"./{folder}")
 
 
 def is_onnx(text: str) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from tilesim.base.errors import Error
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.layouts import Layout
 from tilesim.lowering.op import ViewOp
@@ -56,3 +57,21 @@ class Precomputed(Origin):
 
     def varies_with(self, index: int) -> bool:
         return index == 1
+
+
+@dataclass(frozen=True)
+class OwnBackward(Origin):
+    """The result of a `torch.autograd.Function`, of which only the forward pass is known."""
+
+    function: str
+
+    def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
+        raise self.refusal
+
+    @property
+    def refusal(self) -> Error:
+        return Error(
+            f"the gradient would pass through {self.function}.backward, which torch.export does"
+            " not record. Write that function with plain ops and detach(), or freeze the"
+            " parameters before it"
+        )

@@ -19,14 +19,14 @@ from tilesim.ops.loops.updates import Averaged
 from tilesim.ops.losses import CheckedLabels
 from tilesim.ops.operands import as_tensor
 from tilesim.ops.optimizers import Coefficient, coefficient
-from tilesim.ops.parameters import FoldedFrom, Form, Precomputed, SkipsRow, StandsFor
+from tilesim.ops.parameters import FoldedFrom, Form, OwnBackward, Precomputed, SkipsRow, StandsFor
 
 restores("averaged")(Averaged())
 restores("align")(Align())
 restores("precomputed")(Precomputed())
 
 
-@exports(Averaged, Align, Precomputed, Coefficient, StandsFor, SkipsRow, FoldedFrom)
+@exports(Averaged, Align, Precomputed, Coefficient, StandsFor, SkipsRow, FoldedFrom, OwnBackward)
 def _write_identity(w: Writer, op: Op, node: Node, xs: list[str]) -> Entry:
     w.node("Identity", xs[0])
     match op:
@@ -36,6 +36,8 @@ def _write_identity(w: Writer, op: Op, node: Node, xs: list[str]) -> Entry:
             return "stands_for", {"parameter": parameter, "form": form, "trained": is_trained}
         case SkipsRow(row):
             return "skips_row", {"row": row}
+        case OwnBackward(function):
+            return "own_backward", {"function": function}
         case FoldedFrom(parameters):
             return "folded_from", {"parameters": parameters}
     return {Averaged: "averaged", Align: "align", Precomputed: "precomputed"}[type(op)], {}
@@ -56,6 +58,11 @@ def _restore_stands_for(x: Tensor, parameter: str, form: Form, trained: bool) ->
 @restores("skips_row")
 def _restore_skips_row(x: Tensor, row: int) -> Tensor:
     return SkipsRow(limits.integer(row, "the row", 0))(x)
+
+
+@restores("own_backward")
+def _restore_own_backward(x: Tensor, function: str) -> Tensor:
+    return OwnBackward(str(function))(x)
 
 
 @restores("folded_from")

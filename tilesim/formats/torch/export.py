@@ -1,0 +1,199 @@
+"""Trace a module with `torch.export`, and name its inputs and outputs."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import enum
+import inspect
+import io
+import numbers
+import traceback
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.utils import _pytree as pytree
+
+from tilesim.base.errors import Error
+from tilesim.formats.torch.quiet import first_line, without_logs
+from tilesim.formats.torch.refusals import DATA_DEPENDENT, users_line
+from tilesim.formats.torch.substitutes import Substitutes, note_own_backwards
+
+ROOT = "module"  # the path of the user's module in the exported program
+SETTINGS = (type(None), numbers.Number, np.bool_, str, enum.Enum, torch.dtype, torch.device)
+
+
+class Exported(NamedTuple):
+    program: torch.export.ExportedProgram
+    inputs: list[str]
+    outputs: list[str]
+
+
+def export(module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Exported:
+    flat = _Flat(module, args, kwargs)
+    # Fresh ones, since the exporter takes one tensor that is given twice for one input.
+    device = next((x.device for x in (*module.parameters(), *module.buffers())), "cpu")
+    examples = [torch.empty(x.shape, dtype=x.dtype, device=device) for x in flat.examples]
+    try:
+        with _quiet(), torch.enable_grad():
+            program = torch.export.export(flat, tuple(examples), strict=False)
+    except Error:
+        raise
+    except Exception as cause:
+        where = users_line(traceback.extract_tb(cause.__traceback__))
+        if isinstance(cause, GuardOnDataDependentSymNode):
+            raise Error(f"a branch or a shape {DATA_DEPENDENT.format(where=where)}") from cause
+        raise Error(
+            f"torch.export cannot trace {type(module).__name__}{where}:"
+            f" {type(cause).__name__}: {first_line(cause)}"
+        ) from cause
+    return Exported(program, flat.names.inputs, flat.names.outputs)
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    with (
+        without_logs(),
+        contextlib.redirect_stderr(io.StringIO()),  # a failing export prints the graph so far
+        warnings.catch_warnings(record=True) as caught,
+    ):
+        yield
+    for each in caught:
+        if "_flat_weights" not in str(each.message):  # which every recurrent layer sets
+            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+
+
+@dataclasses.dataclass
+class _Names:
+    """Out of reach of the exporter, which undoes changes to a module's attributes."""
+
+    inputs: list[str]
+    outputs: list[str]
+
+
+class _Flat(torch.nn.Module):  # type: ignore[misc]
+    """The user's call, from a list of tensors to a list of tensors."""
+
+    def __init__(self, module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]):
+        super().__init__()
+        self.add_module(ROOT, module)
+        paths, structure = pytree.tree_flatten_with_path((tuple(args), dict(kwargs)))
+        positional = _parameter_names(module, args, kwargs)
+        leaves = [torch.tensor(x) if isinstance(x, np.ndarray) else x for _, x in paths]
+        places, names = [], []
+        for place, (((_, first, *rest), _), leaf) in enumerate(zip(paths, leaves)):
+            stem = first.key if isinstance(first, pytree.MappingKey) else positional[first.idx]
+            name = "_".join([stem, *map(_key_text, rest)])
+            if isinstance(leaf, torch.Tensor):
+                places.append(place)
+                names.append(name)
+            elif not isinstance(leaf, SETTINGS):
+                raise Error(
+                    f"from_torch: argument {name!r} is a {type(leaf).__name__}; give tensors,"
+                    " numbers or text, alone or in tuples, lists and dicts"
+                )
+
+        def arguments(tensors: Sequence[torch.Tensor]) -> Any:
+            given = dict(zip(places, tensors))
+            return pytree.tree_unflatten([given.get(*x) for x in enumerate(leaves)], structure)
+
+        self.arguments, self.names = arguments, _Names(_distinct(names), [])
+        self.examples = (leaves[place] for place in places)
+
+    def forward(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
+        args, kwargs = self.arguments(tensors)
+        with Substitutes(), _assignments_as_writes(self):
+            result = getattr(self, ROOT)(*args, **kwargs)
+        outputs = list(_tensors_in(result, ()))
+        if not outputs:
+            raise Error("from_torch: the module returns no tensor")
+        self.names.outputs = _distinct(_output_name(path) for path, _ in outputs)
+        note_own_backwards(results := [x for _, x in outputs])
+        return results
+
+
+@contextlib.contextmanager
+def _assignments_as_writes(root: torch.nn.Module) -> Iterator[None]:
+    """The exporter loses `self.buffer = new` in any module but the outermost."""
+    held = [(path, each._buffers, dict(each._buffers)) for path, each in root.named_modules()]
+    yield
+    writes = []
+    for path, buffers, before in held:
+        for name, old in before.items():
+            if (new := buffers.get(name)) is old:
+                continue
+            if old is None or new is None or (old.shape, old.dtype) != (new.shape, new.dtype):
+                own = f"{path}.{name}".removeprefix(f"{ROOT}.")
+                raise Error(
+                    f"from_torch: forward gives the buffer {own!r} another shape or dtype, and a"
+                    " state keeps both. Make it at its full size, or call the module once first"
+                )
+            writes.append((old, new.detach().clone()))
+            buffers[name] = old
+    for old, new in writes:
+        old.copy_(new)
+
+
+def _parameter_names(
+    module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> list[str]:
+    """Those of the positional arguments."""
+    signature = inspect.signature(module.forward)
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as cause:
+        raise Error(
+            f"from_torch: the arguments do not suit {type(module).__name__}.forward: {cause}"
+        ) from None
+    names = []
+    for name, value in bound.arguments.items():
+        if signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL:
+            names += [f"{name}_{number}" for number in range(len(value))]
+        else:
+            names.append(name)
+    return names
+
+
+def _key_text(key: Any) -> str:
+    return str(key).strip(".[]'")
+
+
+def _tensors_in(
+    result: Any, path: tuple[str, ...]
+) -> Iterator[tuple[tuple[str, ...], torch.Tensor]]:
+    parts: Iterable[tuple[Any, Any]]
+    if isinstance(result, torch.Tensor):
+        yield path, result
+        return
+    if isinstance(result, Mapping):
+        parts = result.items()
+    elif isinstance(result, tuple | list):
+        parts = zip(getattr(result, "_fields", range(len(result))), result)
+    elif dataclasses.is_dataclass(result):
+        parts = ((each.name, getattr(result, each.name)) for each in dataclasses.fields(result))
+    elif isinstance(result, SETTINGS) or type(result).__module__ == "transformers.cache_utils":
+        return
+    else:
+        raise Error(
+            f"from_torch: output {_output_name(path)!r} is a {type(result).__name__}; return"
+            " tensors, alone or in tuples, lists, dicts and dataclasses"
+        )
+    for key, part in parts:
+        yield from _tensors_in(part, (*path, str(key)))
+
+
+def _output_name(path: Sequence[str]) -> str:
+    return "_".join(path if path and not path[0].isdigit() else ["output", *path])
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    found: dict[str, None] = {}
+    for name in names:
+        while name in found:
+            name += "_"
+        found[name] = None
+    return list(found)
