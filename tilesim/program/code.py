@@ -42,9 +42,8 @@ def site_bytes(action: Action, tiles: int) -> Ints:
         exchange += MESSAGE_CODE_BYTES * (action.tile_bytes > 0)
         control += footprints.EXCHANGE_CONTROL_BYTES * action.syncs
     else:
-        exchange += (
-            MESSAGE_CODE_BYTES * (action.value.layout.tile_elements > 0) * (action.io_tiles > 0)
-        )
+        if action.io_tiles:
+            exchange += MESSAGE_CODE_BYTES * (action.value.layout.on(tiles).tile_elements > 0)
         control += footprints.EXCHANGE_CONTROL_BYTES
     return parts
 

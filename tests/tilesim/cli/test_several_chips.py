@@ -76,7 +76,7 @@ def test_compare_has_a_row_for_each_count(tilesim, planned):
     rows = list(csv.DictReader(Path("c.csv").read_text().splitlines()))
     assert [row["chips"] for row in rows] == ["1", "2", "3"]
     assert [float(row["items_per_second"]) for row in rows] == pytest.approx(
-        [16 * 8 / each.seconds for each in profiles]
+        [16 * 8 / each.total_seconds for each in profiles]
     )
 
 
