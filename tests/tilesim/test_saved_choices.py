@@ -112,7 +112,7 @@ def test_a_loaded_models_tensor_is_pinned_by_name(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "words"), [("ww", "did you mean 'w'"), ("y", "ops.remap"), ("x", "shape")]
+    ("name", "words"), [("ww", "did you mean 'w'"), ("y", "shape"), ("x", "shape")]
 )
 def test_a_bad_pin_is_refused(name, words):
     with pytest.raises(ts.Error, match=words):

@@ -14,7 +14,7 @@ from tilesim.cli.options import require_writable
 from tilesim.cli.progress_display import working
 from tilesim.cli.status import Status
 from tilesim.display.studies import title
-from tilesim.lab.bottlenecks import AS_IT_IS, RESOURCES, ranked, run_seconds, variants
+from tilesim.lab.bottlenecks import AS_IT_IS, RESOURCES, ranked, variants
 from tilesim.lab.figures import Result
 from tilesim.lab.models import resolve_model
 from tilesim.lab.sweeps import sweep
@@ -63,7 +63,7 @@ def _cells(row: Result) -> list[str]:
     head = [name, RESOURCES[name].meaning if name in RESOURCES else ""]
     if "error" in row:
         return [*head, "", "", "", "", "failed"]
-    timed = [duration(run_seconds(row)), f"{row['speedup']:.2f}"]
+    timed = [duration(row["total_seconds"]), f"{row['speedup']:.2f}"]
     counted = [f"{row['cycles']:,}", f"{row['cycles_speedup']:.2f}"]
     return [*head, *timed, *counted, "fits" if row["fits"] else misfit_remark(row)]
 

@@ -152,7 +152,7 @@ class _Writer:
         fragment, homes = self._placement.lowered[node]
         chip = self._placement.chip_of(node)
         for slot in range(fragment.borrowed, len(homes)):
-            own, name = fragment.variable(slot), _name(node, fragment, slot)
+            own, name = fragment.variable(slot), variable_name(node, fragment, slot)
             self._declare(homes[slot], Variable(name, own.bytes, own.kind, chip))
         bound = [self._number.get(home, UNREAD) for home in homes]
         self.purposes[node] = purpose = _purpose(node, self._placement.function_of(node), chip)
@@ -201,7 +201,7 @@ def _purpose(node: Node, function: Written | None, chip: int) -> Purpose:
     )
 
 
-def _name(node: Node, fragment: Fragment, slot: int) -> str:
+def variable_name(node: Node, fragment: Fragment, slot: int) -> str:
     result, origin = node.outputs[0].name, fragment.copies.get(slot)
     if origin is not None:
         return f"{node.inputs[origin].name} copy for {result}"

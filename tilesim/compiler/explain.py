@@ -6,10 +6,14 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from tilesim.compiler.assembly import Assembly
+from tilesim.base.dtypes import Ints
+from tilesim.compiler.assembly import Assembly, variable_name
+from tilesim.compiler.printed_names import Held
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.op import ViewOp
+from tilesim.lowering.planner import is_split_pinned
 from tilesim.ops.links import Receive
+from tilesim.ops.views.pin import Pin
 from tilesim.program.actions import Copy, Delivery
 from tilesim.program.profile import Profile
 from tilesim.program.program import Step
@@ -19,17 +23,64 @@ MOST_COPIES = 8
 
 
 def explain(placement: Placement, assembly: Assembly, tensor: Tensor) -> str:
-    held = placement.made[tensor].layout.tile_elements
-    head = (
-        f"{tensor.name!r}: {tensor.dtype} {tensor.shape} on {np.count_nonzero(held):,} of"
-        f" {len(held):,} tiles, at most {held.max() * tensor.dtype.itemsize:,} B on one"
-    )
+    held = placement.made[tensor].layout.tile_elements * tensor.dtype.itemsize
+    head = f"{tensor.name!r}: {tensor.dtype} {tensor.shape} {_spread(held)}"
     if placement.planner.target.chips > 1:
         head += f", on chip {placement.chip_of(tensor)}"
     lines = [*_origin(placement, assembly, tensor)]
+    if tensor.producer is not None and isinstance(tensor.producer.op, Pin):
+        lines = [*_pinned(placement, assembly, tensor.producer)]
     lines += [gain.sentence for gain in placement.gains if tensor in gain.subjects]
-    lines += _copies(placement, assembly, tensor)
+    kept = list(_kept_copies(placement, tensor))
+    none = "It causes no copies in a run." if kept else "It causes no copies."
+    lines += [*kept, *(_copies(placement, assembly, tensor) or [none])]
     return "\n".join([head, *(f"  {line}" for line in lines)])
+
+
+def explain_variable(placement: Placement, assembly: Assembly, held: Held) -> str:
+    """With the tensor that it belongs to."""
+    node, subject = held.node, held.subject
+    if placement.is_added(node):
+        subject = node.inputs[0]
+        what = f"a copy of {subject.name!r} for all its consumers"
+    elif held.slot in held.fragment.copies:
+        what = f"a copy of {subject.name!r} for {node.label}"
+    else:
+        what = f"a variable of {node.label}"
+    stays = ", kept between runs" if held.variable.kind == "always_live" else ""
+    name = variable_name(node, held.fragment, held.slot)
+    head = f"{name!r}: {what}{stays}, {_spread(held.variable.bytes)}"
+    return f"{head}\n\n{explain(placement, assembly, subject)}"
+
+
+def _spread(sizes: Ints) -> str:
+    tiles = f"{np.count_nonzero(sizes):,} of {len(sizes):,} tiles"
+    return f"on {tiles}, at most {sizes.max():,} B on one"
+
+
+def _pinned(placement: Placement, assembly: Assembly, node: Node) -> Iterator[str]:
+    (source,), cycles = node.inputs, placement.lowered[node].fragment.cycles
+    if cycles:
+        yield f"It is pinned, so {source.name!r} is remapped to it in {cycles:,} cycles. As made:"
+    else:
+        yield f"It is pinned, and {source.name!r} lies so already:"
+    yield from (f"  {line}" for line in _origin(placement, assembly, source))
+
+
+def _kept_copies(placement: Placement, tensor: Tensor) -> Iterator[str]:
+    """Those of this tensor, and those that the op which makes it keeps of others."""
+    family, takers = _family(placement, tensor)
+    nodes = dict.fromkeys([*filter(None, [tensor.producer]), *takers])
+    for node in filter(placement.runs, nodes):
+        fragment = placement.lowered[node].fragment
+        for preload in fragment.preloads:
+            source = node.inputs[preload.source.origin or 0]
+            if source in family or node is tensor.producer:
+                sizes = fragment.variable(preload.destination.slots[0]).bytes
+                yield (
+                    f"Between runs {node.label} keeps a copy of {source.name!r}:"
+                    f" {sizes.sum():,} B {_spread(sizes)}."
+                )
 
 
 def explain_chips(placement: Placement, profile: Profile, reasons: Iterable[str]) -> str:
@@ -85,6 +136,8 @@ def _origin(placement: Placement, assembly: Assembly, tensor: Tensor) -> Iterato
     if node is None:
         return
     yield from placement.lowered[node].fragment.notes
+    if is_split_pinned(node):
+        yield "Its split is pinned."
     if isinstance(node.op, ViewOp) and placement.planner.inplace:
         yield "It is a view in place: an alias."
     elif isinstance(node.op, ViewOp):
@@ -124,7 +177,7 @@ def _copies(placement: Placement, assembly: Assembly, tensor: Tensor) -> list[st
                     text = _copy_text(index, step, each, assembly.program.times[index])
                     found.append((-each.cost.exchange_bytes - each.cost.copy_bytes, index, text))
     if not found:
-        return ["It causes no copies."]
+        return []
     lines = ["Copies that it causes:", *(text for *_, text in sorted(found)[:MOST_COPIES])]
     if len(found) > MOST_COPIES:
         lines.append(f"  and {len(found) - MOST_COPIES:,} smaller ones")

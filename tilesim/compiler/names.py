@@ -28,14 +28,22 @@ class Names:
         """The user's own tensor, unless a pass made this one."""
         return self._written.get(tensor, tensor)
 
-    def find(self, tensor: Tensor | str) -> Tensor:
-        """A tensor of the schedule, given as the user's, by its name, or by an output's name."""
+    def __contains__(self, name: str) -> bool:
+        return name in self._named
+
+    def given(self, tensor: Tensor | str) -> Tensor:
+        """The user's tensor, or else the schedule's, by its name or by an output's name."""
         if isinstance(tensor, str):
             if tensor not in self._named:
                 raise unknown("tensor", tensor, self._named)
             tensor = self._named[tensor]
         if not isinstance(tensor, Tensor) or tensor.graph is not self._schedule.graph:
             self.written.require_own(tensor, "the plan")
+        return tensor
+
+    def find(self, tensor: Tensor | str) -> Tensor:
+        """The tensor of the schedule that stands for one that is given."""
+        tensor = self.given(tensor)
         found = self._compiled.get(tensor, tensor)
         if found not in self._schedule.consumers:
             raise Error(f"tensor {tensor.name!r} is not in the plan, because no output needs it")

@@ -8,17 +8,21 @@ from functools import cached_property, partial
 from typing import Any
 
 from tilesim.base.constants import resolved
-from tilesim.base.dtypes import Array
+from tilesim.base.dtypes import Array, DType
 from tilesim.base.errors import Error, OutOfMemoryError
 from tilesim.base.files import writing
+from tilesim.compiler import op_choices
 from tilesim.compiler.assembly import Assembly
-from tilesim.compiler.explain import explain, explain_chips
+from tilesim.compiler.explain import explain, explain_chips, explain_variable
 from tilesim.compiler.floors import least_live_bytes
 from tilesim.compiler.names import Names
 from tilesim.compiler.notebook import plan_html
+from tilesim.compiler.printed_names import Held, variables_by_name
 from tilesim.compiler.runner import Runner
+from tilesim.graph.split import Split
 from tilesim.graph.tensor import Tensor
 from tilesim.layouts import Layout
+from tilesim.program.calls import IN_FUNCTION
 from tilesim.program.profile import Profile
 from tilesim.strategies.gains import Saving, by_kind
 from tilesim.strategies.placement import Placement
@@ -71,8 +75,44 @@ class Plan:
         """What a search gained over the rule that it started from, by kind of move."""
         return by_kind(self._placement.gains)
 
+    @property
+    def started_from(self) -> str:
+        """The rule over which a search made its `savings`."""
+        return self._placement.rule
+
+    def dtype(self, tensor: Tensor | str) -> DType:
+        """As it is on the tiles, which the precision may have changed."""
+        return self._names.find(tensor).dtype
+
     def layout(self, tensor: Tensor | str) -> Layout:
-        return self._placement.made[self._names.find(tensor)].layout
+        """Of a tensor, or of whatever else the profile names."""
+        found = self._printed(tensor)
+        return found.layout if isinstance(found, Held) else self._placement.made[found].layout
+
+    def wish(self, tensor: Tensor | str, index: int) -> Layout | None:
+        """The layout that the op which makes a tensor wants for an input, if it wants any."""
+        return op_choices.wish(self._placement, self._names, tensor, index)
+
+    def splits(self, tensor: Tensor | str) -> list[Split]:
+        """The ways in which the op that makes a tensor can split its work, the fastest first."""
+        return op_choices.splits(self._placement, self._names, tensor)
+
+    def _printed(self, name: Tensor | str) -> Tensor | Held:
+        if isinstance(name, str) and name not in self._names:
+            name = name.removesuffix(IN_FUNCTION)
+            name = self._labelled.get(name, name)
+            if name not in self._names and name in self._variables:
+                return self._variables[name]
+        return self._names.find(name)
+
+    @cached_property
+    def _labelled(self) -> dict[str, str]:
+        labels = {step.label: step.purpose.name for step in self._assembly.program.steps}
+        return labels | {f"constant {each.name!r}": each.name for each in self.tensors}
+
+    @cached_property
+    def _variables(self) -> dict[str, Held]:
+        return variables_by_name(self._placement)
 
     def chip(self, tensor: Tensor | str) -> int:
         """The chip that makes a tensor, or that first holds it."""
@@ -82,7 +122,10 @@ class Plan:
         """Who chose a tensor's layout, why, and at what cost. By default, for all free ones."""
         placement = self._placement
         if tensor is not None:
-            return explain(placement, self._assembly, self._names.find(tensor))
+            found = self._printed(tensor)
+            if isinstance(found, Held):
+                return explain_variable(placement, self._assembly, found)
+            return explain(placement, self._assembly, found)
         sections = [explain(placement, self._assembly, each) for each in placement.schedule.free]
         if self.target.chips > 1:
             sections.insert(0, explain_chips(placement, self.profile, self.split_reasons()))

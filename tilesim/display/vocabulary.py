@@ -40,6 +40,7 @@ WORK = {
     "alone": Style("Work", "#8794a8"),
     "link": Style("Link", "#ee8a2b"),
 }
+ON_TILE_COPY = Style("Copying within tiles", "#1f9488")
 ALARM = "#e03e4d"  # legible on white and on black
 
 

@@ -16,6 +16,7 @@ from tilesim.base.errors import Error, unknown
 from tilesim.base.options import checked_choice, checked_proportion
 from tilesim.graph.blocks import Block
 from tilesim.graph.context import Context, Placing
+from tilesim.graph.split import Split, subject_of
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.layouts import Layout
 from tilesim.layouts.mappers import checked_layout
@@ -53,6 +54,8 @@ class Graph:
         # Each key of a module's `state_dict`: the name of its tensor, and its first values.
         self.state_dict: dict[str, tuple[str, Values]] = {}
         self.pinned: dict[Tensor, Layout] = {}
+        # By the name of an op's result, or of that of a part which the op will be expanded into.
+        self.pinned_splits: dict[str, Any] = {}
         self.training: Training | None = None
         # These two are set by passes.
         self.kept_float: set[str] = set()  # inputs, constants and states that stay float32
@@ -216,20 +219,31 @@ class Graph:
             self.block = outer
 
     def pin(self, tensor: Tensor | str, layout: Layout) -> None:
-        """Fix the layout of an input, a constant, or another tensor whose layout is free."""
+        """Fix a tensor's layout. One that an op decides is followed by a remap."""
+        tensor = self._found(tensor, "pin")
+        self.pinned[tensor] = checked_layout(layout, tensor.shape, f"pin of {tensor.name!r}")
+
+    def pin_split(self, tensor: Tensor | str, split: Split) -> None:
+        """Fix how the op that makes a tensor splits its work, to one of `plan.splits(tensor)`."""
+        tensor = self._found(tensor, "pin_split")
+        allowed = f"give one of plan.splits({tensor.name!r})"
+        if not isinstance(split, Split):
+            raise Error(f"pin_split: expected a Split, found {type(split).__name__}; {allowed}")
+        if split.subject != (subject := subject_of(tensor)):
+            raise Error(
+                f"pin_split: the split is for {split.subject}, but {tensor.name!r} is made by"
+                f" {subject}; {allowed}"
+            )
+        self.pinned_splits[tensor.name + split.part] = split.way
+
+    def _found(self, tensor: Tensor | str, what: str) -> Tensor:
         if isinstance(tensor, str):
             named = {**self.outputs, **{each.name: each for each in self.tensors}}
             if tensor not in named:
                 raise unknown("tensor", tensor, named)
             tensor = named[tensor]
-        self.require_own(tensor, "pin")
-        node = tensor.producer
-        if node is not None and not node.op.free_outputs and not node.context.options.folds:
-            raise Error(
-                f"pin: the layout of {tensor.name!r} is made by {node.label}."
-                " Pin an input or a constant, or move this tensor with ops.remap"
-            )
-        self.pinned[tensor] = checked_layout(layout, tensor.shape, f"pin of {tensor.name!r}")
+        self.require_own(tensor, what)
+        return tensor
 
     def rename(self, tensor: Tensor, name: str) -> Tensor:
         """Give an op's result a name of your own."""
@@ -240,6 +254,10 @@ class Graph:
         if name != tensor.name:
             self._claim(name)
             self._names.discard(tensor.name)
+            for old in [each for each in self.pinned_splits if each not in self._names]:
+                if f"{old}/".startswith(f"{tensor.name}/"):
+                    new = name + old.removeprefix(tensor.name)
+                    self.pinned_splits[new] = self.pinned_splits.pop(old)
             tensor.name = name
         return tensor
 

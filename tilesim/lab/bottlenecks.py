@@ -51,19 +51,13 @@ def ranked(results: Mapping[str, Result]) -> list[Result]:
     for name, result in results.items():
         rows.append({**result, "resource": name})
         if "error" not in result:
-            rows[-1]["speedup"] = _ratio(run_seconds(base), run_seconds(result))
+            rows[-1]["speedup"] = _ratio(base["total_seconds"], result["total_seconds"])
             rows[-1]["cycles_speedup"] = _ratio(base["cycles"], result["cycles"])
 
     def worth(row: Result) -> tuple[bool, bool, float]:
         return row["resource"] == AS_IT_IS, row.get("fits", False), row.get("speedup", 0)
 
     return sorted(rows, key=worth, reverse=True)
-
-
-def run_seconds(result: Result) -> float:
-    return float(
-        result["seconds"] * _ratio(result["cycles"] + result["host_cycles"], result["cycles"])
-    )
 
 
 def _ratio(before: float, after: float) -> float:

@@ -10,6 +10,7 @@ import tilesim as ts
 from tilesim.base import catalog
 from tilesim.lowering.op import ViewOp
 from tilesim.program.profile import SCALARS
+from tilesim.strategies.gains import savings_record
 
 Result = dict[str, Any]
 
@@ -28,8 +29,11 @@ def totals(plan: ts.Plan) -> Result:
 
 
 def figures(plan: ts.Plan) -> Result:
-    unused = plan.profile.unused_chips
-    return {**totals(plan), **({"unused_chips": unused} if unused else {}), "ops": _shares(plan)}
+    notes = {
+        "unused_chips": plan.profile.unused_chips,
+        "savings": savings_record(plan.savings, plan.started_from, plan.profile.cycles),
+    }
+    return {**totals(plan), **{key: x for key, x in notes.items() if x}, "ops": _shares(plan)}
 
 
 def _shares(plan: ts.Plan) -> dict[str, dict[str, int]]:

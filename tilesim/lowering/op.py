@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,15 @@ class Role:
     priority: int = 0
     waits_on: tuple[int, ...] = ()  # inputs whose layouts `wish` needs
     reads: bool = True  # false for an input of which only the layout is used
+
+
+class Way(NamedTuple):
+    """An option of an op, with its estimated cycles and the bytes of its temporaries on a tile."""
+
+    option: Hashable
+    cycles: float
+    bytes: float
+    is_chosen: bool
 
 
 class Op:
@@ -76,6 +85,10 @@ class Op:
 
     def options(self, site: Site, layouts: Sequence[Layout]) -> Sequence[Hashable]:
         """Other good ways to do the work, for a search to try as `site.option`."""
+        return ()
+
+    def splits(self, site: Site) -> Sequence[Way]:
+        """All its ways to split the work, for a user to choose from, if it can estimate them."""
         return ()
 
     def saved_option(self, saved: Any, site: Site, layouts: Sequence[Layout]) -> Hashable:

@@ -83,7 +83,11 @@ class Planner:
                 memory_proportion=node.context.options.memory_proportion or self.memory_proportion,
                 constants=node.op.constants(node) if self.uses_constants else None,
             )
-        return self._sites[node] if option is None else replace(self._sites[node], option=option)
+            if is_split_pinned(node):
+                self._sites[node] = _with_pinned_split(node, self._sites[node])
+        if option is None or is_split_pinned(node):
+            return self._sites[node]
+        return replace(self._sites[node], option=option)
 
     def site_for(self) -> Site:
         """A site with no op, for its memo and its linear mapping."""
@@ -127,6 +131,24 @@ class Planner:
             raise Error(f"{node.label}: {cause}") from None
         own = ((node, slot) for slot in range(len(fragment.variables)))
         return Lowered(fragment, (*slot_of, *own))
+
+
+def is_split_pinned(node: Node) -> bool:
+    return node.outputs[0].name in node.outputs[0].graph.pinned_splits
+
+
+def _with_pinned_split(node: Node, site: Site) -> Site:
+    result = node.outputs[0]
+    if (way := result.graph.pinned_splits[result.name]) is None:
+        return site
+    try:
+        option = node.op.saved_option(way, site, list(map(site.linear, site.inputs)))
+    except (Error, AttributeError, KeyError, TypeError) as cause:
+        raise Error(
+            f"the pinned split of {node.label}: {cause}."
+            " Pin one that plan.splits gives for this target and these options"
+        ) from None
+    return replace(site, option=option)
 
 
 class _BadWish(Error):

@@ -23,6 +23,7 @@ from tilesim.passes.locate_ops import locate
 from tilesim.passes.master_weights import protect_updates
 from tilesim.passes.outline_stages import outline_stages
 from tilesim.passes.recompute import recompute
+from tilesim.passes.remap_pinned import remap_pinned
 from tilesim.passes.rewriter import Rewritten
 from tilesim.passes.scale_loss import scale_loss
 
@@ -40,21 +41,22 @@ def prepare(graph: Graph, planner: Planner, chips: Mapping[Node, int] = {}) -> R
     result = locate(graph, chips) if has_links else Rewritten.unchanged(graph)
     if graph.recomputes:
         result = result.then(lambda each: recompute(each, options.micro_batches is not None))
-    result = result.then(lambda each: in_plain_ops(each, options))
+    result = result.then(lambda each: in_plain_ops(each, planner))
     for spread in (outline_stages, insert_transfers, insert_rings) if has_links else ():
         result = result.then(partial(spread, planner=planner))
     return result
 
 
-def in_plain_ops(graph: Graph, options: Options) -> Rewritten:
+def in_plain_ops(graph: Graph, planner: Planner) -> Rewritten:
     """With no composite, nothing left to fold, and its states' updates as nodes."""
-    result = Rewritten.unchanged(graph)
+    result, options = Rewritten.unchanged(graph), planner.options
     if options.precision == "half":
         result = expand_composites(graph, options.partials, _has_no_half_form).then(halve)
     result = result.then(join_alignments)
     result = result.then(lambda each: expand_composites(each, options.partials))
     result = result.then(drop_unused_stacks)
-    return result.then(fold_constants).then(lambda each: close(each, options.micro_batches))
+    result = result.then(fold_constants).then(lambda each: remap_pinned(each, planner.target.tiles))
+    return result.then(lambda each: close(each, options.micro_batches))
 
 
 def _has_no_half_form(op: Op) -> bool:

@@ -51,6 +51,12 @@ def recompute(graph: Graph, is_pipelined: bool) -> Rewritten:
         inputs = [local.get(each, rewriter.tensors[each]) for each in node.inputs]
         with rewriter.graph.within(context):
             made = rewriter.graph.add_node(node.op, inputs, [x.spec for x in node.outputs], names)
+        for old, new in zip(node.outputs, made.outputs):
+            if old in graph.pinned:
+                rewriter.graph.pinned[new] = graph.pinned[old]
+            for name, way in graph.pinned_splits.items():
+                if f"{name}/".startswith(f"{old.name}/"):
+                    rewriter.graph.pinned_splits[new.name + name.removeprefix(old.name)] = way
         return zip(node.outputs, made.outputs)
 
     for entry in rewriter.entries():

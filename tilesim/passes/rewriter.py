@@ -124,6 +124,7 @@ class Rewriter:
         old, new = self.old, self.graph
         new.bounds.update(old.bounds)
         new.input_notes.update(old.input_notes)
+        new.pinned_splits.update(old.pinned_splits)
         new.literals |= old.literals
         new.state_dict.update(old.state_dict)
         new.training = new.training or old.training

@@ -24,6 +24,7 @@ from tilesim.program.rows import SharedRows
 from tilesim.program.variables import ALIGNMENT, Value, Variable, Whole
 
 Part = Step | tree.Block[Step]
+IN_FUNCTION = " in its function"  # ends the name of an argument or a result there
 WORD = np.dtype(np.uint64)
 # Whole variables are copied, which is not worth it if the steps read less than this of one.
 LEAST_SHARE_READ = 0.25
@@ -160,7 +161,7 @@ class _Sharer:
         for each in dict.fromkeys([*unit.arguments, *results]):
             inner[each] = len(self._variables)
             outer = self._variables[each]
-            name = f"{outer.name} in its function"
+            name = outer.name + IN_FUNCTION
             self._variables.append(Variable(name, outer.bytes, chip=outer.chip))
 
         def rebound(step: Step) -> Step:

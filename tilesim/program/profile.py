@@ -24,6 +24,7 @@ from tilesim.program.clock import Stretch
 from tilesim.program.io_tiles import with_io_tiles
 from tilesim.program.memory import Memory
 from tilesim.program.program import Program, Step
+from tilesim.program.tile_cycles import tile_cycles
 from tilesim.program.timing import ChipProfile, Timing
 from tilesim.program.totals import Total, grouped_totals, layers_of, op_of, type_of
 
@@ -238,14 +239,26 @@ class Profile:
         listed = dict(zip(self._program.steps, self.steps))
         return (listed[step] for step in tree.executed(self._program.body))
 
-    def exchange_matrix(self, bins: int = 128) -> Ints:
-        """Bytes exchanged, `[sender, receiver]`, with the tiles in at most `bins` equal bands."""
+    def tile_cycles(self, step: int) -> Ints:
+        """How long each tile of each chip is busy in the step at that index, in all its `times`."""
+        program, index = self._program, self._checked_index(step)
+        return program.times[index] * tile_cycles(program.steps[index], self._whole_chips.target)
+
+    def _checked_index(self, step: int) -> int:
+        return limits.integer(step, "the index of a step", 0, len(self._program.steps) - 1)
+
+    def exchange_matrix(self, bins: int = 128, step: int | None = None) -> Ints:
+        """Bytes exchanged, `[sender, receiver]`, with the tiles in at most `bins` equal bands.
+
+        They are those of the whole run, or of the step at that index.
+        """
         target = self._whole_chips.target
         bins = min(limits.integer(bins, "bins", 1), target.tiles)
         times: Counter[CopyCost] = Counter()
         deliveries: dict[CopyCost, Delivery] = {}
-        for step, count in zip(self._program.steps, self._program.times):
-            for delivery in step.action.deliveries if isinstance(step.action, Copy) else ():
+        timed = list(zip(self._program.steps, self._program.times))
+        for each, count in timed if step is None else [timed[self._checked_index(step)]]:
+            for delivery in each.action.deliveries if isinstance(each.action, Copy) else ():
                 if delivery.cost.exchange_bytes:
                     times[delivery.cost] += count
                     deliveries[delivery.cost] = delivery

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 LEVEL = re.compile(r"(?:\([^()]*\)|[^/])+")
 LAST_NUMBER = re.compile(r"[0-9]+(?=[^0-9/]*$)")
 LONGEST_SERIES = 4
+SHOWN_PARTS, NEARLY_ALL = 8, 0.9
 
 
 @dataclass(frozen=True)
@@ -96,13 +99,23 @@ def main_layers(steps: Sequence[StepProfile]) -> list[Total]:
     """Layers that do not overlap. One with over half of all cycles gives way to its parts."""
     steps = _with_series_merged([step for step in steps if step.busy_cycles])
     cycles = {layer.name: layer.busy_cycles for layer in grouped_totals(steps, layers_of)}
-    most = sum(step.busy_cycles for step in steps) / 2
-    parents = {layer for step in steps for layer in layers_of(step)[:-1]}
+    whole = sum(step.busy_cycles for step in steps)
+    parts: dict[str, set[str]] = defaultdict(set)
+    for step in steps:
+        for layer, part in itertools.pairwise(layers_of(step)):
+            parts[layer].add(part)
+
+    @functools.cache
+    def gives_way(layer: str) -> bool:
+        """Not to many small parts, among which it would vanish from a table or a chart."""
+        sizes = sorted((cycles[part] for part in parts[layer]), reverse=True)
+        is_dust = sum(sizes[SHOWN_PARTS:]) > cycles[layer] / 3
+        return bool(sizes) and cycles[layer] > whole * (NEARLY_ALL if is_dust else 1 / 2)
 
     def main_layer(step: StepProfile) -> list[str]:
         layers = layers_of(step)
         for layer in layers:
-            if cycles[layer] <= most or layer not in parents:
+            if not gives_way(layer):
                 return [layer]
         return [f"{layers[-1]} (its own ops)" if layers else "(in no layer)"]
 

@@ -11,6 +11,8 @@ from tilesim.reports.labels import whole
 Json: TypeAlias = dict[str, Any]
 
 HEADROOM = 1.1
+# Plotly widens every opaque bar to a whole pixel, so many short syncs would fill a timeline.
+TRUE_WIDTH = {"opacity": 0.999}
 BYTES_AXIS = {"tickformat": "~s", "ticksuffix": "B", "hoverformat": ",", "rangemode": "tozero"}
 CYCLES_AXIS = {"tickformat": "~s", "hoverformat": ",", "rangemode": "tozero"}
 

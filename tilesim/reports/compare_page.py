@@ -79,6 +79,7 @@ def _case(result: Result) -> Result:
         "tiles": result.get("tiles"),
         "chips": chips_of(result),
         "unused_chips": result.get("unused_chips", []),
+        "savings": result.get("savings"),
         "set": result.get("set") or {},
         "fits_at_proportion": result.get("fits_at_proportion"),
         "strategy": str(result["strategy"]),

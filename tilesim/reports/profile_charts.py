@@ -9,7 +9,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tilesim.base.dtypes import Ints
-from tilesim.display.vocabulary import CODE_PARTS, KINDS, PHASES, size
+from tilesim.display.vocabulary import (
+    CODE_PARTS,
+    KINDS,
+    ON_TILE_COPY,
+    PHASES,
+    Style,
+    size,
+)
 from tilesim.hardware.target import Target
 from tilesim.program.profile import Profile, StepProfile
 from tilesim.program.totals import Total
@@ -20,6 +27,7 @@ from tilesim.reports.spans import spans
 
 MOST_OPS = 12
 EXCHANGE_BANDS = 128
+WORK_KINDS = {"compute": PHASES["compute"], "copy": Style("Copies", PHASES["exchange"].colour)}
 HEAT = ("#fdecc8", "#f8b95c", "#e8702a", "#b02f45", "#4a1466")
 
 
@@ -64,12 +72,7 @@ def timeline(steps: Sequence[StepProfile]) -> Json:
             "x": [cycles for _, cycles, _ in lane],
             "y": [row] * len(lane),
             "width": 0.72,
-            "marker": {
-                "color": PHASES[phase].colour,
-                "opacity": [
-                    0.45 if phase == "compute" and step.kind == "copy" else 1 for *_, step in lane
-                ],
-            },
+            "marker": {"color": [_colour(phase, step) for *_, step in lane], **charts.TRUE_WIDTH},
             "hovertext": [f"{described(step)}<br>{cycles:,} cycles" for _, cycles, step in lane],
             "hoverinfo": "text",
         }
@@ -82,6 +85,19 @@ def timeline(steps: Sequence[StepProfile]) -> Json:
         xaxis=axis("Cycles", CYCLES_AXIS, range=[0, max(end, 1)]),
         yaxis=charts.named_rows([style.label for style in PHASES.values()]),
     )
+
+
+def _colour(phase: str, step: StepProfile) -> str:
+    return (ON_TILE_COPY if phase == "compute" and step.kind == "copy" else PHASES[phase]).colour
+
+
+def work(target: Target) -> Json:
+    """Cycles across the tiles of all chips. The page works them out for the chosen steps."""
+    sizes = dict.fromkeys(WORK_KINDS, np.zeros(1, np.int64))
+    across = "Tile, chip by chip" if target.chips > 1 else "Tile"
+    chart = _stacked_kinds(sizes, target.all_tiles, across, WORK_KINDS, "cycles")
+    chart["layout"]["yaxis"] = axis("Cycles", CYCLES_AXIS, fixedrange=True)
+    return chart
 
 
 def costliest(totals: Sequence[Total]) -> Json:
@@ -142,7 +158,13 @@ def exchange(profile: Profile, target: Target) -> Json:
     )
 
 
-def _stacked_kinds(sizes: Mapping[str, Ints], count: int, across: str) -> Json:
+def _stacked_kinds(
+    sizes: Mapping[str, Ints],
+    count: int,
+    across: str,
+    styles: Mapping[str, Style] = CODE_PARTS | KINDS,
+    unit: str = "B",
+) -> Json:
     """Stacked staircases, which stay quick where a bar for each tile would not."""
     traces = [
         {
@@ -156,9 +178,9 @@ def _stacked_kinds(sizes: Mapping[str, Ints], count: int, across: str) -> Json:
             "y": np.pad(sizes[kind], 1, "edge").tolist(),
             "line": {"shape": "hvh", "width": 0, "color": colour},
             "fillcolor": colour,
-            "hovertemplate": "%{y:,} B",
+            "hovertemplate": f"%{{y:,}} {unit}",
         }
-        for kind, (label, colour) in {**CODE_PARTS, **KINDS}.items()
+        for kind, (label, colour) in styles.items()
         if kind in sizes
     ]
     ends = {"range": [-0.5, count - 0.5], "minallowed": -0.5, "maxallowed": count - 0.5}

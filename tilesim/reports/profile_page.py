@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import hashlib
+from collections import defaultdict
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from tilesim.base.dtypes import Ints
+from tilesim.display.settings import chosen_options
 from tilesim.display.vocabulary import CODE_PARTS, KINDS
 from tilesim.hardware.target import Target
 from tilesim.layouts.picture import GOLDEN, HUES, Picture, picture
 from tilesim.program.profile import Profile, StepProfile
 from tilesim.program.timeline import summary
-from tilesim.program.totals import Total, grouped_totals, main_layers, op_of, type_of
+from tilesim.program.totals import Total, grouped_totals, layers_of, main_layers, op_of, type_of
 from tilesim.reports import chip_charts, profile_charts, render
 from tilesim.reports.charts import HEADROOM, Json, limit_marks
 from tilesim.reports.packed_arrays import packed, packed_runs
 from tilesim.reports.spans import has_long_loops, steps_in
+from tilesim.strategies.gains import savings_record
 
 if TYPE_CHECKING:
     from tilesim.compiler.plan import Plan
@@ -31,16 +35,17 @@ def profile_html(plan: Plan, title: str) -> str:
     profile, target = plan.profile, plan.target
     steps = profile.busy_steps
     timelines, has_merged_loops = _timelines(profile, target)
-    groupings = {"Types of op": profile.by_type, "Single ops": profile.by_op}
+    groupings = {"Types of op": type_of, "Single ops": op_of}
     charted = [grouped_totals(steps, type_of), grouped_totals(steps, op_of)]
     if profile.by_layer:
-        groupings["Layers"] = profile.by_layer
+        groupings["Layers"] = layers_of
         charted.append(main_layers(steps))
     figures = {
         "memory": [
             profile_charts.memory_by_tile(profile, target, chip) for chip in range(target.chips)
         ],
         "liveness": [profile_charts.liveness(len(profile.steps))],
+        "work": [profile_charts.work(target)],
         "timeline": list(timelines.values()),
         "ops": [profile_charts.costliest(totals) for totals in charted],
     }
@@ -54,8 +59,9 @@ def profile_html(plan: Plan, title: str) -> str:
     copies = sorted((step for step in steps if step.kind == "copy"), key=lambda step: -step.cycles)
     data = {
         "figures": figures,
-        "totals": [[_row(total, profile) for total in each] for each in groupings.values()],
+        "totals": [_rows(profile, names) for names in groupings.values()],
         "steps": [step.text for step in profile.steps],
+        **_work(profile, target),
         **_memory(profile, target),
         **_tensors(plan, copies[:MOST_COPIES]),
     }
@@ -64,9 +70,9 @@ def profile_html(plan: Plan, title: str) -> str:
         title=title,
         plan=plan,
         profile=profile,
-        savings=plan.savings,
+        savings=savings_record(plan.savings, plan.started_from, profile.cycles),
         target=target,
-        options=vars(plan.options),
+        options=chosen_options(vars(plan.options)),
         groupings=list(groupings),
         has_merged_loops=has_merged_loops,
         timelines=list(timelines),
@@ -91,8 +97,39 @@ def _timelines(profile: Profile, target: Target) -> tuple[dict[str, Json], bool]
     return {"The run": profile_charts.timeline(timed)}, is_merged
 
 
+def _rows(profile: Profile, names: Callable[[StepProfile], list[str]]) -> list[Json]:
+    members = defaultdict(list)
+    for step in profile.steps:
+        for name in names(step) if step.busy_cycles else ():
+            members[name].append(step.index)
+    totals = grouped_totals(profile.steps, names)
+    return [{**_row(total, profile), "steps": members[total.name]} for total in totals]
+
+
+def _work(profile: Profile, target: Target) -> Json:
+    """Each step's figures, with a row of its cycles on the tiles of its chip, for one execution."""
+    rows, steps = _DistinctRows(), []
+    for step in profile.busy_steps:
+        cycles = profile.tile_cycles(step.index)[target.tiles_of(step.chip)] // step.times
+        figures = {key: getattr(step, key) for key in ("kind", "cycles", "bytes", "times", "chip")}
+        steps.append({**figures, "tensors": step.tensors or [step.name], "row": rows.place(cycles)})
+    return {"work": steps, "workRuns": packed_runs(rows.rows)}
+
+
+class _DistinctRows:
+    def __init__(self) -> None:
+        self.rows: list[Ints] = []
+        self._places: dict[bytes, int] = {}
+
+    def place(self, row: Ints) -> int:
+        place = self._places.setdefault(hashlib.sha256(row.tobytes()).digest(), len(self.rows))
+        if place == len(self.rows):
+            self.rows.append(row)
+        return place
+
+
 def _row(total: Total, profile: Profile) -> Json:
-    columns = ("name", "ops", "copy_share", "peak_use", "exchange_bytes")
+    columns = ("name", "ops", "copy_cycles", "copy_share", "peak_use", "exchange_bytes")
     row = {key: getattr(total, key) for key in columns}
     row.update(cycles=total.busy_cycles, share=total.busy_cycles / profile.busy_cycles)
     if profile.overlaps:
@@ -103,21 +140,15 @@ def _row(total: Total, profile: Profile) -> Json:
 def _memory(profile: Profile, target: Target) -> Json:
     """Lifetimes and sizes, from which the page works out what is live at any step on any tile."""
     limit = target.bytes_per_tile
-    rows: dict[bytes, int] = {}
-    sizes: list[Ints] = []
-    variables = []
+    sizes, variables = _DistinctRows(), []
     for variable, first, last in profile.memory.lifetimes():
-        key = hashlib.sha256(variable.bytes.tobytes()).digest()
-        if key not in rows:
-            rows[key] = len(sizes)
-            sizes.append(variable.bytes)
         variables.append(
             {
                 "name": variable.name,
                 "kind": variable.kind,
                 "steps": [first, last],
                 "chip": variable.chip,
-                "row": rows[key],
+                "row": sizes.place(variable.bytes),
                 "total": int(variable.bytes.sum()),
             }
         )
@@ -133,7 +164,7 @@ def _memory(profile: Profile, target: Target) -> Json:
         "kinds": {kind: style._asdict() for kind, style in KINDS.items()},
         "codeParts": list(CODE_PARTS),
         "variables": variables,
-        "runs": packed_runs(sizes),
+        "runs": packed_runs(sizes.rows),
     }
 
 
@@ -149,7 +180,7 @@ def _tensors(plan: Plan, copies: list[StepProfile]) -> Json:
         "tensors": [
             {
                 "name": tensor.name,
-                "type": f"{tensor.dtype} {tensor.shape}",
+                "type": f"{plan.dtype(tensor)} {tensor.shape}",
                 "chip": plan.chip(tensor),
                 "picture": places[plan.layout(tensor).key],
                 "explanation": plan.explain(tensor),

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tilesim.graph.tensor import Tensor
 
@@ -22,6 +22,7 @@ class Kind(StrEnum):
     ORDER = "another order of the ops"
     LATE_INPUTS = "inputs streamed in at their first use"
     LEVELLING = "constants moved to emptier tiles"
+    SIDE_EFFECTS = "what single moves did to calls and to waiting"
 
 
 class Gain(NamedTuple):
@@ -58,6 +59,14 @@ def by_kind(gains: Iterable[Gain]) -> list[Saving]:
             gain.kind.value, moves + 1, cycles + gain.cycles, size + gain.bytes
         )
     return sorted(totals.values(), key=lambda each: (-each.bytes, -each.cycles))
+
+
+def savings_record(savings: Sequence[Saving], rule: str, cycles: int) -> dict[str, Any] | None:
+    """For a result or a page. `cycles` are the plan's own, and the record's are the rule's."""
+    if not savings:
+        return None
+    cycles += sum(saving.cycles for saving in savings)
+    return {"over": rule, "cycles": cycles, "by_kind": [each._asdict() for each in savings]}
 
 
 def _saving(cycles: int, size: int) -> str:

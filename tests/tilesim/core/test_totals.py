@@ -52,6 +52,12 @@ def test_numbered_blocks_with_no_parts_are_merged_too(bert):
     assert [(layer.name, layer.cycles) for layer in main_layers(steps)] == [("layer*", 12)]
 
 
+def test_a_large_layer_of_many_small_parts_stays_whole(bert):
+    scopes = ["forward"] * 15 + [f"backward/grad({letter})" for letter in "abcdefghijklmnopqrst"]
+    steps = [replace(bert.steps[0], scope=scope, cycles=1, busy_cycles=1) for scope in scopes]
+    assert [layer.name for layer in main_layers(steps)] == ["backward", "forward"]
+
+
 def test_main_layers_open_a_large_layer_and_merge_a_series(bert):
     scopes = [f"/net/block.{n}/{part}" for n in range(6) for part in ("up", "up", "down")]
     scopes += ["/net", "", *(f"node{n}" for n in range(5))]

@@ -1,11 +1,17 @@
 """The pages in headless Chromium."""
 
+import io
 import shutil
 
+import numpy as np
 import pytest
+from PIL import Image, ImageColor
 
+import tilesim as ts
 from tests.support import oracle
-from tilesim.display.vocabulary import KINDS
+from tilesim.display.vocabulary import KINDS, PHASES
+from tilesim.lab.cases import Case
+from tilesim.lab.figures import figures
 from tilesim.reports import compare_html, profile_html
 
 playwright = pytest.importorskip("playwright.sync_api")
@@ -27,9 +33,11 @@ def browser():
 
 
 @pytest.fixture
-def opened(browser, tmp_path):
+def opened(browser, tmp_path, request):
     """Opens a report, and fails the test if it logs an error or asks for anything."""
-    file, page, problems = tmp_path / "report.html", browser.new_page(offline=True), []
+    is_touch = getattr(request, "param", None) == "touch"
+    page = browser.new_page(offline=True, has_touch=is_touch, is_mobile=is_touch)
+    file, problems = tmp_path / "report.html", []
     page.set_default_timeout(120_000)  # a busy machine is slow to load Plotly
     page.on("console", lambda line: line.type == "error" and problems.append(line.text))
     page.on("pageerror", lambda error: problems.append(error))
@@ -181,7 +189,7 @@ def test_an_overflow_is_plain_in_both_themes_and_on_a_phone(opened, misfit):
 def assert_holds_up(page):
     """The page does not scroll sideways, and no name is squeezed to a column of letters."""
     assert page.evaluate("document.documentElement.scrollWidth") == 390
-    assert min(cell.bounding_box()["width"] for cell in page.locator("td.name").all()) > 70
+    assert min(cell.bounding_box()["width"] for cell in page.locator("td.name:visible").all()) > 70
 
 
 def test_tensors_can_be_searched_and_seen(opened, plan, awkward):
@@ -198,6 +206,8 @@ def test_tensors_can_be_searched_and_seen(opened, plan, awkward):
     expect(page.locator("#explanation")).to_have_text(plan.explain("weight"))
     page.fill("#tensor-search", "no such tensor")
     expect(page.locator("#tensor-count")).to_have_text("0 of 4")
+    expect(page.locator("#tensor-title")).to_contain_text("No tensor")
+    expect(page.locator("#picture")).to_be_hidden()
     page.locator("#copies a").get_by_text(awkward, exact=True).first.click()
     expect(page.locator("#explanation")).to_have_text(plan.explain(awkward))
 
@@ -230,4 +240,114 @@ def test_a_sweep_shows_the_limit_and_the_overshoot_on_a_phone(opened, swept):
     for plot in ("beside-max_tile_bytes", "trade-off", "across-max_tile_bytes"):
         expect(page.locator(f"#{plot} .annotation")).to_have_text("Limit: 10,000 B")
     assert plot_value(page, "across-items_per_second", "data[0].y") == [2000, 8000]
+    assert_holds_up(page)
+
+
+on_both_screens = pytest.mark.parametrize("opened", ["mouse", "touch"], indirect=True)
+
+
+def press(page, locator, **options):
+    (locator.tap if page.evaluate("IS_TOUCH") else locator.click)(**options)
+
+
+@on_both_screens
+def test_an_op_leads_to_its_copies_tensors_and_tiles(opened, graph, awkward):
+    plan = ts.compile(graph, ts.Target(tiles=8), precision="half")
+    page, profile = opened(profile_html(plan, "t"), width=390), plan.profile
+    assert "precision=half" in (subtitle := page.inner_text("header p")) and "None" not in subtitle
+    page.select_option("#grouping", "Single ops")
+    press(page, page.get_by_role("button", name="Copying"))
+    ranked = sorted(profile.by_op, key=lambda total: -total.copy_cycles)
+    assert column(page, "totals", 5) == [f"{total.copy_cycles:,}" for total in ranked]
+    for total in reversed(ranked):
+        press(page, page.locator("#totals a").get_by_text(total.name, exact=True))
+        steps = [step for step in profile.steps if step.label == total.name]
+        assert column(page, "op-steps", 3) == [f"{step.cycles:,}" for step in steps]
+        shown = np.sum(plot_value(page, "work", "data.map(({ y }) => y.slice(1, -1))"), axis=0)
+        assert shown.tolist() == sum(profile.tile_cycles(step.index) for step in steps).tolist()
+    press(page, page.locator("#op-steps a").first)
+    assert plot_value(page, "work", "data[1].y")[1:-1] == list(profile.tile_cycles(steps[0].index))
+    press(page, page.locator("#op-steps a").get_by_text(awkward, exact=True).first)
+    expect(page.locator("#tensor-title")).to_have_text(f"{awkward} · float16 (24, 32)")
+    assert_holds_up(page)
+
+
+@pytest.mark.parametrize("opened", ["touch"], indirect=True)
+def test_a_swipe_scrolls_unless_zoom_is_pressed_and_no_toolbar_shows(opened, misfit):
+    page = opened(profile_html(misfit, "t"), width=390)
+    chart, screen = page.locator("#memory .nsewdrag"), page.context.new_cdp_session(page)
+
+    def swipe():
+        """How far the page has scrolled, and whether the chart has zoomed."""
+        chart.evaluate("(chart) => chart.scrollIntoView({ block: 'center' })")
+        box, top = chart.bounding_box(), page.evaluate("scrollY")
+        shown = plot_value(page, "memory", "layout.xaxis.range")
+        for step, kind in enumerate(["touchStart", *["touchMove"] * 6, "touchEnd"]):
+            point = {"x": box["x"] + 40 + 10 * step, "y": box["y"] + 200 - 25 * step}
+            points = [] if kind == "touchEnd" else [point]
+            screen.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+            page.wait_for_timeout(30)
+        page.wait_for_timeout(500)
+        zoomed = plot_value(page, "memory", "layout.xaxis.range") != shown
+        return page.evaluate("scrollY") > top, zoomed
+
+    expect(page.locator(".modebar-btn")).to_have_count(0)
+    chart.tap(force=True, position={"x": chart.bounding_box()["width"] * 5.5 / 8, "y": 50})
+    expect(page.locator("#tile")).to_have_value("5")
+    assert swipe() == (True, False)
+    page.tap("#zooming")
+    assert swipe() == (False, True)
+
+
+def test_a_double_click_leaves_the_chosen_tile(opened, plan):
+    page = opened(profile_html(plan, "t"))
+    page.fill("#tile", "7")
+    page.locator("#memory .nsewdrag").dblclick(force=True, position={"x": 9, "y": 50})
+    page.wait_for_timeout(700)
+    expect(page.locator("#tile")).to_have_value("7")
+
+
+def test_short_syncs_take_only_their_share_of_a_timeline(opened):
+    g = ts.Graph()
+    x = g.input("x", (64, 256), "float32")
+    for step in range(200):
+        with g.options(chip=step // 100):
+            x = ts.ops.erf(
+                ts.ops.remap(x, ts.layouts.blocked(x.shape, (2, 1)[:: 1 - step % 2 * 2]))
+            )
+    g.output("y", x)
+    plan = ts.compile(g, ts.Target(tiles=2, chips=2))
+    assert plan.profile.sync_cycles < 0.01 * plan.profile.cycles
+    page = opened(profile_html(plan, "t"))
+    shot = page.locator("#timeline .nsewdrag").screenshot()
+    pixels = np.asarray(Image.open(io.BytesIO(shot)))[..., :3]
+    counts = {
+        phase: (np.abs(pixels - np.array(ImageColor.getrgb(style.colour))).max(axis=2) < 4).sum()
+        for phase, style in PHASES.items()
+    }
+    assert counts["sync"] < 0.07 * counts["compute"]  # a pixel for each would make it a quarter
+
+
+@on_both_screens
+def test_a_comparison_says_what_the_search_changed(opened):
+    graph = ts.Graph()
+    weight = graph.constant("w", np.ones((64, 32), "f"))
+    graph.output("y", graph.input("x", (512, 64), "float32") @ weight)
+    plans = {
+        (tiles, strategy): ts.compile(graph, ts.Target(tiles=tiles), strategy)
+        for tiles in (4, 8)
+        for strategy in ("linear", "search")
+    }
+    results = [Case("m", {}, "mk2", *key).result(figures(plan)) for key, plan in plans.items()]
+    page = opened(compare_html(results), width=390)
+    for place, tiles in enumerate((4, 8)):
+        page.select_option("#contest", index=place)
+        found = plans[tiles, "search"]
+        rule = ts.compile(graph, found.target, found.started_from).profile.cycles
+        table = page.locator(".savings:visible")
+        expect(table.locator("tfoot")).to_contain_text(
+            f"{found.started_from}, which takes {rule:,}"
+        )
+        saved = table.locator("tbody td:nth-child(2)").all_inner_texts()
+        assert sum(int(each.replace(",", "")) for each in saved) == rule - found.profile.cycles > 0
     assert_holds_up(page)

@@ -62,6 +62,7 @@ def restore(
             tensors.update(zip(names, made))
     for name, entry in record["layouts"].items():
         graph.pinned[tensors[name]] = decode_layout(entry, tensors[name].shape, "a pinned layout")
+    graph.pinned_splits.update(record.get("splits", {}))
     for name, tensor in record["outputs"].items():
         graph.output(name, tensors[tensor])
     for state, new in record.get("updates", {}).items():

@@ -31,6 +31,8 @@ def write_graph(w: Writer, graph: Graph, names: Mapping[Tensor, str]) -> Record:
     layouts = {x.name: encode_layout(layout) for x, layout in graph.pinned.items()}
     outputs = {name: x.name for name, x in graph.outputs.items()}
     record: Record = {"steps": steps, "layouts": layouts, "outputs": outputs}
+    if graph.pinned_splits:
+        record["splits"] = graph.pinned_splits
     if graph.updates:
         record["updates"] = {state.name: new.name for state, new in graph.updates.items()}
     if graph.training is not None:

@@ -10,7 +10,7 @@ import numpy as np
 from tilesim.graph.tensor import Node, Spec
 from tilesim.layouts import Layout
 from tilesim.lowering.builder import Builder
-from tilesim.lowering.op import Op, Role
+from tilesim.lowering.op import Op, Role, Way
 from tilesim.lowering.site import Site
 from tilesim.ops.estimates import Estimates, Room
 from tilesim.ops.indexing import row_copies
@@ -68,6 +68,14 @@ class TableOp(Op):
             ]
         found += map(ways.split, best)
         return [each for each in dict.fromkeys(found) if each != self._first_choice(site)]
+
+    def splits(self, site: Site) -> Sequence[Way]:
+        ways, chosen = self._ways(site), self._way(site)
+        figures = enumerate(zip(ways.estimates.cycles, ways.estimates.memory))
+        found: dict[Hashable, tuple[float, float]] = {ways.split(way): x for way, x in figures}
+        if (copies := self._copies(site)) is not None:
+            found[RowCopies()] = copies.cycles, copies.memory
+        return [Way(option, *each, option == chosen) for option, each in found.items()]
 
     def saved_option(self, saved: Any, site: Site, layouts: Sequence[Layout]) -> Hashable:
         if saved == RowCopies.name:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from tilesim.layouts import Layout
 from tilesim.layouts.table import START
+from tilesim.lowering.op import Way
 from tilesim.lowering.site import Site
 from tilesim.ops.windows import partitions
 from tilesim.ops.windows.partitions import Travel
@@ -26,6 +28,19 @@ def alternatives(problem: Problem, site: Site, first: Partition, lying: Layout) 
     """`first` is the planner's own choice, and `lying` the input's layout in the problem's form."""
     found = site.once(_promising, problem, site, first)
     return [each for each in (*found, *_in_place(problem, site, lying)) if each != first]
+
+
+def every_way(problem: Problem, site: Site, chosen: Partition) -> list[Way]:
+    """In one pass, in as many as the chosen one has, and in twice as many."""
+    found = []
+    for passes in sorted({1, chosen.passes, 2 * chosen.passes}):
+        for axis in partitions.pass_axes(problem, site.target, passes):
+            ways = partitions.ways(problem, site.target, axis, passes)
+            for way, figures in enumerate(zip(ways.estimates.cycles, ways.estimates.memory)):
+                partition = ways.partition(way)
+                is_chosen = replace(partition, order=chosen.order) == chosen
+                found.append(Way(chosen if is_chosen else partition, *figures, is_chosen))
+    return list({way.option: way for way in found}.values())
 
 
 def _promising(problem: Problem, site: Site, first: Partition) -> list[Partition]:

@@ -15,12 +15,12 @@ from tilesim.kernels import windows
 from tilesim.layouts import Layout
 from tilesim.layouts.unions import stacked
 from tilesim.lowering.builder import Builder
-from tilesim.lowering.op import Op, Role
+from tilesim.lowering.op import Op, Role, Way
 from tilesim.lowering.site import Site
 from tilesim.ops.grid import Arrangement
 from tilesim.ops.partials import sum_into
 from tilesim.ops.windows import blocks, costs, partitions
-from tilesim.ops.windows.alternatives import alternatives
+from tilesim.ops.windows.alternatives import alternatives, every_way
 from tilesim.ops.windows.problem import INPUT, OUTPUT, WEIGHT, Partition, Pass, Problem
 from tilesim.ops.windows.shared_operands import rearranged_first
 from tilesim.program.variables import Value
@@ -48,6 +48,10 @@ class WindowOp(Op):
         problem, partition, arrangements = self._planned(site)
         lying = site.once(Arrangement.forward, arrangements[INPUT], layouts[INPUT])
         return alternatives(problem, site, partition, lying)
+
+    def splits(self, site: Site) -> Sequence[Way]:
+        problem, partition, _ = self._planned(site)
+        return every_way(problem, site, partition)
 
     def saved_option(self, saved: Any, site: Site, layouts: Sequence[Layout]) -> Hashable:
         return partitions.checked_partition(saved, self.form(site)[0].at(site), site.target)

@@ -14,35 +14,32 @@ const memory = () => DATA.figures.memory[chip];
 const ofChip = (chip) => (CHIPS > 1 ? ` of chip ${chip}` : "");
 const tileName = () => `Tile ${tile}${ofChip(chip)}`;
 
-function bytesOnTile(row) {
-  let [low, high] = [0, runs.starts.length];
-  while (high - low > 1) {
-    const middle = (low + high) >> 1;
-    if (runs.starts[middle] <= row * TILES + tile) low = middle;
-    else high = middle;
-  }
-  return runs.values[low];
-}
-
 function addSwatch(cell, colour) {
   const swatch = Object.assign(document.createElement("i"), { className: "swatch" });
   swatch.style.background = colour;
   cell.prepend(swatch);
 }
 
-// A click anywhere in the chart counts, not only one on its data.
+// A click anywhere in the chart counts, not only one on its data. A double click resets the zoom.
 function onClick(id, count, choose) {
   const plot = byId(id);
-  let pressed;
+  let pressed, waiting;
   plot.addEventListener("pointerdown", (event) => (pressed = event.target.matches(".nsewdrag") ? event : null));
   document.addEventListener("pointerup", ({ clientX, clientY }) => {
     const isClick = pressed && Math.hypot(clientX - pressed.clientX, clientY - pressed.clientY) < 4;
     pressed = null;
     if (!isClick) return;
+    if (waiting) {
+      waiting = clearTimeout(waiting);
+      return;
+    }
     const { left, width } = plot.querySelector(".nsewdrag").getBoundingClientRect();
     const [from, to] = plot.layout.xaxis.range;
-    // Plotly has yet to finish with this click.
-    setTimeout(choose, 0, within(from + ((to - from) * (clientX - left)) / width, count));
+    const chosen = within(from + ((to - from) * (clientX - left)) / width, count);
+    waiting = setTimeout(() => {
+      waiting = null;
+      choose(chosen);
+    }, CONFIG.doubleClickDelay);
   });
 }
 
@@ -84,7 +81,7 @@ function chooseChip(number, itsTile) {
 function drawLiveness() {
   const onAll = byId("scope").selectedIndex === 1;
   const own = DATA.variables.filter((each) => each.chip === chip);
-  const variables = own.map((each) => ({ ...each, bytes: onAll ? each.total : bytesOnTile(each.row) }));
+  const variables = own.map((each) => ({ ...each, bytes: onAll ? each.total : inRuns(runs, each.row, tile) }));
   const code = memory().data.filter(({ meta }) => DATA.codeParts.includes(meta));
   const codeBytes = sum(code.map(({ y }) => (onAll ? sum(y.slice(1, -1)) : y[tile + 1])));
   const figure = structuredClone(DATA.figures.liveness[0]);
@@ -135,7 +132,7 @@ function showStep(step) {
 }
 
 async function startMemory() {
-  runs = { starts: await unpack(DATA.runs.starts), values: await unpack(DATA.runs.values) };
+  runs = await unpackRuns(DATA.runs);
   await chooseChip(chip, tile);
   byId("zoom")?.addEventListener("change", drawMemory);
   byId("tile").addEventListener("input", ({ target }) => target.validity.valid && chooseTile(target.valueAsNumber));

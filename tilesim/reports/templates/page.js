@@ -33,17 +33,30 @@ const CONFIG = {
   responsive: true,
   displaylogo: false,
   showTips: false,
+  doubleClickDelay: 300,
   modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
 };
 
+// On a touch screen a swipe must scroll, and the buttons would always show, over the labels.
+const IS_TOUCH = matchMedia("(pointer: coarse)").matches;
+const dragmode = () => (IS_TOUCH && byId("zooming").ariaPressed !== "true" ? false : "zoom");
+const allPlots = () => document.querySelectorAll(".js-plotly-plot");
+
 function draw(plot, figure) {
   const { data, layout } = structuredClone(figure); // Plotly writes the user's zoom into these
-  return Plotly.newPlot(plot, data, { ...layout, template: template() }, CONFIG);
+  const config = IS_TOUCH ? { ...CONFIG, displayModeBar: false } : CONFIG;
+  return Plotly.newPlot(plot, data, { ...layout, dragmode: dragmode(), template: template() }, config);
 }
+
+byId("zooming").hidden = !IS_TOUCH;
+byId("zooming").addEventListener("click", ({ target }) => {
+  target.ariaPressed = target.ariaPressed !== "true";
+  for (const plot of allPlots()) Plotly.relayout(plot, { dragmode: dragmode() });
+});
 
 byId("theme").addEventListener("click", () => {
   document.documentElement.classList.toggle("dark");
-  for (const plot of document.querySelectorAll(".js-plotly-plot")) Plotly.relayout(plot, { template: template() });
+  for (const plot of allPlots()) Plotly.relayout(plot, { template: template() });
 });
 
 async function unpack(text) {
@@ -52,6 +65,23 @@ async function unpack(text) {
   const numbers = new Float64Array(await new Response(stream).arrayBuffer());
   for (let i = 1; i < numbers.length; i++) numbers[i] += numbers[i - 1];
   return numbers;
+}
+
+const unpackRuns = async ({ starts, values }) => ({ starts: await unpack(starts), values: await unpack(values) });
+
+// One tile's number in a row of `packed_runs`.
+function inRuns({ starts, values }, row, tile) {
+  let [low, high] = [0, starts.length];
+  while (high - low > 1) {
+    const middle = (low + high) >> 1;
+    if (starts[middle] <= row * DATA.tiles + tile) low = middle;
+    else high = middle;
+  }
+  return values[low];
+}
+
+function link(text, href, onclick) {
+  return Object.assign(document.createElement("a"), { textContent: text, href, onclick: () => void onclick() });
 }
 
 // Names reach the page only as text nodes. Each cell takes the class of its column's heading.
@@ -71,6 +101,14 @@ function matches(input, text) {
 for (const line of document.querySelectorAll("[data-shows]")) {
   const choice = byId(line.dataset.shows);
   const show = () => (line.textContent = choice.selectedOptions[0].title);
+  choice.addEventListener("change", show);
+  show();
+}
+
+// A part with `data-under` belongs to one choice of the select of that id.
+for (const part of document.querySelectorAll("[data-under]")) {
+  const choice = byId(part.dataset.under);
+  const show = () => (part.hidden = `${choice.selectedIndex}` !== part.dataset.place);
   choice.addEventListener("change", show);
   show();
 }

@@ -51,7 +51,12 @@ function pictureFigure(picture, tiles, chip) {
 
 async function showTensor() {
   const chosen = byId("tensor").value;
-  if (!chosen) return;
+  byId("picture").hidden = byId("explanation").hidden = !chosen;
+  if (!chosen) {
+    byId("tensor-title").textContent = "No tensor has all these words in its name.";
+    byId("caption").textContent = byId("explanation").textContent = "";
+    return;
+  }
   const tensor = DATA.tensors[chosen];
   const picture = DATA.pictures[tensor.picture];
   const tiles = await unpack(picture.tiles);
@@ -70,14 +75,16 @@ function listTensors(chosen) {
   return showTensor();
 }
 
+function goToTensor(place) {
+  byId("tensor-search").value = "";
+  return listTensors(`${place}`);
+}
+
 byId("tensor-search").addEventListener("input", () => listTensors(byId("tensor").value));
 byId("colouring").selectedIndex = DATA.tiles > MOST_TILES_TOLD_APART ? 1 : 0;
 byId("tensor").addEventListener("change", showTensor);
 byId("colouring").addEventListener("change", showTensor);
-for (const link of document.querySelectorAll("[data-tensor]")) {
-  link.addEventListener("click", () => {
-    byId("tensor-search").value = "";
-    listTensors(link.dataset.tensor);
-  });
+for (const name of document.querySelectorAll("[data-tensor]")) {
+  name.addEventListener("click", () => goToTensor(name.dataset.tensor));
 }
 firstDrawings.push(listTensors("0"));

@@ -11,10 +11,12 @@ function listTotals() {
   const found = all.filter(isWanted).sort((a, b) => order.sign * compare(a[order.key], b[order.key]));
   const table = byId("totals");
   table.replaceChildren();
-  for (const { name, ops, cycles, share, copy_share, peak_use, exchange_bytes, run_share } of found.slice(0, MOST_TOTAL_ROWS)) {
+  for (const total of found.slice(0, MOST_TOTAL_ROWS)) {
+    const { name, ops, cycles, share, copy_cycles, copy_share, peak_use, exchange_bytes, run_share } = total;
+    const opens = link(name, "#op-section", () => showOp(total));
     const use = peak_use ? percent(peak_use) : "";
     const ofRun = run_share === undefined ? [] : [percent(run_share)];
-    addRow(table, [name, grouped(ops), grouped(cycles), percent(share), ...ofRun, percent(copy_share), use, grouped(exchange_bytes)]);
+    addRow(table, [opens, grouped(ops), grouped(cycles), percent(share), ...ofRun, grouped(copy_cycles), percent(copy_share), use, grouped(exchange_bytes)]);
   }
   const cut = found.length > MOST_TOTAL_ROWS ? `; the first ${MOST_TOTAL_ROWS} are listed` : "";
   byId("op-count").textContent = `${grouped(found.length)} of ${grouped(all.length)}${cut}`;

@@ -22,6 +22,7 @@ def subject_of(graph: Graph, planner: Planner) -> Record:
             "inplace": planner.inplace,
             "recomputes": graph.recomputes,
         },
+        "pinned_splits": graph.pinned_splits,
         "graph": [_entry(tensor, graph) for tensor in graph.tensors],
         "outputs": {name: tensor.name for name, tensor in graph.outputs.items()},
     }
@@ -31,6 +32,8 @@ def differences(saved: Mapping[str, Any], present: Mapping[str, Any]) -> Iterato
     """A key that only one side has is no difference, so that later releases can add some."""
     yield from _unequal("the target's", saved["target"], present["target"], but="name")
     yield from _unequal("the option", saved["options"], present["options"])
+    if (splits := saved.get("pinned_splits", {})) != present["pinned_splits"]:
+        yield f"its pinned splits were {splits}, and are now {present['pinned_splits']}"
     for then, now in itertools.zip_longest(saved["graph"], present["graph"]):
         if then is None:
             yield f"it has no tensor {now['name']!r}"
@@ -56,6 +59,7 @@ def _entry(tensor: Tensor, graph: Graph) -> Record:
         resident = "constant" if tensor in graph.constants else "state"
         return {**entry, "op": "input" if tensor.name in graph.inputs else resident}
     entry |= {"op": node.op.name, "inputs": [each.name for each in node.inputs]}
+    entry["pin"] = tensor in graph.pinned and not node.op.free_outputs
     for key, value in fields_of(node.op).items():
         entry[f"{key} attribute"] = value
         if isinstance(inner := getattr(node.op, key), Graph):

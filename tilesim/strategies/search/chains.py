@@ -15,7 +15,7 @@ from tilesim.base import progress
 from tilesim.base.errors import Error
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.owners import is_alias
-from tilesim.lowering.planner import Placed
+from tilesim.lowering.planner import Placed, is_split_pinned
 from tilesim.strategies.gains import Kind
 from tilesim.strategies.search.editor import Editor, Move
 
@@ -65,10 +65,12 @@ def best_chain(editor: Editor) -> Move:
 
 def _following(editor: Editor, node: Node, state: _State, dead: set[Tensor]) -> Iterator[_State]:
     placement = editor.placement
-    present, site = placement.options.get(node), placement.site(node)
+    site = placement.site(node)
+    present = site.option
     inputs = [state.moved.get(tensor, placement.placed[tensor]) for tensor in node.inputs]
     options = [present]
-    if not is_alias(node) and all(tensor.size for tensor in (*node.inputs, *node.outputs)):
+    is_open = not is_alias(node) and not is_split_pinned(node)
+    if is_open and all(tensor.size for tensor in (*node.inputs, *node.outputs)):
         options += node.op.options(replace(site, option=None), [each.layout for each in inputs])
     for option in dict.fromkeys(options):
         try:

@@ -12,6 +12,7 @@ from tilesim.base.dtypes import Ints
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout, blocked
 from tilesim.lowering.op import ViewOp
+from tilesim.lowering.planner import is_split_pinned
 from tilesim.strategies.gains import Kind
 from tilesim.strategies.search.editor import Editor, Move
 from tilesim.strategies.search.wishes import consumers_of, wish_of
@@ -30,7 +31,8 @@ Point = Twins | Tensor
 def kind_of(node: Node) -> Hashable:
     """What twins have in common."""
     specs = tuple(tensor.spec for tensor in (*node.inputs, *node.outputs))
-    return node.op, specs, node.context.options.partials, node.context.options.memory_proportion
+    options, pinned = node.context.options, node if is_split_pinned(node) else None
+    return node.op, specs, options.partials, options.memory_proportion, pinned
 
 
 def decision_points(editor: Editor) -> list[Point]:
@@ -100,7 +102,7 @@ def _other_options(editor: Editor, nodes: Twins, tight: bool, keeping: bool) -> 
     placement, first = editor.placement, nodes[0]
     layouts = [placement.placed[tensor].layout for tensor in first.inputs]
     kept = {node: placement.constant_inputs(node) if keeping else frozenset() for node in nodes}
-    if keeping and not kept[first]:
+    if (keeping and not kept[first]) or is_split_pinned(first):
         return
     site = replace(placement.planner.site(first), preloaded=kept[first], tight=tight)
     for option in dict.fromkeys([*first.op.options(site, layouts), None]):

@@ -191,7 +191,11 @@ class Phases:
             in_use = (each.fragment for each in placement.lowered.values())
             placement.planner.forget(in_use, beyond=MOST_REMEMBERED)
         descent.undo_to(taken)
-        placement.gains += [each.gain for each in descent.taken]
+        placement.gains += (gains := [each.gain for each in descent.taken])
+        # A move is priced by its own ops, and the program as a whole has the last word.
+        if rest := start.profile.cycles - best.cycles - sum(gain.cycles for gain in gains):
+            text = "those moves change which ops are calls, or what the run waits for"
+            placement.gains.append(Move(Kind.SIDE_EFFECTS, (), text).gain(rest, 0))
         return Outcome(placement, best), descent.budget
 
     def _better(self, start: Outcome, changed: Placement, move: Move) -> Outcome:

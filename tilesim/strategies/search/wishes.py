@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from collections.abc import Container
 from dataclasses import dataclass
 
 from tilesim.graph.tensor import Node, Tensor
@@ -31,7 +32,9 @@ class Consumer:
         return all(isinstance(node.op, ViewOp) for node, _ in self.path)
 
 
-def consumers_of(placement: Placement, tensor: Tensor) -> list[Consumer]:
+def consumers_of(
+    placement: Placement, tensor: Tensor, among: Container[Node] | None = None
+) -> list[Consumer]:
     """The nearest ones first."""
     found: list[Consumer] = []
     queue: deque[tuple[Tensor, tuple[tuple[Node, int], ...]]] = deque([(tensor, ())])
@@ -40,7 +43,8 @@ def consumers_of(placement: Placement, tensor: Tensor) -> list[Consumer]:
         current, path = queue.popleft()
         for node, index in placement.schedule.consumers[current]:
             role = placement.planner.roles(node)[index]
-            if role.reads and not isinstance(node.op, ViewOp):
+            is_wanted = among is None or node in among
+            if is_wanted and role.reads and not isinstance(node.op, ViewOp):
                 found.append(Consumer(tensor, node, index, path))
             if role.unwinds and node.outputs[0] not in seen and node.outputs[0].size:
                 seen.add(node.outputs[0])

@@ -44,7 +44,7 @@ class Survey:
         self.ops = placed_ops(graph)
         # With an op's number for its chip, every node that the passes make tells whose it is.
         numbered = locate(graph, {node: number for number, node in enumerate(self.ops)}).graph
-        schedule = Schedule(in_plain_ops(numbered, planner.options).graph, planner)
+        schedule = Schedule(in_plain_ops(numbered, planner).graph, planner)
         self._placement = by_rule.place(schedule, planner, rule)
         self._locations = Locations(schedule.graph)
         count = max(len(self.ops), 1)

@@ -1,0 +1,78 @@
+"""What the op that makes a tensor wants of its inputs, and its ways to split the work."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tilesim.base import limits
+from tilesim.base.errors import Error
+from tilesim.base.plain import plain
+from tilesim.compiler.names import Names
+from tilesim.graph.split import Split, subject_of
+from tilesim.graph.tensor import Node, Tensor
+from tilesim.layouts import Layout
+from tilesim.lowering.op import Way
+from tilesim.strategies.placement import Placement
+from tilesim.strategies.search.wishes import consumers_of, wish_of
+
+
+def wish(placement: Placement, names: Names, tensor: Tensor | str, index: int) -> Layout | None:
+    made = names.given(tensor)
+    if made.producer is None:
+        raise Error(f"wish: no op makes {made.name!r}; give the result of the op that takes it")
+    inputs = made.producer.inputs
+    listed = ", ".join(f"{place} is {each.name!r}" for place, each in enumerate(inputs))
+    what = f"wish: the index of an input of {made.producer.label} ({listed})"
+    index = limits.integer(index, what, 0, len(inputs) - 1)
+    parts = _parts(placement, names, made)
+    taking = consumers_of(placement, names.find(inputs[index]), among=parts)
+    taking.sort(key=lambda consumer: consumer.index != index)
+    return next(filter(None, (wish_of(placement, each) for each in taking)), None)
+
+
+def splits(placement: Placement, names: Names, tensor: Tensor | str) -> list[Split]:
+    made, found = names.given(tensor), []
+    subject = subject_of(made)
+    for node, part in _parts(placement, names, made).items():
+        if part is None:
+            raise Error(
+                f"splits: the search has rewritten {made.name!r} into {node.label};"
+                " ask a plan of another strategy, and the search will keep the split that you pin"
+            )
+        for option, cycles, size, chosen in _ways(placement, node):
+            text = "its own first choice" if option is None else str(option)
+            found.append(
+                Split(text, round(cycles), round(size), chosen, part, plain(option), subject)
+            )
+    return sorted(found, key=lambda split: (split.cycles, split.bytes))
+
+
+def _parts(placement: Placement, names: Names, made: Tensor) -> dict[Node, str | None]:
+    """The nodes that do an op's work, each with what its name adds to that of the op's result."""
+    found = names.find(made)
+    nodes: dict[Node, str | None] = {}
+    for node in placement.schedule.nodes if made.producer else ():
+        name = node.outputs[0].name
+        if made.name in (node.written.name, name) and name.startswith(made.name):
+            nodes[node] = name.removeprefix(made.name)
+    return nodes or ({found.producer: None} if found.producer else {})
+
+
+def _ways(placement: Placement, node: Node) -> list[Way]:
+    """By the op's own estimates. What it offers besides, or uses, is priced as it would run."""
+    if not all(tensor.size for tensor in (*node.inputs, *node.outputs)):
+        return []
+    site, inputs = placement.site(node), [placement.placed[tensor] for tensor in node.inputs]
+    ways, others = list(node.op.splits(site)), [site.option]
+    if any(way.is_chosen for way in ways):
+        return ways
+    for tight in () if ways else (False, True):
+        asked = replace(site, option=None, tight=tight)
+        others += [None, *node.op.options(asked, [each.layout for each in inputs])]
+    if not ways and all(isinstance(each, int | None) for each in others):
+        return []  # a plain number is a choice of input, and no split
+    for option in dict.fromkeys(others):
+        free = placement.output_layouts(node)
+        made = placement.planner.lower(node, replace(site, option=option), inputs, free).fragment
+        ways.append(Way(option, made.cycles, made.live_bytes.max(), option == site.option))
+    return ways
