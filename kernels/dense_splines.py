@@ -23,41 +23,40 @@ def _line(x: Array, matrix: Array, at: int, pitch: int, out: Array, to: int, wid
 
 
 @built_in
-def products(x: Array, matrices: Array, out: Array, sizes: Ints) -> None:
-    """out[k, r, c] = sum over j of x[r, j] * matrices[k, j, c]. `sizes` counts `j` and `c`."""
-    terms, columns = sizes[:2]
-    rows = len(x) // terms
-    for k in range(len(out) // (rows * columns)):
-        for row in range(rows):
-            line = x[row * terms : (row + 1) * terms]
-            for column in range(0, columns, COLUMNS):
-                at, to = k * terms * columns + column, (k * rows + row) * columns + column
-                if columns - column >= COLUMNS:  # a known width needs no mask
-                    _line(line, matrices, at, columns, out, to, COLUMNS)
-                else:
-                    _line(line, matrices, at, columns, out, to, columns - column)
+def product(x: Array, matrix: Array, out: Array, sizes: Ints) -> None:
+    """out[r, c] = sum over j of x[r, j] * matrix[j, c]. `sizes` has the number of `j`."""
+    terms = sizes[0]
+    columns = len(matrix) // terms
+    for column in range(0, columns, COLUMNS):
+        for row in range(len(x) // terms):
+            line, to = x[row * terms : (row + 1) * terms], row * columns + column
+            if columns - column >= COLUMNS:  # a known width needs no mask
+                _line(line, matrix, column, columns, out, to, COLUMNS)
+            else:
+                _line(line, matrix, column, columns, out, to, columns - column)
 
 
 @built_in
 def pick(dense: Array, basis: Array, index: Array, out: Array, sizes: Ints) -> int:
-    """out[e, o] = sum over s of basis[e, s] * dense[index[e, s], e, o]."""
+    """out[e, o] = sum over s of basis[e, s] * dense[e, index[e, s], o]."""
     columns, splines, first, end, kernels = sizes[:5]
     for edge in range(len(index) // splines):
         for column in range(0, columns, COLUMNS):
-            at, left, total = edge * columns + column, columns - column, zeros(COLUMNS)
+            left, total = columns - column, zeros(COLUMNS)
             for term in range(edge * splines, (edge + 1) * splines):
                 if not 0 <= index[term] < kernels:
                     return fault(2, term)
                 if first <= index[term] < end:
-                    line = load(total, dense, (index[term] - first) * len(out) + at, left)
+                    row = edge * (end - first) + index[term] - first
+                    line = load(total, dense, row * columns + column, left)
                     total = fma(line, read(basis, term), total)
-            store(out, at, left, total)
+            store(out, edge * columns + column, left, total)
     return 0
 
 
 @built_in
 def spread(grad: Array, basis: Array, index: Array, dense: Array, sizes: Ints) -> int:
-    """dense[k, e, o] = sum over s with index[e, s] = k of basis[e, s] * grad[e, o]."""
+    """dense[e, k, o] = sum over s with index[e, s] = k of basis[e, s] * grad[e, o]."""
     columns, splines, first, end, kernels = sizes[:5]
     for i in range(len(dense)):
         write(dense, i, 0)
@@ -65,8 +64,8 @@ def spread(grad: Array, basis: Array, index: Array, dense: Array, sizes: Ints) -
         if not 0 <= index[term] < kernels:
             return fault(2, term)
         if first <= index[term] < end:
-            at = term // splines * columns
-            to, factor = (index[term] - first) * len(grad) + at, read(basis, term)
+            edge, factor = term // splines, read(basis, term)
+            at, to = edge * columns, (edge * (end - first) + index[term] - first) * columns
             for o in range(columns):
                 write(dense, to + o, read(dense, to + o) + factor * read(grad, at + o))
     return 0

@@ -7,7 +7,7 @@ import numpy as np
 import tilesim as ts
 from tilesim import ops
 
-KINDS = ("gather", "scatter_add", "scatter_max", "elements", "spline_weighting")
+KINDS = ("gather", "scatter_add", "scatter_max", "elements", "spline_weighting", "spline_layer")
 
 
 def _weight(g, *shape):
@@ -46,8 +46,13 @@ def table_graph(seed, elements):
         inputs, outputs, terms = int(1024 ** rng.random()), int(1024 ** rng.random()), 4
         kernels = size(min(elements // (inputs * outputs), 4096))
         edges = size(elements // (max(inputs, outputs) + 2 * terms))
-        x, basis = g.input("x", (edges, inputs), "float32"), g.input("b", (edges, terms), "float32")
-        index, sizes = g.input("index", (edges, terms), "int32"), (kernels, inputs, outputs, edges)
+        x, sizes = g.input("x", (edges, inputs), "float32"), (kernels, inputs, outputs, edges)
+        if kind == "spline_weighting":
+            basis, index = g.input("b", (edges, 4), "float32"), g.input("i", (edges, 4), "int32")
+        else:  # with a gradient for every operand
+            pseudo = g.constant("pseudo", np.broadcast_to(np.float32(0.5), (edges, 2)))
+            basis, index = ops.spline_basis(pseudo, [kernels, 1], [1, 1], 1)
+            x = x * g.constant("scale", np.ones(inputs, np.float32))
         y = ops.spline_weighting(x, _weight(g, kernels, inputs, outputs), basis, index)
     g.output("y", y)
     optimizer = rng.choice(["", "", "sgd", "adam"])

@@ -39,9 +39,10 @@ class Room:
         left = USABLE_SHARE * (tile - self.target.reserved_bytes) - self.stored
         return min(times * self.proportion * tile, left if left > 0 else tile)
 
-    def needs_passes(self, least: float) -> bool:
-        """Whether the operands fit, but not with temporaries of `least` bytes."""
-        return self.stored < self.bytes(np.inf) < least
+    @property
+    def is_worth_saving(self) -> bool:
+        """Whether the operands and the result leave as much room again."""
+        return self.stored < self.bytes(np.inf) < self.target.bytes_per_tile
 
     def stretched(self, least: float) -> float:
         """The limit for ways of which the smallest takes `least`. It is doubled until one fits."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from tilesim.base.dtypes import Array, Ints
 from tilesim.hardware.vertex_costs import ceil_div
 from tilesim.layouts import Layout
 from tilesim.layouts.table import HOME, OFFSET, START
@@ -13,6 +14,8 @@ from tilesim.lowering.builder import Builder
 from tilesim.program.variables import Value
 
 MOST_PASSES = 512
+# Each slice is a message on each tile, so twice the passes must gain this share of the cycles.
+DOUBLING_PRICE = 0.05
 
 # An operand, and what gives the layout in which a slice of it waits for its pass.
 Sliced = tuple[Value, Callable[[], Layout]]
@@ -24,6 +27,11 @@ def pass_counts(size: int) -> list[int]:
     """About the powers of two, from 1. None leaves a pass with nothing to do."""
     lengths = {ceil_div(size, 2**power) for power in range(MOST_PASSES.bit_length())}
     return sorted(ceil_div(size, length) for length in lengths)
+
+
+def code_of_passes(cycles: Array, passes: Ints) -> Array:
+    """What the code of each way's passes is worth, in cycles."""
+    return np.asarray(DOUBLING_PRICE * cycles * np.log2(passes))
 
 
 def in_passes(

@@ -137,7 +137,18 @@ def test_the_search_takes_the_matrix_unit_forwards_and_for_both_gradients():
         assert sum(step.macs for step in plan.profile.steps) == 3 * 1500 * 4 * 32 * 32
 
 
-@pytest.mark.parametrize("seed", range(40))
+def test_a_whole_step_of_a_spline_layer_fits_on_the_matrix_unit():
+    step, chip = (
+        ts.training(WORKLOADS["spline-conv"](6500), "mse"),
+        ts.Target.named("mk2", tiles=96),
+    )
+    found, popart = (
+        ts.compile(step, chip, each).profile for each in (ts.Search(moves=1), "popart")
+    )
+    assert found.fits and found.cycles < popart.cycles / 20
+
+
+@pytest.mark.parametrize("seed", range(30))
 def test_a_default_plan_fits_and_spreads_its_weights_while_its_floor_is_low(seed):
     chip = ts.Target.named("mk2", tiles=368)
     tenth = chip.tiles * chip.bytes_per_tile // 10

@@ -28,7 +28,7 @@ from tilesim.ops.indexing.lookup import Lookup
 from tilesim.ops.indexing.row_routes import Stage, busiest_tiles, gather_stage, scatter_stages
 from tilesim.program.variables import Params, Value, Whole
 
-# Rows that follow other rows about fill a tile to this many times the mean, and no more.
+# Rows that go to the tiles of other rows may fill a tile to this many times the mean.
 SLACK = 1.2
 # A row that lies in more pieces than this is made whole before it is sent to several tiles.
 MOST_PIECES = 4

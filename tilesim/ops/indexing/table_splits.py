@@ -22,7 +22,7 @@ from tilesim.ops import partials
 from tilesim.ops.estimates import Estimates, Room, receive_cycles, received_bytes
 from tilesim.ops.grid import Axis, Grid, Splits
 from tilesim.ops.indexing.lookup import Lookup
-from tilesim.ops.passes import pass_counts
+from tilesim.ops.passes import code_of_passes, pass_counts
 
 
 class TableSplit(NamedTuple):
@@ -77,16 +77,19 @@ def ways_of(lookup: Lookup, room: Room) -> Ways:
         splits = Splits(axes_of(lookup, passes), room.target.tiles, even="ri")
         tables.append(np.stack(np.broadcast_arrays(*splits.parts.values(), passes), axis=1))
         costs.append(_Costs(lookup, room.target, splits, passes))
-        if passes == 1 and not room.needs_passes(costs[0].memory.min()):
+        if passes == 1 and not (
+            room.is_worth_saving and costs[0].memory.min() > room.bytes(np.inf)
+        ):
             break
     counted, cycles, exchange, memory = (
         np.concatenate([getattr(each, name) for each in costs])
         for name in ("counted", "cycles", "exchange", "memory")
     )
-    estimates = Estimates(cycles, exchange, memory, room)
+    table = np.concatenate(tables)
+    estimates = Estimates(cycles, exchange, memory, room, code_of_passes(cycles, table[:, -1]))
     # PopLibs has no passes, so there is no choice of its to follow.
     first = estimates.best(counted if len(costs) == 1 else None)
-    return Ways(np.concatenate(tables), estimates, first)
+    return Ways(table, estimates, first)
 
 
 def vertex_cycles(lookup: Lookup, target: Target, block: Mapping[str, Any]) -> Any:
@@ -176,9 +179,8 @@ class _Costs:
         filling = vertex_costs.block_copy(target, wide, self._table)
         adding, exchange, size = self._merging() if lookup.merges else self._summing()
         # PopLibs' planner has the surplus come and go, and counts no sync or launch.
-        fixed = partials.stage_count(parts["i"]) * (
-            self._start_of_exchange + 2 * target.launch_cycles
-        )
+        stage = self._start_of_exchange + 2 * target.launch_cycles
+        fixed = partials.stage_count(parts["i"]) * stage
         self.counted += (moved + 2 * self._surplus) / rate + is_split * (filling + adding - fixed)
         self.cycles += self._passes * (target.launch_cycles + filling + adding)
         self.cycles += (self._passes - 1) * 2 * self._step + self._surplus / parts["i"] / rate
@@ -200,9 +202,8 @@ class _Costs:
         wide, own = self._lookup.partial_dtype, block["g"] * ceil_div(block["r"], parts)
         row_bytes = block["c"] * wide.itemsize + BOOL.itemsize
         received = (parts > 1) * own * parts * row_bytes
-        exchange = (
-            received / target.exchange_bytes_per_cycle + (parts > 1) * self._start_of_exchange
-        )
+        exchange = received / target.exchange_bytes_per_cycle
+        exchange += (parts > 1) * self._start_of_exchange
         merging = vertex_costs.reduce_columns(target, wide, own * block["c"], parts + 1)
         # The marks are not whole words, so they go through buffers at both ends.
         row_bytes = received_bytes(wide, block["c"], self._lookup.width) + 2 * BOOL.itemsize

@@ -11,17 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilesim.base import limits
-from tilesim.base.dtypes import FLOAT, INT32, DType
+from tilesim.base.dtypes import FLOAT, INT32, DType, Ints
 from tilesim.base.errors import Error
 from tilesim.hardware import prices, table_costs, vertex_costs
-from tilesim.hardware.copy_costs import WORD_BYTES
+from tilesim.hardware.copy_costs import LEAST_RUN_BYTES, WORD_BYTES
 from tilesim.hardware.target import Target
 from tilesim.hardware.vertex_costs import ceil_div
 from tilesim.layouts.mappers import LEAST_BYTES, linear_ends
 from tilesim.ops import partials
 from tilesim.ops.estimates import Estimates, Room, receive_cycles, received_bytes
 from tilesim.ops.grid import Axis, Grid, Splits
-from tilesim.ops.passes import pass_counts
+from tilesim.ops.passes import code_of_passes, pass_counts
 from tilesim.ops.windows import costs
 from tilesim.ops.windows.problem import Problem
 
@@ -75,15 +75,18 @@ class Weighting(NamedTuple):
         columns, inputs = Axis(ceil_div(self.outputs, passes), grain), Axis(self.inputs, grain)
         return {"k": Axis(self.kernels), "n": columns, "i": inputs, "e": Axis(self.edges)}
 
+    def linear_bands(self, tiles: int) -> Ints:
+        """Where the edges are cut, if the result is mapped linearly in whole rows."""
+        least = LEAST_BYTES // self.dtype.itemsize
+        ends = linear_ends(self.edges * self.outputs, tiles, self.outputs, least)
+        return np.concatenate([[0], ends // self.outputs])
+
     def grid(self, split: WeightSplit, tiles: int) -> Grid:
         """The tiles that share a block of the weights are neighbours."""
         cuts = zip(self.axes(split.passes).items(), split)
         edges = {name: axis.edges(min(parts or 1, axis.grains)) for (name, axis), parts in cuts}
         if not split.edges:
-            bands = tiles // (split.kernels * split.columns * split.inputs)
-            least = LEAST_BYTES // self.dtype.itemsize
-            ends = linear_ends(self.edges * self.outputs, bands, self.outputs, least)
-            edges["e"] = np.concatenate([[0], ends // self.outputs])
+            edges["e"] = self.linear_bands(tiles // (split.kernels * split.columns * split.inputs))
         return Grid(edges, tiles)
 
     def checked_split(self, saved: Any, tiles: int) -> WeightSplit:
@@ -111,11 +114,15 @@ class Weighting(NamedTuple):
         return prices.SPLINE_WEIGHTING[self.dtype].work(items=products) + clearing
 
     def product_price(self, target: Target, block: Block) -> costs.Price:
-        """Of a matrix product for each kernel."""
-        rows, summed = (block[axis] for axis in ("ie" if self.of_weights else "ei"))
-        point = costs.Extent(1, 1, 1, 1)
-        sizes = costs.Block(block["k"], rows, point, point, summed, block["n"])
-        return costs.price(self._problem, target, sizes)
+        """The rows of all kernels are made for this product, so their padding takes no copy."""
+        unit, point = self._problem.matrix_unit(target), costs.Extent(1, 1, 1, 1)
+        rows, summed, columns = block["e"], block["i"], block["k"] * block["n"]
+        if self.of_weights:
+            rows, summed = block["i"], ceil_div(block["e"], unit.inputs) * unit.inputs
+        padded = ceil_div(columns, unit.outputs) * unit.outputs
+        sizes = costs.Block(1, rows, point, point, summed, padded)
+        padding = rows * (padded - columns) * FLOAT.itemsize
+        return costs.price(self._problem, target, sizes) + costs.Price(0, padding)
 
     def picking_cycles(self, target: Target, block: Block) -> Any:
         """Of adding a scaled row for each term to a result that starts as zeros."""
@@ -133,11 +140,11 @@ def ways_of(work: Weighting, room: Room, matrix_unit: bool, tight: bool) -> list
         splits = Splits(work.axes(passes), room.target.tiles, even="e")
         tables.append(np.stack(np.broadcast_arrays(*splits.parts.values(), passes), axis=1))
         figures.append(_estimates(work, room.target, splits, passes, matrix_unit))
-        least = figures[-1][-1].min()
-        if passes == 1 and not (least > room.bytes() if matrix_unit else room.needs_passes(least)):
+        is_short = figures[0][-1].min() > room.bytes() and (matrix_unit or room.is_worth_saving)
+        if not is_short:
             break
-    cycles, exchange, memory = np.concatenate(figures, axis=1)
-    table, estimates = np.concatenate(tables), Estimates(cycles, exchange, memory, room)
+    table, (cycles, exchange, memory) = np.concatenate(tables), np.concatenate(figures, axis=1)
+    estimates = Estimates(cycles, exchange, memory, room, code_of_passes(cycles, table[:, -1]))
     best = dict.fromkeys([estimates.best(), *estimates.shortlist(tight)])
     return [WeightSplit(*table[way].tolist())._replace(matrix_unit=matrix_unit) for way in best]
 
@@ -163,6 +170,10 @@ def _estimates(
         computing = product.cycles + work.picking_cycles(target, block) + target.launch_cycles
         dense = block["k"] * features * (size if work.of_weights else FLOAT.itemsize)
         memory += dense + product.scratch + staying * work.of_weights
+        # Short rows of weights go through a buffer to their places beside other kernels'.
+        is_buffered = block["n"] * size < LEAST_RUN_BYTES
+        memory += is_buffered * weights * size
+        computing += is_buffered * weights * prices.SLOW_TRANSPOSE[size].item
     else:
         computing = work.vertex_cycles(target, block)
     if passes > 1:  # what waits for its pass, and the steps of the loop

@@ -16,6 +16,7 @@ from tilesim.ops.partials import summed
 from tilesim.ops.passes import in_passes
 from tilesim.ops.splines.splits import Weighting, WeightSplit
 from tilesim.ops.windows.op import MATRIX_VERTEX_BYTES
+from tilesim.ops.windows.shared_operands import rearranged_first
 from tilesim.program.variables import Value
 
 
@@ -32,12 +33,16 @@ class SplineSteps:
 
     def write(self, x: Value, second: Value, basis: Value, index: Value) -> Value:
         b, work, split, grid = self._b, self._work, self._split, self._grid
-        weights = grid.blocks((work.kernels, work.inputs, self._columns), "kin")
+        # For the matrix unit, the kernels side by side are the columns of one matrix.
+        order = (1, 0, 2) if split.matrix_unit else None
+        weights = grid.blocks((work.kernels, work.inputs, self._columns), "kin", order)
         features = grid.blocks((work.edges, self._columns), "en")
         needed, results = (features, weights) if work.of_weights else (weights, features)
-        # The matrix unit sums along the inner axis, which for the gradient is the edges.
-        order = (1, 0) if split.matrix_unit and work.of_weights else None
-        x = b.fetch(x, grid.blocks(x.shape, "ei", order))
+        # It sums along the inner axis of `x`, which for the gradient must be the edges.
+        is_transposed = split.matrix_unit and work.of_weights
+        rows = grid.blocks(x.shape, "ei", (1, 0) if is_transposed else None)
+        shares = functools.partial(stored_once, rows, work.dtype.itemsize)
+        x = b.fetch(rearranged_first(b, x, rows, shares), rows)
         basis, index = (
             b.fetch(each, grid.blocks(each.shape, ("e", None))) for each in (basis, index)
         )
@@ -67,7 +72,7 @@ class SplineSteps:
     ) -> None:
         """Each edge has a row for every kernel, of which it needs only those that it picks."""
         b, work = self._b, self._work
-        rows = self._grid.blocks((work.kernels, work.edges, self._columns), "ken")
+        rows = self._grid.blocks((work.edges, work.kernels, self._columns), "ekn")
         dense = b.allocate(rows, work.dtype if work.of_weights else FLOAT, "rows of all kernels")
         if work.of_weights:
             self._by_index(dense_splines.spread, [second, basis, index], dense)
@@ -76,12 +81,12 @@ class SplineSteps:
             self._multiply(x, second, dense, "i")
             self._by_index(dense_splines.pick, [dense, basis, index], out)
 
-    def _multiply(self, x: Value, matrices: Value, out: Value, summed_axis: str) -> None:
+    def _multiply(self, x: Value, matrix: Value, out: Value, summed_axis: str) -> None:
         b, grid = self._b, self._grid
         cycles, scratch = self._work.product_price(b.target, self._block)
-        sizes = grid.params(grid.span(summed_axis)[1], grid.span("n")[1])
+        sizes = grid.params(grid.span(summed_axis)[1])
         footprint = Footprint(MATRIX_VERTEX_BYTES, scratch=scratch)
-        b.compute(dense_splines.products, [x, matrices], [out], cycles, sizes, footprint=footprint)
+        b.compute(dense_splines.product, [x, matrix], [out], cycles, sizes, footprint=footprint)
         self._count_macs()
 
     def _by_index(self, vertex: Vertex, inputs: Sequence[Value], out: Value) -> None:

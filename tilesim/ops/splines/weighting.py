@@ -23,6 +23,8 @@ from tilesim.ops.views.axes import broadcast_to, reshape, transpose
 from tilesim.ops.views.remap import remap
 
 NAME = "spline_weighting"
+# What its temporaries may fill of a tile before its weights are split.
+TILE_SHARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,8 @@ class SplineWeighting(WeightingOp):
         return Weighting(kernels, inputs, outputs, edges, terms, dtype, of_weights=False)
 
     def first_choice(self, site: Site) -> WeightSplit:
-        """PopLibs never splits the weights, and they may fill the tile."""
-        room = replace(Room.at(site), proportion=1.0)
+        """PopLibs never splits the weights, and heeds no memory proportion."""
+        room = replace(Room.at(site), proportion=TILE_SHARE)
         return site.once(_least_split, self.sizes(site), room) or super().first_choice(site)
 
     def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
@@ -79,12 +81,13 @@ def _least_split(work: Weighting, room: Room) -> WeightSplit | None:
     """By output channel before by kernel, which keeps the sums' order. None if neither will do."""
     axes = work.axes(passes=1)
     splits = Splits({"k": axes["k"], "n": axes["n"]}, room.target.tiles)
-    edges = vertex_costs.ceil_div(work.edges, room.target.tiles // splits.used)
+    bands = len(work.linear_bands(room.target.tiles)) - 1
+    edges = vertex_costs.ceil_div(work.edges, np.minimum(room.target.tiles // splits.used, bands))
     (k, n), is_summed = splits.block.values(), splits.parts["k"] > 1
     memory = received_bytes(work.dtype, k * work.inputs * n, work.outputs)
     memory += work.edge_bytes({"e": edges, "i": work.inputs})
     memory += edges * n * (work.dtype.itemsize + 2 * FLOAT.itemsize * is_summed)
-    if room.needs_passes(memory.min()):
+    if room.is_worth_saving and memory.min() > room.bytes():
         return None
     ranks = np.arange(len(memory))
     kernels, columns = splits.way(Estimates(ranks, ranks, memory, room).best())
