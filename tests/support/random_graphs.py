@@ -343,6 +343,16 @@ def quantization(g, x, v):
     return ops.reshape(ops.dequantize(*ops.dynamic_quantize(flat))[:-2], x.shape), v
 
 
+def packed_bytes(g, x, v):
+    if not x.ndim:
+        return None
+    axis, dtype = int(g.rng.integers(x.ndim)), g.rng.choice(["int8", "uint8"])
+    packed = v.astype(np.int8).view(dtype)
+    fields = np.stack([packed << 4 >> 4, packed >> 4], axis + 1)
+    result = ops.unpack(ops.cast(ops.cast(x, "int8"), dtype), 4, axis)
+    return ops.cast(result, x.dtype), fields.reshape(result.shape).astype(v.dtype)
+
+
 def integer_products(g, x, v):
     if x.ndim not in (2, 3, 4) or not x.size:
         return None
@@ -361,6 +371,7 @@ COMPARISONS = ["equal", "not_equal", "less", "less_equal", "greater", "greater_e
 ON_BITS = ["bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift", "mod", "fmod"]
 # Their many vertices take long to compile, so only the soak has them.
 SOAK_MOVES = [logic, bits, at_an_offset, at_an_offset, positions, quantization, integer_products]
+SOAK_MOVES += [packed_bytes]
 MOVES = [
     transpose,
     reverse,

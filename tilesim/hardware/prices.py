@@ -109,6 +109,8 @@ SCATTER = Price(POPLIBS, start=38, row=8, item=3)
 SCATTER_MISS = Price(POPLIBS, row=5)
 # The block of rows that an index is in. PopLibs divides by a constant, multiplies and adds.
 BLOCK_NUMBER = Loop("by analogy with three operations on integers", (21, 1), (21, 1))
+# A word of packed bytes is masked, shifted and masked again, which gives eight values.
+UNPACK = Loop("by analogy with three operations on integers", (21, 8), (21, 8), (21, 8))
 # Rows at places that are known at compile time. A copy is dearer unless it is of whole words.
 LISTED_COPY = {
     True: Price("by analogy with a copy's runs", row=1),

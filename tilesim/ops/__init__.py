@@ -29,6 +29,7 @@ from tilesim.ops.normalization.group import *
 from tilesim.ops.normalization.layer import layer_norm as layer_norm
 from tilesim.ops.normalization.norms import *
 from tilesim.ops.normalization.softmax import softmax as softmax
+from tilesim.ops.quantization.bit_fields import *
 from tilesim.ops.quantization.products import *
 from tilesim.ops.quantization.scales import *
 from tilesim.ops.recurrent.cells import *

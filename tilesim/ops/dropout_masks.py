@@ -84,11 +84,11 @@ def dropout(x: Tensor, rate: float = 0.5, seed: int | None = None, step: Any = N
     op = Dropout(rate, limits.integer(seed, "dropout: the seed", 0, LARGEST_SEED))
     if not rate:
         return x
-    return op(x, _counter(graph) if step is None else as_tensor(graph, "dropout", step, INT32))
+    return op(x, run_counter(graph) if step is None else as_tensor(graph, "dropout", step, INT32))
 
 
-def _counter(graph: Graph) -> Tensor:
-    """All dropouts of a graph share it."""
+def run_counter(graph: Graph) -> Tensor:
+    """All dropouts and draws of a graph share it."""
     for state in graph.states:
         if state.name == COUNTER:
             return state

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Tensor
+from tilesim.ops.quantization.bit_fields import Unpack
 from tilesim.ops.quantization.scales import Dequantize
 from tilesim.passes.rewriter import Rewriter, Rewritten
 
@@ -40,12 +41,13 @@ def delay_dequantizing(graph: Graph) -> Rewritten:
 
 
 def _delayed(graph: Graph) -> set[Node]:
-    """The nodes that dequantise constants, and those that take only their results and constants."""
+    """The nodes that widen constants, and those that take only their results and constants."""
     delayed: set[Node] = set()
     fixed = set(graph.constants)
     for node in graph.nodes:
         if fixed.issuperset(node.inputs):
             fixed.update(node.outputs)
-            if isinstance(node.op, Dequantize) or any(x.producer in delayed for x in node.inputs):
+            widens = isinstance(node.op, Dequantize | Unpack)
+            if widens or any(x.producer in delayed for x in node.inputs):
                 delayed.add(node)
     return delayed

@@ -36,6 +36,21 @@ def model_of(nodes, inputs=None, constants=None, outputs="y", opset=20):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
 
 
+def single_node(op_type, operands, outputs=1, constant=(), opset=21, **attributes):
+    """A model and its feeds. None leaves an operand out, and `constant` lists positions."""
+    names = ["_" if x is None else f"x{position}" for position, x in enumerate(operands)]
+    feeds = {name: np.asarray(x) for name, x in zip(names, operands) if x is not None}
+    constants = {
+        name: feeds.pop(name) for name in (f"x{each}" for each in constant) if name in feeds
+    }
+    results = " ".join(f"y{number}" for number in range(outputs))
+    made = node(op_type, " ".join(names), results, **attributes)
+    model = model_of([made], feeds, constants, results, opset)
+    model.opset_import.add(domain="com.microsoft", version=1)
+    model.ir_version = 10
+    return model, feeds
+
+
 def parsed(text, opset=20, **constants):
     """From ONNX's text form. It may use the domains `own`, `com.microsoft` and `ai.graphcore`."""
     imports = f'"": {opset}, "own": 1, "com.microsoft": 1, "ai.graphcore": 1'

@@ -118,14 +118,14 @@ def test_every_refused_node_is_listed_also_in_subgraphs_and_functions():
         y = own.Call(flat)
         z = If(b) <then_branch = t () => (u) { u = Unique(x) },
                    else_branch = e () => (v) { v = Neg(x) }>
-        w = Compress(found, b)
+        w = BitCast<to = 6>(found)
         dead = StringConcat(x, x)
     }
     <domain: "own", opset_import: ["": 20]> Call (a) => (c) { c = Det(a) }""")
     with pytest.raises(ts.Error) as refusal:
         ts.load(model)
     listed = dict(line.strip().split(": ", 1) for line in str(refusal.value).splitlines()[1:])
-    assert set(listed) == {"Compress", "Det", "If", "NonZero", "Reshape", "Unique"}
+    assert set(listed) == {"BitCast", "Det", "If", "NonZero", "Reshape", "Unique"}
     assert "its condition 'b' is data-dependent" in listed["If"]
 
 
@@ -137,5 +137,5 @@ def test_a_function_that_calls_itself():
 
 
 def test_a_random_op_is_never_folded():
-    with pytest.raises(ts.Error, match="RandomUniformLike: 1 node"):
-        ts.load(model_of([node("RandomUniformLike", "w")], {}, {"w": X}))
+    graph = ts.load(model_of([node("RandomUniformLike", "w")], {}, {"w": X}))
+    assert graph.outputs["y"].producer.op.name == "draw"

@@ -41,6 +41,8 @@ def cases():
             continue
         if "training_dropout" in case.name and "zero_ratio" not in case.name:
             continue  # its mask is that of NumPy's generator, which ONNX does not prescribe
+        if "bernoulli" in case.name:
+            continue  # likewise
         inputs, outputs = map(as_arrays, case.data_sets[0])
         if all(str(getattr(x, "dtype", None)) in dtypes.NAMES for x in inputs + outputs):
             chosen.append((case, inputs, outputs))
@@ -65,7 +67,7 @@ def streamed(case, inputs):
 
 
 @pytest.mark.parametrize("folded", [False, True], ids=["streamed", "folded"])
-def test_four_in_five_pass_and_the_rest_are_refused(cases, folded):
+def test_92_percent_pass_and_the_rest_are_refused(cases, folded):
     passed, refused, wrong, ops_run = [], [], [], set()
     for case, inputs, outputs in cases:
         op_type = case.model.graph.node[0].op_type
@@ -90,7 +92,7 @@ def test_four_in_five_pass_and_the_rest_are_refused(cases, folded):
     print(f"{len(passed)} of {len(cases)} pass, {len(refused)} refused:", *refused, sep="\n  ")
     assert not wrong, "\n".join(wrong)
     assert len(passed) > 100
-    assert len(refused) <= 0.2 * len(cases)
+    assert len(refused) <= 0.08 * len(cases)
 
 
 def test_the_manual_lists_each_op_that_has_a_converter():

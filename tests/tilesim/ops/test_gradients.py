@@ -259,7 +259,7 @@ CASES = {
 WITHOUT_A_CASE = """argmax argmin bitwise_and bitwise_not bitwise_or bitwise_xor cast conv_integer
     detach dynamic_quantize equal greater greater_equal isinf isnan left_shift less less_equal
     logical_and logical_not logical_or logical_xor matmul_integer not_equal one_hot quantize
-    right_shift"""
+    right_shift unpack"""
 # A search gets few moves, which is enough to make it differ from the rules.
 SEARCHES = [ts.Search("cycles", 4), ts.Search("cycles", 4, False), ts.Search("memory", 4)]
 TURNS = [*catalog.RULES * 4, *SEARCHES]

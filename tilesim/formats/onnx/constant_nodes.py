@@ -20,7 +20,7 @@ Named = dict[str, Operand]
 
 def needs_exact_types(proto: onnx.NodeProto, operands: Sequence[Operand]) -> bool:
     """Whether it takes or gives a type that no tensor holds, such as float64."""
-    if proto.op_type == "Transpose":  # which stays a view of its weight
+    if proto.op_type in ("Transpose", "DequantizeLinear"):  # these leave their weights as they are
         return False
     found = [x.spec.dtype for x in operands if isinstance(x, Stored)]
     found += [dtype_of(attribute.i) for attribute in proto.attribute if attribute.name == "to"]

@@ -6,16 +6,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from tilesim.base.dtypes import Array
-from tilesim.formats.graph_builder import Operand
+from tilesim.formats.onnx.graph_builder import Bound
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.writer import Writer
 from tilesim.graph.tensor import Node
 from tilesim.lowering.op import Op
 
-GRAPHCORE, MICROSOFT = "ai.graphcore", "com.microsoft"
+GRAPHCORE, MICROSOFT, PREVIEW = "ai.graphcore", "com.microsoft", "ai.onnx.preview"
 
 Entry = tuple[str, dict[str, Any]]  # the builder that restores an op, and its keywords
-Converter = Callable[[OnnxNode], Operand | Array | Sequence[Operand | Array]]
+Converter = Callable[[OnnxNode], Bound | Array | Sequence[Bound | Array]]
 Exporter = Callable[[Writer, Any, Node, list[str]], Entry | None]
 Function = TypeVar("Function", bound=Callable[..., Any])
 

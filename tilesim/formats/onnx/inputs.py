@@ -7,8 +7,9 @@ from collections.abc import Mapping
 
 import onnx
 
-from tilesim.base import limits
+from tilesim.base import dtypes, limits
 from tilesim.base.errors import Error, unknown
+from tilesim.formats.fixed_inputs import Fixed, checked_names
 from tilesim.formats.onnx.model_files import Source, blaming, dtype_of, read_model
 from tilesim.graph.tensor import Spec
 
@@ -22,8 +23,13 @@ def input_shapes(model: Source) -> dict[str, tuple[Size, ...]]:
     return {each.name: _shape(each) for each in _streamed(read_model(model)[0].graph)}
 
 
-def input_specs(graph: onnx.GraphProto, dims: Mapping[str, int] | None) -> dict[str, Spec]:
-    """Each streamed input with its sizes bound. A size with no name goes by `input:axis`."""
+def input_specs(
+    graph: onnx.GraphProto, dims: Mapping[str, int] | None, fixed: Fixed | None = None
+) -> dict[str, Spec]:
+    """Each streamed input with its sizes bound. A size with no name goes by `input:axis`.
+
+    A fixed input binds those of its sizes that `dims` leaves open.
+    """
     if not isinstance(dims, Mapping | None):
         raise Error(f"load: dims must be a dict of sizes by name, found {type(dims).__name__}")
     inputs = _streamed(graph)
@@ -37,7 +43,11 @@ def input_specs(graph: onnx.GraphProto, dims: Mapping[str, int] | None) -> dict[
         for size in shape
         if isinstance(size, str)
     }
-    bound = {}
+    bound: dict[str, int] = {}
+    declared = {each.name: shape for each, shape in zip(inputs, shapes)}
+    for name, values in checked_names(fixed, declared).items():
+        found = dtypes.as_numbers(values, f"the fixed input {name!r}").shape
+        bound.update((axis, n) for axis, n in zip(declared[name], found) if isinstance(axis, str))
     for name, size in (dims or {}).items():
         if name not in users:
             raise unknown("dim", name, users)

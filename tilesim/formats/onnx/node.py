@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import onnx
@@ -12,14 +14,14 @@ from tilesim.base.constants import resolved
 from tilesim.base.dtypes import Array, DType
 from tilesim.base.errors import Error, unknown
 from tilesim.formats.graph_builder import NARROWED, Operand, Stored
-from tilesim.formats.onnx.graph_builder import Building
+from tilesim.formats.onnx.graph_builder import Bound, Building, Listed, single
 from tilesim.formats.onnx.model_files import dtype_of
 from tilesim.formats.onnx.parameters import Parameters
 from tilesim.graph.tensor import Spec, Tensor
 
 REQUIRED: Any = object()
 STANDARD_OPSET = 22  # of the nodes that converters make up
-Names = Mapping[str, Operand | None]  # None for an optional input that is left out
+Names = Mapping[str, Bound | None]  # None for an optional input that is left out
 
 
 class Surroundings(Protocol):
@@ -40,7 +42,7 @@ class Surroundings(Protocol):
         given: Names,
         building: Building | None = None,
         opsets: Mapping[str, int] | None = None,
-    ) -> list[Operand]:
+    ) -> list[Bound]:
         """Convert a graph that sees the `given` names, and give its outputs."""
 
 
@@ -50,7 +52,7 @@ class OnnxNode:
     def __init__(
         self,
         proto: onnx.NodeProto,
-        inputs: Sequence[Operand | None],
+        inputs: Sequence[Bound | None],
         opset: int,
         around: Surroundings,
         wanted: Collection[str],
@@ -66,13 +68,22 @@ class OnnxNode:
     def given(self, position: int) -> bool:
         return position < len(self._inputs) and self._inputs[position] is not None
 
-    def operand(self, position: int) -> Operand:
-        """An input to pass on as it is, which may not have joined the graph."""
+    def value(self, position: int) -> Bound:
+        """A tensor or a sequence."""
         operand = self._inputs[position] if position < len(self._inputs) else None
         if operand is None:
             raise Error(f"input {position} is missing")
         self._unread_inputs.discard(position)
         return operand
+
+    def operand(self, position: int) -> Operand:
+        """An input to pass on as it is, which may not have joined the graph."""
+        return single(self.value(position), f"input {position}")
+
+    def sequence(self, position: int) -> tuple[Operand, ...]:
+        if not isinstance(value := self.value(position), Listed):
+            raise Error(f"input {position} is a tensor, and must be a sequence")
+        return value.entries
 
     def __getitem__(self, position: int) -> Tensor:
         return self._building.tensor(self.operand(position))
@@ -111,8 +122,22 @@ class OnnxNode:
             raise Error(f"{what} has {operand.spec.size:,} entries, which is too many")
         raise Error(
             f"{what} is data-dependent: it is known only when the model runs."
-            " A plan is fixed at compile time, so make it a constant"
+            f" A plan is fixed at compile time, so make it a constant{self.how_to_fix(operand)}"
         )
+
+    def how_to_fix(self, operand: Operand) -> str:
+        """The end of a refusal, which names the model's inputs that the operand is made from."""
+        if not self._building.is_outermost or not isinstance(operand, Tensor):
+            return ""
+        sources = {operand}
+        for node in reversed(self.graph.nodes):
+            if not sources.isdisjoint(node.outputs):
+                sources.update(node.inputs)
+        names = [name for name, x in self.graph.inputs.items() if x in sources]
+        if not names:
+            return ""
+        flags = " ".join(f"--fix {shlex.quote(f'{name}=VALUE')}" for name in names)
+        return f", as with {flags} or fixed={{{', '.join(f'{name!r}: ...' for name in names)}}}"
 
     def known_ints(self, position: int, role: str, default: Any = REQUIRED, since: int = 0) -> Any:
         """A list of integers: an input from opset `since` on, and before that an attribute."""
@@ -133,6 +158,12 @@ class OnnxNode:
 
     def flag(self, name: str, default: bool = False) -> bool:
         return bool(limits.integer(self.integer(name, int(default)), f"attribute {name!r}", 0, 1))
+
+    def only(self, name: str, value: float) -> None:
+        """An attribute of which only the default is supported."""
+        found = self.attribute(name, "INT" if isinstance(value, int) else "FLOAT", value)
+        if found != value:
+            raise Error(f"attribute {name!r} is {found}; only {value} is supported")
 
     def number(self, name: str, default: Any = REQUIRED) -> float:
         return float(self.attribute(name, "FLOAT", default))
@@ -165,9 +196,12 @@ class OnnxNode:
         given = {f"input{number}": x for number, x in enumerate(operands)}
         proto = onnx.helper.make_node(op_type, list(given), [op_type], **attributes)
         graph = onnx.GraphProto(node=[proto], output=[onnx.ValueInfoProto(name=op_type)])
-        return self._building.tensor(
-            self.around.inline(graph, given, opsets={"": STANDARD_OPSET})[0]
-        )
+        (result,) = self.around.inline(graph, given, opsets={"": STANDARD_OPSET})
+        return self._building.tensor(single(result, "its result"))
+
+    def unfolded(self) -> AbstractContextManager[None]:
+        """Ops made inside run on the tiles, even if all that they take is constant."""
+        return self.graph.within(self.graph.context.with_options(folds=False))
 
     def attribute(self, name: str, kind: str, default: Any = REQUIRED) -> Any:
         attribute = self._unread_attributes.pop(name, None)

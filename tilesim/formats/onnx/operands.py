@@ -73,6 +73,10 @@ def apply(
     return Elementwise(formula_named(formula), gives or dtype)(*xs)
 
 
+def plus(x: Tensor, addend: Tensor | None) -> Tensor:
+    return x if addend is None else apply("add", x, fitting(addend, "the addend", x.shape))
+
+
 def scaled(x: Tensor, factor: float, dtype: DType) -> Tensor:
     """`x * factor` as `dtype`. The factor stays in float32, since float16 may not hold it."""
     if factor == 1:

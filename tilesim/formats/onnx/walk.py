@@ -15,7 +15,7 @@ from tilesim.formats.graph_builder import Operand, Stored
 from tilesim.formats.onnx import constant_nodes, functions, table  # noqa: F401
 from tilesim.formats.onnx.dynamo_parameters import dynamo_parameters, is_from_dynamo
 from tilesim.formats.onnx.entries import CONVERTERS, GRAPHCORE, MICROSOFT
-from tilesim.formats.onnx.graph_builder import Building
+from tilesim.formats.onnx.graph_builder import Bound, Building, Listed, single
 from tilesim.formats.onnx.hints import context_of, without_hints
 from tilesim.formats.onnx.model_files import MALFORMED, blaming
 from tilesim.formats.onnx.node import Names, OnnxNode
@@ -29,18 +29,27 @@ from tilesim.ops.parameters import FoldedFrom
 
 DEEPEST = 40  # of subgraphs and calls within each other
 MOST_INLINED = 200_000  # nodes
+MAKE_SEQUENCES = ("SequenceConstruct", "SplitToSequence")
 
 
-def convert(model: onnx.ModelProto, inputs: Mapping[str, Spec], building: Building) -> Graph:
+def convert(
+    model: onnx.ModelProto,
+    inputs: Mapping[str, Spec],
+    fixed: Mapping[str, Array],
+    building: Building,
+) -> Graph:
     if not model.graph.output:
         raise Error("the model has no outputs")
     graph = building.graph
     graph.reserve(each.name for each in model.graph.initializer)
     graph.reserve(name for proto in model.graph.node for name in proto.output)
-    streamed = {
+    given: dict[str, Operand] = {
         name: graph.input(name, shape, building.on_tiles(dtype))
         for name, (shape, dtype) in inputs.items()
+        if name not in fixed
     }
+    graph.reserve(fixed)
+    given.update({name: Stored.of(name, array) for name, array in fixed.items()})
     # PopART takes its own ops without an import, so their exporters often leave it out.
     opsets = {GRAPHCORE: 1, MICROSOFT: 1} | functions.versions(model.opset_import)
     for domain, newest in (("", onnx.defs.onnx_opset_version()), (GRAPHCORE, 1), (MICROSOFT, 1)):
@@ -53,14 +62,14 @@ def convert(model: onnx.ModelProto, inputs: Mapping[str, Spec], building: Buildi
     try:
         with np.errstate(all="ignore"):
             results = Walk(building, opsets, own, _parameters(model, building)).outputs(
-                model.graph, streamed
+                model.graph, given
             )
     except Refused as refused:
         raise refused.as_error() from None
     for output, result in zip(model.graph.output, results):
         with blaming(f"output {output.name!r}"):
             if output.name not in graph.outputs:
-                graph.output(output.name, building.tensor(result))
+                graph.output(output.name, building.tensor(single(result, "it")))
     return building.finished()
 
 
@@ -83,7 +92,7 @@ class Walk:
     parameters: Parameters
     depth: int = 0
     inlined: Iterator[int] = field(default_factory=itertools.count)
-    names: dict[str, Operand | None] = field(default_factory=dict)
+    names: dict[str, Bound | None] = field(default_factory=dict)
 
     def inline(
         self,
@@ -91,7 +100,7 @@ class Walk:
         given: Names,
         building: Building | None = None,
         opsets: Mapping[str, int] | None = None,
-    ) -> list[Operand]:
+    ) -> list[Bound]:
         if self.depth == DEEPEST:
             raise Error(
                 f"functions and subgraphs lie more than {DEEPEST} deep; one may call itself"
@@ -106,7 +115,7 @@ class Walk:
         )
         return inner.outputs(graph, given)
 
-    def outputs(self, graph: onnx.GraphProto, given: Names) -> list[Operand]:
+    def outputs(self, graph: onnx.GraphProto, given: Names) -> list[Bound]:
         if graph.sparse_initializer:
             name = graph.sparse_initializer[0].values.name
             raise Error(f"initializer {name!r} is sparse; only dense tensors are supported")
@@ -157,6 +166,9 @@ class Walk:
             others = [found for each in inside for found in self._unsupported(each, set())]
             return [Refusal(proto, reason), *others]
         for name, result in results.items():
+            if isinstance(result, Listed):
+                self.names[name] = result
+                continue
             if isinstance(result, Stored):
                 if not result.name:
                     result = replace(result, name=self._named(name))
@@ -171,20 +183,23 @@ class Walk:
         inputs = list(proto.input)
         for place, name in enumerate(inputs):
             origins = self.parameters.of_use.get((proto.output[0], place))
-            if origins and (operand := self.names[name]) is not None:
+            if origins and isinstance(operand := self.names[name], Tensor | Stored):
                 inputs[place] = f"{name} as input {place} of {proto.output[0]}"
                 self.names[inputs[place]] = self.building.with_origins(operand, origins)
         return proto if inputs == proto.input else _with_inputs(proto, inputs)
 
-    def _results(self, proto: onnx.NodeProto, wanted: Collection[str]) -> constant_nodes.Named:
-        operands = [x for name in proto.input if name and (x := self.names[name]) is not None]
-        if len(operands) < len(list(filter(None, proto.input))):
+    def _results(self, proto: onnx.NodeProto, wanted: Collection[str]) -> Mapping[str, Bound]:
+        values = [x for name in proto.input if name and (x := self.names[name]) is not None]
+        if len(values) < len(list(filter(None, proto.input))):
             # The optional inputs of a function that its call leaves out.
             proto = _with_inputs(
                 proto, ["" if self.names.get(x) is None else x for x in proto.input]
             )
         if not domain_of(proto) and "" not in self.opsets:
             raise Error("the model does not say which opset of ai.onnx it uses")
+        operands = [x for x in values if not isinstance(x, Listed)]
+        if len(operands) < len(values) or proto.op_type in MAKE_SEQUENCES:
+            return self._converted(proto, wanted)
         node = proto, self._opset(proto), operands, self.building
         may_be_trained = any(map(self.building.may_be_trained, operands))
         exact = None
@@ -193,11 +208,16 @@ class Walk:
         if exact and not may_be_trained:
             return exact
         try:
-            made = self._converted(proto, wanted)
+            results = self._converted(proto, wanted)
         except (Error, Refused):
-            made, exact = {}, exact or constant_nodes.by_reference(*node)
+            results, exact = {}, exact or constant_nodes.by_reference(*node)
             if not exact:
                 raise
+            if proto.op_type == "DequantizeLinear":
+                self.building.widened.add(operands[0].spec.dtype.name)
+        made = {name: x for name, x in results.items() if not isinstance(x, Listed)}
+        if len(made) < len(results):
+            return results
         folded = exact or constant_nodes.in_place_of(made, *node)
         if folded and may_be_trained:
             return {
@@ -220,10 +240,10 @@ class Walk:
             return self.building.with_origins(named, [FoldedFrom(names)])
         return replace(folded, recipe=made)
 
-    def _converted(self, proto: onnx.NodeProto, wanted: Collection[str]) -> constant_nodes.Named:
+    def _converted(self, proto: onnx.NodeProto, wanted: Collection[str]) -> dict[str, Bound]:
         opset, key = self._opset(proto), (domain_of(proto), proto.op_type)
         operands = [self.names[name] if name else None for name in proto.input]
-        specs = [None if x is None else x.spec for x in operands]
+        specs = [x.spec if isinstance(x, Tensor | Stored) else None for x in operands]
         if function := self._function(proto):
             return self._call(functions.called(function, proto), proto, operands, wanted)
         if not self._is_supported(proto):
@@ -245,9 +265,9 @@ class Walk:
         self,
         body: functions.Body,
         proto: onnx.NodeProto,
-        operands: Sequence[Operand | None],
+        operands: Sequence[Bound | None],
         wanted: Collection[str],
-    ) -> constant_nodes.Named:
+    ) -> dict[str, Bound]:
         if len(proto.output) > len(body.graph.output):
             raise Error(f"it has more outputs than its function's {len(body.graph.output)}")
         given = dict(itertools.zip_longest((each.name for each in body.graph.input), operands))
@@ -292,14 +312,16 @@ def _with_inputs(proto: onnx.NodeProto, names: Sequence[str]) -> onnx.NodeProto:
 
 
 def _by_name(
-    proto: onnx.NodeProto, results: Sequence[Operand | Array], wanted: Collection[str]
-) -> constant_nodes.Named:
-    named: constant_nodes.Named = {}
+    proto: onnx.NodeProto, results: Sequence[Bound | Array], wanted: Collection[str]
+) -> dict[str, Bound]:
+    named: dict[str, Bound] = {}
     for position, name in enumerate(proto.output):
         if name not in wanted:
             continue
         if position >= len(results):
             raise Error(f"output {position}, {name!r}, is not supported")
         result = results[position]
-        named[name] = result if isinstance(result, Tensor | Stored) else Stored.of("", result)
+        named[name] = (
+            result if isinstance(result, Tensor | Stored | Listed) else Stored.of("", result)
+        )
     return named

@@ -138,10 +138,10 @@ class Dequantize(_Scaling):
     dtype: DType
 
     def infer(self, q: Tensor, scale: Tensor, zero: Tensor) -> Spec:
-        if q.dtype.kind not in "iu" or zero.dtype != q.dtype:
+        if q.dtype.kind not in "iu" or (zero.dtype != q.dtype and zero.dtype.kind != "f"):
             raise Error(
                 f"dequantize: {q.name!r} is {q.dtype} and zero_point {zero.name!r} is {zero.dtype};"
-                " they must share one integer dtype"
+                " they must share one integer dtype, unless the zero point is a float"
             )
         if self.dtype.kind != "f":
             raise Error(f"dequantize: dtype is {self.dtype}; it must be float16 or float32")

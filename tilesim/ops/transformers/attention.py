@@ -56,7 +56,7 @@ class Attention(Composite):
         scaled = q * factor
         if self.has_mask and masks[0].dtype == FLOAT != q.dtype and not self.stage:
             scaled = _without_absorbed_rows(scaled, masks[0])
-        products = _by_head(scaled, transpose(k, (0, 1, 3, 2)))
+        products = by_shared_heads(scaled, transpose(k, (0, 1, 3, 2)))
         capped = tanh(products) * self.softcap if self.softcap else products
         bias = self._bias(q, k, masks)
         shut = None
@@ -67,7 +67,7 @@ class Attention(Composite):
             weights = softmax(capped + usable)
         else:
             weights = softmax(capped + bias)
-        y = _by_head(weights, v)
+        y = by_shared_heads(weights, v)
         outputs = [y if shut is None else where(shut, 0, y)]
         if self.stage == "scaled":
             outputs.append(products * self.softcap if self.softcap else products)
@@ -111,7 +111,7 @@ class Attention(Composite):
         return allowed
 
 
-def _by_head(a: Tensor, b: Tensor) -> Tensor:
+def by_shared_heads(a: Tensor, b: Tensor) -> Tensor:
     """A matmul in which several heads of `a` share each of `b`, which is not repeated."""
     batch, heads, rows, inner = a.shape
     if heads == b.shape[1]:
@@ -182,7 +182,7 @@ def _attend(
     name = "attention"
     graph = graph_of(name, q, k, v, mask, lengths)
     q, k, v = (as_tensor(graph, name, each) for each in (q, k, v))
-    _check_shapes(q, k, v)
+    check_shapes(q, k, v)
     masks = []
     if mask is not None:
         masks.append(_checked_mask(as_tensor(graph, name, mask), (*q.shape[:3], k.shape[2])))
@@ -213,7 +213,7 @@ def _attend(
     return op.apply(q, k, v, *masks)
 
 
-def _check_shapes(q: Tensor, k: Tensor, v: Tensor) -> None:
+def check_shapes(q: Tensor, k: Tensor, v: Tensor) -> None:
     require_float("attention", q=q, k=k, v=v)
     for role, each in (("q", q), ("k", k), ("v", v)):
         require_rank("attention", role, each, "batch, heads, positions, features")

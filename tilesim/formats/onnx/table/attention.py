@@ -11,11 +11,13 @@ from tilesim import ops
 from tilesim.base import limits
 from tilesim.base.dtypes import BOOL
 from tilesim.base.errors import Error
-from tilesim.formats.onnx.entries import converts
+from tilesim.formats.onnx.entries import PREVIEW, converts
+from tilesim.formats.onnx.graph_builder import single
 from tilesim.formats.onnx.node import OnnxNode
-from tilesim.formats.onnx.operands import same_dtype
+from tilesim.formats.onnx.operands import same_dtype, widened
+from tilesim.formats.onnx.table.control import bound_names
 from tilesim.graph.tensor import Tensor
-from tilesim.ops.transformers.attention import STAGES
+from tilesim.ops.transformers.attention import STAGES, by_shared_heads, check_shapes
 
 HEADS_AND_POSITIONS = 0, 2, 1, 3
 
@@ -27,7 +29,7 @@ def _einsum(node: OnnxNode) -> Tensor:
     return ops.einsum(equation, *node.variadic())
 
 
-def _by_head(x: Tensor, heads: int, attribute: str) -> Tensor:
+def by_head(x: Tensor, heads: int, attribute: str) -> Tensor:
     """[batch, positions, heads * features] as [batch, heads, positions, features]."""
     if x.ndim == 4 and heads in (0, x.shape[1]):
         return x
@@ -37,7 +39,7 @@ def _by_head(x: Tensor, heads: int, attribute: str) -> Tensor:
     return ops.transpose(split, HEADS_AND_POSITIONS)
 
 
-def _in_form_of(x: Tensor, y: Tensor) -> Tensor:
+def in_form_of(x: Tensor, y: Tensor) -> Tensor:
     if x.ndim == 4:
         return y
     joined = (*x.shape[:2], y.shape[1] * y.shape[3])
@@ -59,9 +61,9 @@ def _mask(node: OnnxNode, keys: int) -> Tensor | None:
 
 @converts("Attention")
 def _attention(node: OnnxNode) -> list[Tensor]:
-    q = _by_head(node[0], node.integer("q_num_heads", 0), "q_num_heads")
+    q = by_head(node[0], node.integer("q_num_heads", 0), "q_num_heads")
     heads, past = node.integer("kv_num_heads", 0), 0
-    k, v = (_by_head(node[position], heads, "kv_num_heads") for position in (1, 2))
+    k, v = (by_head(node[position], heads, "kv_num_heads") for position in (1, 2))
     if node.given(4) or node.given(5):
         same_dtype(k, v, node[4], node[5])
         k, v = ops.concat([node[4], k], 2), ops.concat([node[5], v], 2)
@@ -79,17 +81,39 @@ def _attention(node: OnnxNode) -> list[Tensor]:
     mode = limits.integer(node.integer("qk_matmul_output_mode", 0), "qk_matmul_output_mode", 0, 3)
     mask = _mask(node, k.shape[2])
     if not node.wants(3):
-        return [_in_form_of(node[0], ops.attention(q, k, v, mask, **keywords)), k, v]
+        return [in_form_of(node[0], ops.attention(q, k, v, mask, **keywords)), k, v]
     y, scores = ops.attention_with_scores(q, k, v, mask, stage=STAGES[mode], **keywords)
-    return [_in_form_of(node[0], y), k, v, scores]
+    return [in_form_of(node[0], y), k, v, scores]
+
+
+@converts("FlexAttention", domain=PREVIEW)
+def _flex_attention(node: OnnxNode) -> Tensor:
+    q, k, v = node.first(3)
+    check_shapes(q, k, v)
+    node.only("softmax_precision", int(onnx.TensorProto.FLOAT))
+    scaled = q * node.number("scale", max(q.shape[3], 1) ** -0.5)
+    scores = widened(by_shared_heads(scaled, ops.transpose(k, (0, 1, 3, 2))))
+    weights = _modified(node, "prob_mod", ops.softmax(_modified(node, "score_mod", scores)))
+    return by_shared_heads(ops.cast(weights, v.dtype), v)
+
+
+def _modified(node: OnnxNode, attribute: str, x: Tensor) -> Tensor:
+    if not node.has(attribute):
+        return x
+    body = node.attribute(attribute, "GRAPH")
+    results = node.around.inline(body, bound_names(node, body, [x]))
+    ys = [node.around.building.tensor(single(each, attribute)) for each in results]
+    if [y.spec for y in ys] != [x.spec]:
+        raise Error(f"its {attribute} must give one tensor, {x.dtype} of shape {x.shape}")
+    return ys[0]
 
 
 @converts("RotaryEmbedding")
 def _rotary_embedding(node: OnnxNode) -> Tensor:
-    x, cos, sin = _by_head(node[0], node.integer("num_heads", 0), "num_heads"), node[1], node[2]
+    x, cos, sin = by_head(node[0], node.integer("num_heads", 0), "num_heads"), node[1], node[2]
     turning = node.integer("rotary_embedding_dim", 0) or x.shape[3]
     if cos.shape[-1:] != (turning // 2,):
         raise Error(f"cos_cache {cos.shape} needs a last axis of half of {turning} features")
     if node.given(3):
         cos, sin = ops.gather(cos, node[3]), ops.gather(sin, node[3])
-    return _in_form_of(node[0], ops.rotary_embedding(x, cos, sin, node.flag("interleaved")))
+    return in_form_of(node[0], ops.rotary_embedding(x, cos, sin, node.flag("interleaved")))

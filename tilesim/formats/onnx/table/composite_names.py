@@ -5,13 +5,13 @@ default, which the files without its keyword get.
 """
 
 from tilesim.formats.onnx.composites import saved_as
-from tilesim.ops import contractions, losses, optimizers
+from tilesim.ops import contractions, fourier, losses, optimizers
 from tilesim.ops.indexing import coordinates, elements, masks
 from tilesim.ops.normalization import batch, group, layer, moments, norms, softmax
 from tilesim.ops.quantization import products, scales
 from tilesim.ops.recurrent import cells
 from tilesim.ops.reductions import extremes, logarithms
-from tilesim.ops.resampling import resize
+from tilesim.ops.resampling import points, resize
 from tilesim.ops.splines import basis_gradient
 from tilesim.ops.transformers import attention, rotary
 
@@ -57,7 +57,9 @@ saved_as("LogSumExp", logarithms.LogSumExp, "axes", "keepdims")
 saved_as("TopK", extremes.TopK, "count", "axis", "largest")
 
 saved_as("Attention", attention.Attention, "scale", "softcap", *MASKS, "stage")
+saved_as("Dft", fourier.Dft, "length", "inverse", "onesided")
 saved_as("Einsum", contractions.Einsum, "terms", "result")
+saved_as("GridSample", points.GridSample, "mode", "padding", "align_corners")
 saved_as("Gru", cells.Gru, *CELLS, "linear_before_reset")
 saved_as("Lstm", cells.Lstm, *CELLS, "input_forget")
 saved_as("Resize", resize.Resize, *SAMPLES, *FILTER)

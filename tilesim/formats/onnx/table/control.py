@@ -11,12 +11,13 @@ import onnx
 
 from tilesim import ops
 from tilesim.base import limits
-from tilesim.base.dtypes import BOOL
+from tilesim.base.dtypes import BOOL, Array
 from tilesim.base.errors import Error
 from tilesim.formats.graph_builder import Operand, Stored
 from tilesim.formats.onnx.entries import Entry, converts, exports, restores
-from tilesim.formats.onnx.graph_builder import Building
+from tilesim.formats.onnx.graph_builder import Bound, Building, Listed, single
 from tilesim.formats.onnx.graph_writer import write_graph
+from tilesim.formats.onnx.loop_counters import Endless, counted
 from tilesim.formats.onnx.node import Names, OnnxNode
 from tilesim.formats.onnx.node_order import captured
 from tilesim.formats.onnx.refusals import Refused
@@ -31,7 +32,7 @@ MOST_UNROLLED = 1024
 SEEN_ELEMENTS = 64
 
 
-def _bound(node: OnnxNode, body: onnx.GraphProto, arguments: Sequence[Operand]) -> Names:
+def bound_names(node: OnnxNode, body: onnx.GraphProto, arguments: Sequence[Bound]) -> Names:
     """A subgraph's inputs, and what it takes from around it."""
     if len(body.input) != len(arguments):
         raise Error(f"its subgraph has {len(body.input)} inputs, and is given {len(arguments)}")
@@ -40,10 +41,10 @@ def _bound(node: OnnxNode, body: onnx.GraphProto, arguments: Sequence[Operand]) 
 
 
 @converts("If")
-def _if(node: OnnxNode) -> list[Operand]:
+def _if(node: OnnxNode) -> list[Bound]:
     then, otherwise = (node.attribute(f"{name}_branch", "GRAPH") for name in ("then", "else"))
     branch = then if node.known(0, "condition").item() else otherwise
-    return node.around.inline(branch, _bound(node, branch, []))
+    return node.around.inline(branch, bound_names(node, branch, []))
 
 
 class _Body:
@@ -60,10 +61,11 @@ class _Body:
         return self.building.graph.input(self.building.graph.fresh_name("argument"), *spec)
 
     def convert(self, body: onnx.GraphProto, arguments: Sequence[Operand]) -> list[Operand]:
-        given, outer = dict(_bound(self._node, body, arguments)), self._node.around.building
+        given, outer = dict(bound_names(self._node, body, arguments)), self._node.around.building
         for name in captured(body):
-            if (x := given[name]) is None:
+            if (value := given[name]) is None:
                 continue
+            x = single(value, f"{name!r}, which its body takes,")
             is_plain = isinstance(x, Stored) and x.stands_for is None and x.recipe is None
             is_seen = x.spec.size <= SEEN_ELEMENTS and (is_plain or not outer.may_be_trained(x))
             if is_seen and (values := outer.values(x)) is not None:
@@ -73,14 +75,24 @@ class _Body:
             else:
                 self._operands.append(outer.tensor(x))
                 given[name] = self._input(self._operands[-1].spec)
-        return self._node.around.inline(body, given, self.building)
+        results = self._node.around.inline(body, given, self.building)
+        return [single(x, "a result of its body") for x in results]
+
+    def first_values(self) -> dict[Tensor, Array]:
+        """Of the body's inputs, where they are known while loading and are no weights."""
+        outer, inputs = self._node.around.building, self.building.graph.inputs.values()
+        return {
+            argument: array
+            for argument, x in zip(inputs, self._operands)
+            if not outer.may_be_trained(x) and (array := outer.array(x)) is not None
+        }
 
     def repeated(self, results: Sequence[Operand], length: int) -> list[Tensor]:
         for number, result in enumerate(results):
             self.building.graph.output(f"result{number}", self.building.tensor(result))
         graph, outer = self.building.finished(), self._node.graph.context.scope
         if graph.states:
-            raise Error("a Dropout with training_mode is not supported in the body of a loop")
+            raise Error("random ops, such as a Dropout that trains, are not supported in a scan")
         for each in graph.nodes:  # the loop's own scope is put in front of these
             scope = each.context.scope.removeprefix(outer).lstrip("/")
             each.context = replace(each.context, scope=scope)
@@ -117,25 +129,30 @@ def _scan_order(node: OnnxNode, side: str, count: int) -> list[tuple[int, int]]:
 
 
 @converts("Loop")
-def _loop(node: OnnxNode) -> Sequence[Operand]:
-    """A Repeat if all steps are alike. It is unrolled if shapes or the end depend on the step."""
+def _loop(node: OnnxNode) -> Sequence[Bound]:
+    """A Repeat if all steps are alike. It is unrolled if shapes depend on the step."""
     proto = node.attribute("body", "GRAPH")
     length = max(int(node.known(0, "trip count").item()), 0) if node.given(0) else None
     if node.given(1) and not node.known(1, "condition").item():
         length = 0
-    carried = [node.operand(position) for position in range(2, len(proto.input))]
-    if length is None:
-        return _unrolled(node, proto, carried, MOST_ITERATIONS)
+    carried = [node.value(position) for position in range(2, len(proto.input))]
+    most = MOST_ITERATIONS if length is None else length
+    if length is None and not node.given(1):
+        raise Error("it has neither a trip count nor a condition, so it never ends")
     around = [node.around.names[name] for name in captured(proto)]
     operands = [x for x in (*carried, *around) if x is not None]
-    if 0 < length <= MOST_UNROLLED and all(map(node.around.building.is_known, operands)):
-        return _unrolled(node, proto, carried, length)  # which is then folded
+    knows = node.around.building.is_known
+    is_constant = all(not isinstance(x, Listed) and knows(x) for x in operands)
+    if is_constant and (length is None or 0 < length <= MOST_UNROLLED):
+        return _unrolled(node, proto, carried, most)  # which is then folded
     try:
-        return _repeated(node, proto, carried, length)
+        return _repeated(node, proto, [single(x, "what it carries") for x in carried], most)
+    except Endless:
+        raise
     except (Error, Refused):
-        if not length:
+        if not most:
             raise
-        return _unrolled(node, proto, carried, length)
+        return _unrolled(node, proto, carried, most)
 
 
 def _goes_on(node: OnnxNode, building: Building, condition: Operand) -> bool:
@@ -146,6 +163,7 @@ def _goes_on(node: OnnxNode, building: Building, condition: Operand) -> bool:
         raise Error(
             "its length is data-dependent: the body's condition is known only when the model runs."
             " A plan is fixed at compile time, so give the loop a constant trip count"
+            + node.how_to_fix(condition)
         )
     return bool(known.item())
 
@@ -156,20 +174,32 @@ def _known(building: Building, name: str, value: Any) -> Stored:
 
 def _repeated(
     node: OnnxNode, proto: onnx.GraphProto, carried: list[Operand], length: int
-) -> list[Tensor]:
+) -> list[Operand]:
     outer = node.around.building
     initial = [outer.tensor(x) for x in (_known(outer, "step", np.int64(0)), *carried)]
     body = _Body(node, initial, [])
     step, *others = body.arguments
     condition, *results = body.convert(proto, [step, _known(body.building, "on", True), *others])
-    if not _goes_on(node, body.building, condition):
+    results = [step + 1, *results]
+    last: dict[Tensor, Array] = {}
+    if node.given(1) and not body.building.is_known(condition):
+        following = dict(zip(body.arguments, map(body.building.tensor, results)))
+        count = counted(body.building.tensor(condition), following, body.first_values(), length)
+        if count is None:
+            raise Error("its condition depends on more than its counters")
+        length, last = count
+    elif not _goes_on(node, body.building, condition):
         length = min(length, 1)
-    return body.repeated([step + 1, *results], length)[1:]
+    made: list[Operand] = [*body.repeated(results, length)]
+    for position, argument in enumerate(body.arguments):
+        if argument in last:
+            made[position] = Stored.of("", last[argument])
+    return made[1:]
 
 
 def _unrolled(
-    node: OnnxNode, proto: onnx.GraphProto, carried: list[Operand], length: int
-) -> list[Operand]:
+    node: OnnxNode, proto: onnx.GraphProto, carried: list[Bound], length: int
+) -> list[Bound]:
     building, collected = node.around.building, []
     for step in range(length):
         if step == MOST_UNROLLED:
@@ -177,10 +207,13 @@ def _unrolled(
                 f"its steps differ, so it is unrolled; the limit is {MOST_UNROLLED:,} steps"
             )
         counters = _known(building, "step", np.int64(step)), _known(building, "on", True)
-        condition, *results = node.around.inline(proto, _bound(node, proto, [*counters, *carried]))
+        condition, *results = node.around.inline(
+            proto, bound_names(node, proto, [*counters, *carried])
+        )
         carried, entries = results[: len(carried)], results[len(carried) :]
-        collected.append([ops.expand_dims(building.tensor(x), 0) for x in entries])
-        if not _goes_on(node, building, condition):
+        tensors = [building.tensor(single(x, "what it collects")) for x in entries]
+        collected.append([ops.expand_dims(x, 0) for x in tensors])
+        if not _goes_on(node, building, single(condition, "its condition")):
             break
     return [*carried, *(ops.concat(entries) for entries in zip(*collected))]
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tilesim import ops
 from tilesim.base import limits
-from tilesim.base.dtypes import FLOAT, INT64, UINT8
+from tilesim.base.dtypes import FLOAT, INT64, UINT8, Array
 from tilesim.base.errors import Error
 from tilesim.formats.onnx.entries import Entry, converts, exports, restores
 from tilesim.formats.onnx.node import OnnxNode
@@ -158,3 +158,42 @@ def _one_hot(node: OnnxNode) -> Tensor:
 def _trilu(node: OnnxNode) -> Tensor:
     diagonal = known_integer(node, 1, "diagonal") if node.given(1) else 0
     return (ops.triu if node.flag("upper", True) else ops.tril)(node[0], diagonal)
+
+
+@converts("NonZero")
+def _non_zero(node: OnnxNode) -> Array:
+    found = np.nonzero(np.atleast_1d(_selector(node, 0)))
+    return np.array(found, INT64)
+
+
+@converts("Compress")
+def _compress(node: OnnxNode) -> Tensor:
+    x = node[0] if node.has("axis") else ops.reshape(node[0], (-1,))
+    axis, kept = node.axis(x.ndim, 0), np.flatnonzero(_selector(node, 1))
+    return ops.gather(x, kept[kept < x.shape[axis]], axis)
+
+
+def _selector(node: OnnxNode, position: int) -> Array:
+    """An input whose values decide the size of the result."""
+    operand = node.operand(position)
+    if not node.around.building.is_known(operand):
+        raise Error(
+            "the size of its result depends on the data, and a plan is fixed at compile time."
+            f" Use a mask in its place, or make its input a constant{node.how_to_fix(operand)}"
+        )
+    return node.known(position, "input")
+
+
+@converts("ReverseSequence")
+def _reverse_sequence(node: OnnxNode) -> Tensor:
+    x, lengths = node.first(2)
+    batch, time = node.integer("batch_axis", 1), node.integer("time_axis", 0)
+    if {batch, time} != {0, 1} or x.ndim < 2 or lengths.shape != (x.shape[batch],):
+        raise Error(
+            f"batch_axis and time_axis must be the first two of {x.shape}, and sequence_lens"
+            f" {lengths.shape} needs an entry for each sample"
+        )
+    ends = ops.reshape(lengths, [-1 if axis == batch else 1 for axis in range(x.ndim)])
+    steps = np.arange(x.shape[time], dtype=lengths.dtype).reshape(-1, *[1] * (x.ndim - 1 - time))
+    sources = ops.where(ends > steps, ends - (steps + 1), steps)
+    return ops.gather_elements(x, ops.broadcast_to(sources, x.shape), time)

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tilesim import ops
+from tilesim.base.dtypes import INT32, Array
 from tilesim.base.errors import Error, unknown
 from tilesim.formats.onnx.entries import CONVERTERS, MICROSOFT, converts
 from tilesim.formats.onnx.node import OnnxNode
-from tilesim.formats.onnx.operands import apply, filled, fitting, floats, same_dtype
+from tilesim.formats.onnx.operands import filled, fitting, floats, plus, same_dtype
 from tilesim.formats.onnx.table.matrices import gemm, product
 from tilesim.formats.onnx.table.normalization import statistics
+from tilesim.formats.onnx.table.norms import inverse_root_mean_square
 from tilesim.graph.tensor import Tensor
 
 # The activations that it fuses, and the attributes that their parameters stand for.
@@ -24,15 +28,11 @@ ACTIVATIONS = {
 }
 
 
-def _plus(x: Tensor, addend: Tensor | None) -> Tensor:
-    return x if addend is None else apply("add", x, fitting(addend, "the addend", x.shape))
-
-
 @converts("Gelu", "BiasGelu", "FastGelu", domain=MICROSOFT)
 def _gelu(node: OnnxNode) -> Tensor:
     x = floats(node[0])
     if node.op_type != "Gelu":
-        x = _plus(x, node.optional(1))
+        x = plus(x, node.optional(1))
     return ops.gelu(x, approximate=node.op_type == "FastGelu")
 
 
@@ -46,7 +46,7 @@ def _quick_gelu(node: OnnxNode) -> Tensor:
 def _fused_conv(node: OnnxNode) -> Tensor:
     y = CONVERTERS["", "Conv"](node)
     assert isinstance(y, Tensor)
-    y = _plus(y, node.optional(3))
+    y = plus(y, node.optional(3))
     if not node.has("activation"):
         return y
     name = node.choice("activation", list(ACTIVATIONS))
@@ -84,7 +84,7 @@ def _fused_matmul(node: OnnxNode) -> Tensor:
 
 @converts("SkipLayerNormalization", domain=MICROSOFT)
 def _skip_layer_normalization(node: OnnxNode) -> list[Tensor]:
-    total = _plus(_plus(floats(node[0]), node[1]), node.optional(4))
+    total = plus(plus(floats(node[0]), node[1]), node.optional(4))
     scale, bias = fitting(node[2], "gamma", total.shape), node.optional(3)
     same_dtype(total, scale)
     if bias is not None:
@@ -92,3 +92,37 @@ def _skip_layer_normalization(node: OnnxNode) -> list[Tensor]:
     epsilon = node.number("epsilon", 1e-12)
     y = ops.layer_norm(total, scale, bias, -1, epsilon)
     return [y, *statistics(total, [-1], epsilon), total]
+
+
+@converts("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
+def _skip_simplified_layer_normalization(node: OnnxNode) -> list[Tensor | Array]:
+    total, epsilon = (
+        plus(plus(floats(node[0]), node[1]), node.optional(3)),
+        node.number("epsilon", 1e-12),
+    )
+    same_dtype(total, fitting(node[2], "gamma", total.shape))
+    y, mean = (
+        ops.rms_norm(total, node[2], -1, epsilon),
+        np.zeros((*total.shape[:-1], 1), np.float32),
+    )
+    return [y, mean, inverse_root_mean_square(total, [-1], epsilon), total]
+
+
+@converts("EmbedLayerNormalization", domain=MICROSOFT)
+def _embed_layer_normalization(node: OnnxNode) -> list[Tensor | Array]:
+    ids, words, places = node[0], floats(node[2]), node[3]
+    if ids.ndim != 2:
+        raise Error(f"its input_ids have shape {ids.shape}; they must be [batch, positions]")
+    if not node.given(8) and ids.shape[1] > places.shape[0]:
+        raise Error(f"it has {ids.shape[1]} tokens, and embeds only {places.shape[0]} positions")
+    placed = ops.gather(places, node[8]) if node.given(8) else places[: ids.shape[1]]
+    total = plus(ops.gather(words, ids), placed)
+    if node.given(1) or node.given(4):
+        total = plus(total, ops.gather(node[4], node[1]))
+    scale, bias = fitting(node[5], "gamma", total.shape), fitting(node[6], "beta", total.shape)
+    same_dtype(total, scale, bias)
+    y = ops.layer_norm(total, scale, bias, -1, node.number("epsilon", 1e-12))
+    node.integer("mask_index_type", 0)  # it bears only on shape inference
+    if not node.given(7):
+        return [y, np.zeros(ids.shape[:1], INT32), total]
+    return [y, ops.cast(ops.sum(ops.equal(node[7], 1), 1), INT32), total]

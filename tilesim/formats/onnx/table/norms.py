@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import onnx
 
 from tilesim import ops
@@ -38,13 +40,19 @@ def _group_normalization(node: OnnxNode) -> Tensor:
     return ops.group_norm(x, groups, affine[0], affine[1], _epsilon(node))
 
 
-@converts("RMSNormalization")
-def _rms_normalization(node: OnnxNode) -> Tensor:
+def inverse_root_mean_square(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
+    """In float32. The norm itself does not give it."""
+    return 1 / ops.sqrt(ops.mean(ops.square(widened(x)), axes, True) + epsilon)
+
+
+@converts("RMSNormalization", "SimplifiedLayerNormalization")
+def _rms_normalization(node: OnnxNode) -> list[Tensor]:
     x, scale = node.first(2)
     if x.dtype != scale.dtype:
         x = widened(x)
-    y = ops.rms_norm(x, scale, range(node.axis(x.ndim, -1), x.ndim), _epsilon(node))
-    return ops.cast(y, scale.dtype)
+    axes, epsilon = range(node.axis(x.ndim, -1), x.ndim), _epsilon(node)
+    y = ops.cast(ops.rms_norm(x, scale, axes, epsilon), scale.dtype)
+    return [y, inverse_root_mean_square(x, axes, epsilon)] if node.wants(1) else [y]
 
 
 @converts("MeanVarianceNormalization")

@@ -15,6 +15,7 @@ from tilesim.formats.onnx.graph_writer import write_expansion
 from tilesim.formats.onnx.model_files import dtype_of
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.operands import apply, fitting, widened
+from tilesim.formats.onnx.table.packed_weights import integers
 from tilesim.formats.onnx.table.windows import kernel_of, read_window
 from tilesim.formats.onnx.writer import Writer, common
 from tilesim.graph.tensor import Node, Tensor
@@ -53,9 +54,9 @@ def _quantize(node: OnnxNode) -> Tensor:
 @converts("DequantizeLinear", domain=MICROSOFT)
 def _dequantize(node: OnnxNode) -> Tensor:
     axis, block_size = node.integer("axis", 1), node.integer("block_size", 0)
-    return ops.dequantize(
-        node[0], node[1], _zero_point(node, 2), axis, block_size, _output_dtype(node)
-    )
+    q, scale, zero = integers(node, 0), node[1], integers(node, 2) if node.given(2) else 0
+    dtype = node.around.building.on_tiles(_output_dtype(node) or scale.dtype)
+    return ops.dequantize(q, scale, zero, axis, block_size, dtype)
 
 
 def _has_own_node(op: Quantize | Dequantize, node: Node) -> bool:

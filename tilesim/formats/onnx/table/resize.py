@@ -13,7 +13,7 @@ from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.operands import floats
 from tilesim.formats.onnx.writer import Writer
 from tilesim.graph.tensor import Node, Tensor
-from tilesim.ops.resampling import resize
+from tilesim.ops.resampling import points, resize
 from tilesim.ops.resampling.taps import Resample
 
 
@@ -100,3 +100,11 @@ def _restore_resample(x: Tensor, first: Tensor, *weights: Tensor, axis: int) -> 
 def _blocks(node: OnnxNode) -> Tensor:
     move = ops.depth_to_space if node.op_type == "DepthToSpace" else ops.space_to_depth
     return move(node[0], node.integer("blocksize"), node.choice("mode", ("DCR", "CRD")))
+
+
+@converts("GridSample")
+def _grid_sample(node: OnnxNode) -> Tensor:
+    # Before opset 20 it had two dimensions, and its modes were named for that.
+    mode = node.choice("mode", (*points.MODES, "bilinear", "bicubic")).removeprefix("bi")
+    padding = node.choice("padding_mode", points.PADDINGS)
+    return points.GridSample(mode, padding, node.flag("align_corners"))(node[0], node[1])

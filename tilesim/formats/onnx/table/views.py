@@ -9,8 +9,8 @@ import numpy as np
 from tilesim import ops
 from tilesim.base import limits
 from tilesim.base.errors import Error
-from tilesim.formats.graph_builder import Operand
 from tilesim.formats.onnx.entries import Entry, converts, exports, restores
+from tilesim.formats.onnx.graph_builder import Bound
 from tilesim.formats.onnx.node import OnnxNode
 from tilesim.formats.onnx.writer import Writer
 from tilesim.graph.tensor import Node, Tensor
@@ -18,8 +18,8 @@ from tilesim.ops.views.axes import Broadcast, Reshape, Transpose, distinct_axes
 
 
 @converts("Identity")
-def _identity(node: OnnxNode) -> Operand:
-    return node.operand(0)
+def _identity(node: OnnxNode) -> Bound:
+    return node.value(0)
 
 
 @converts("Transpose")
