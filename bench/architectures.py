@@ -1,8 +1,6 @@
 """Small random networks of well-known architectures, and their export by PyTorch.
 
-    python bench/architectures.py NAME dynamo|torchscript MODEL.onnx INPUTS.npz
-
-It runs as a script, since Transformers takes the repository's `kernels` for a package of its own.
+python bench/architectures.py NAME dynamo|torchscript MODEL.onnx INPUTS.npz
 """
 
 import sys
@@ -165,15 +163,101 @@ ARCHITECTURES = {
 }
 
 
-def export(name, dynamo, path):
-    """Write the model, and give its inputs by name."""
+def sequence_to_sequence(kind, first, **sizes):
+    def call(model, x, ids):
+        return model(x, decoder_input_ids=ids, use_cache=False)[0]
+
+    def build():
+        model = getattr(hf, kind)(getattr(hf, kind).config_class(**sizes))
+        return Called(model, call), (first(), tokens()[0])
+
+    return build
+
+
+def on_fixed_graph(kind, *sizes, **settings):
+    def build():
+        from torch_geometric import nn as layers
+
+        module = Called(
+            getattr(layers, kind)(6, 4, *sizes, **settings),
+            lambda layer, x: layer(x, *module.buffers(recurse=False)),
+        )
+        module.register_buffer("edges", torch.randint(20, (2, 70)))
+        return module, (torch.randn(20, 6),)
+
+    return build
+
+
+SPECIAL = dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"], 1)
+HEADS = {**DECODER, "head_dim": 8}
+WAVES = {"conv_dim": [8, 8], "conv_stride": [5, 2], "conv_kernel": [10, 3]}
+# These come in only as modules.
+MODULES = ARCHITECTURES | {
+    "gemma": text("GemmaForCausalLM", **HEADS),
+    "gemma2": text("Gemma2ForCausalLM", **HEADS, sliding_window=4),
+    "gemma3": text("Gemma3ForCausalLM", **HEADS, sliding_window=4),
+    "mistral": text("MistralForCausalLM", **DECODER, sliding_window=4),
+    "mixtral": text("MixtralForCausalLM", **DECODER, num_local_experts=4),
+    "phi3": text("Phi3ForCausalLM", **DECODER, **SPECIAL),
+    "qwen3": text("Qwen3ForCausalLM", **HEADS),
+    "gpt_neox": text("GPTNeoXForCausalLM", **TEXT),
+    "gptj": text("GPTJForCausalLM", vocab_size=99, n_embd=32, n_layer=1, n_head=4, rotary_dim=4),
+    "opt": text("OPTForCausalLM", **TEXT, ffn_dim=48, word_embed_proj_dim=32),
+    "bloom": text("BloomForCausalLM", vocab_size=VOCABULARY, hidden_size=32),
+    "falcon": text("FalconForCausalLM", **TEXT),
+    "mamba": text("MambaForCausalLM", vocab_size=VOCABULARY, hidden_size=16, num_hidden_layers=1),
+    "albert": text("AlbertModel", **TEXT),
+    "mpnet": text("MPNetModel", **TEXT),
+    "modernbert": text("ModernBertModel", **TEXT, **SPECIAL, local_attention=4),
+    "xlnet": text("XLNetModel", vocab_size=VOCABULARY, d_model=32, n_layer=1, n_head=4),
+    "gpt2_classifier": text(
+        "GPT2ForSequenceClassification", vocab_size=99, n_embd=32, n_layer=1, n_head=4, **SPECIAL
+    ),
+    "t5": sequence_to_sequence("T5ForConditionalGeneration", lambda: tokens()[0], **T5),
+    "whisper": sequence_to_sequence(
+        "WhisperForConditionalGeneration",
+        lambda: torch.randn(BATCH, 8, 20),
+        **SEQ2SEQ,
+        **SPECIAL,
+        vocab_size=VOCABULARY,
+        num_mel_bins=8,
+        max_source_positions=10,
+    ),
+    "wav2vec2": on_array("Wav2Vec2Model", (200,), **ENCODER, **WAVES),
+    "resnet": on_array("ResNetModel", IMAGE, embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1]),
+    "efficientnet": on_array(
+        "EfficientNetModel", IMAGE, width_coefficient=0.1, depth_coefficient=0.1, hidden_dim=128
+    ),
+    "beit": on_array("BeitModel", (3, 16, 16), **VISION, use_relative_position_bias=True),
+    "swinv2": on_array(
+        "Swinv2Model", IMAGE, image_size=32, embed_dim=8, depths=[2], num_heads=[2], window_size=4
+    ),
+    "segformer": on_array("SegformerForSemanticSegmentation", (3, 64, 64), depths=[1] * 4),
+    "siglip": on_array("SiglipVisionModel", (3, 16, 16), **VISION),
+    "gcn": on_fixed_graph("GCNConv"),
+    "gat": on_fixed_graph("GATConv", heads=2),
+    "gatv2": on_fixed_graph("GATv2Conv", heads=2),
+    "sage": on_fixed_graph("SAGEConv"),
+    "cheb": on_fixed_graph("ChebConv", 3),
+    "graph_transformer": on_fixed_graph("TransformerConv", heads=2),
+}
+
+
+def built(name):
+    """A module in eval mode, and its inputs."""
     torch.manual_seed(0)
-    module, inputs = ARCHITECTURES[name]()
+    module, inputs = MODULES[name]()
     with torch.no_grad():  # biases start as 0 and scales as 1, which would hide faults
         for parameter in module.parameters():
             parameter += 0.05 * torch.randn_like(parameter)
+    return module.eval(), inputs
+
+
+def export(name, dynamo, path):
+    """Write the model, and give its inputs by name."""
+    module, inputs = built(name)
     names = [f"x{number}" for number in range(len(inputs))]
-    torch.onnx.export(module.eval(), inputs, path, input_names=names, dynamo=dynamo, verbose=False)
+    torch.onnx.export(module, inputs, path, input_names=names, dynamo=dynamo, verbose=False)
     return {name: x.numpy() for name, x in zip(names, inputs)}
 
 

@@ -2,8 +2,10 @@
 
 A page's `python` blocks run in turn, and a `text` block straight after one is its output.
 A `console` block is a `$ tilesim ...` command and its output.
+Blocks that use torch are left out where it is not installed.
 """
 
+import importlib.util
 import os
 import re
 import runpy
@@ -34,6 +36,8 @@ def test_python_examples(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     names = {}
     for number, match in enumerate(PYTHON.finditer(page.read_text(encoding="utf-8"))):
+        if "torch" in match[1] and not importlib.util.find_spec("torch"):
+            continue
         (script := tmp_path / f"block{number}.py").write_text(match[1], encoding="utf-8")
         names = runpy.run_path(str(script), names)
         printed = capsys.readouterr().out

@@ -60,18 +60,10 @@ class Precomputed(Origin):
 
 
 @dataclass(frozen=True)
-class OwnBackward(Origin):
-    """The result of a `torch.autograd.Function`, of which only the forward pass is known."""
+class Untrainable(Origin):
+    """torch's gradient here is not that of the ops, so a gradient is refused."""
 
-    function: str
+    reason: str
 
     def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
-        raise self.refusal
-
-    @property
-    def refusal(self) -> Error:
-        return Error(
-            f"the gradient would pass through {self.function}.backward, which torch.export does"
-            " not record. Write that function with plain ops and detach(), or freeze the"
-            " parameters before it"
-        )
+        raise Error(self.reason)

@@ -9,7 +9,7 @@ from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.op import ViewOp
 from tilesim.ops.normalization.batch import FIRST_STATISTIC, BatchNorm
-from tilesim.ops.parameters import FoldedFrom, OwnBackward, StandsFor
+from tilesim.ops.parameters import FoldedFrom, StandsFor, Untrainable
 from tilesim.ops.quantization.products import ConvInteger, MatmulInteger
 from tilesim.ops.quantization.scales import Dequantize, Quantize
 
@@ -27,8 +27,8 @@ def default_weights(graph: Graph, result: Tensor) -> list[Tensor]:
     for node in graph.nodes:
         if isinstance(node.op, FoldedFrom) and node.outputs[0] in varying:
             raise _refusal(node.inputs[0], node.op.parameters, weights)
-        if isinstance(node.op, OwnBackward) and node.outputs[0] in varying:
-            raise node.op.refusal
+        if isinstance(node.op, Untrainable) and node.outputs[0] in varying:
+            raise Error(f"training: {node.op.reason}")
     if not weights:
         raise Error(f"training: there is nothing to train: {_why_no_weights(graph, result)}")
     return weights

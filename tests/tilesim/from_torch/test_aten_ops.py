@@ -55,6 +55,7 @@ ELEMENTWISE = {
         i**2,
     ),
     "logarithms": lambda x, i: (x.abs().log2(), x.abs().log10(), x.exp2(), x.erfc()),
+    "rounding": lambda x, i: (x.round(decimals=1), x.round(), i.floor(), F.rrelu(x)),
     "angles": lambda x, i: torch.atan2(x, x.flip(0)),
     "choices": lambda x, i: (torch.where(x > 0, x, -1.0), x.masked_fill(MASK, -2), x.max(x[0] / 2)),
     "clamps": lambda x, i: (x.clamp(-0.5, 0.3), x.clamp(min=0), x.clamp_max(0.2), i.clamp(0.5)),
@@ -110,6 +111,10 @@ INDEXING = {
     "constant mask": lambda x, i: (x[:, :, MASK], x.masked_select(MASK)),
     "elements": lambda x, i: (x.gather(3, i.expand(2, 3, 5, 3)), F.one_hot(i, 5)),
     "embedding": lambda x, i: F.embedding(i, x[0, 0], padding_idx=2),
+    "bags": lambda x, i: [
+        F.embedding_bag(i, x[0, 0], torch.tensor([0, 0, 2]), mode=mode, padding_idx=0)
+        for mode in ("sum", "mean")
+    ],
     "index ops": lambda x, i: (x.index_add(1, i // 2, x[:, 1:], alpha=2), x.index_fill(2, i, 3)),
     "index copy": lambda x, i: x.index_copy(1, i, -x[:, 1:]),
     "scatter": lambda x, i: (
@@ -132,6 +137,9 @@ REDUCTIONS = {
     "norms": lambda x, i: (x.norm(), x.norm(1, 2), x.norm(3, -1), F.normalize(x), x.norm(math.inf)),
     "softmax": lambda x, i: (x.softmax(1), x.log_softmax(-1), x.logsumexp(2), x.cumsum(2)),
     "ranks": lambda x, i: (*x.topk(2, 2), *x.sort(descending=True), x.argsort(1)),
+    "middles": lambda x, i: (*x.median(1), x.median(), *x.kthvalue(2, 2, True)),
+    "running extremes": lambda x, i: (*x.cummax(-1), *x.cummin(2), *(i // 2).cummax(0)),
+    "histogram": lambda x, i: x.detach().histc(4, -1, 1),
     "distances": lambda x, i: (F.cosine_similarity(x, x.flip(0)), torch.cdist(x[0], x[1])),
     "cross-entropy": lambda x, i: [
         F.cross_entropy(x[0, 0, :3], i, **settings)

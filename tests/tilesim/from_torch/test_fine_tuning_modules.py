@@ -146,3 +146,22 @@ def test_a_backward_of_the_users_own_is_not_passed_over():
     assert run(compiled(graph), x)["output"].tolist() == [0, 2, 3]
     with pytest.raises(ts.Error, match="Reversal"):
         ts.training(graph, "mse")
+
+
+def test_parameters_that_only_share_memory_are_not_trained_apart():
+    net = nn.Sequential(nn.Linear(3, 2), nn.Linear(2, 3))
+    net[1].weight = nn.Parameter(net[0].weight.t())
+    graph = ts.from_torch(net, x := torch.ones(1, 3))
+    assert_close(run(compiled(graph), x)["output"], net(x))
+    with pytest.raises(ts.Error, match=r"'0\.weight' and '1\.weight' share memory"):
+        ts.training(graph, "mse")
+
+
+def test_a_parameter_may_be_named_as_an_input():
+    class Scaled(nn.Linear):
+        def forward(self, weight):
+            return super().forward(weight)
+
+    plan = compiled(ts.training(ts.from_torch(net := Scaled(2, 2), torch.ones(2)), "mse"))
+    plan.run({"weight": [1, 2], "target": [0, 0]})
+    assert not np.array_equal(plan.weights()["weight"], net.weight.detach())

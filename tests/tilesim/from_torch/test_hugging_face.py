@@ -73,6 +73,8 @@ def assert_runs_as(model, text, dims):
     [
         ("BertForMaskedLM", TEXT, {"batch": 2, "sequence": 5}),
         ("LlamaForCausalLM", TEXT, {"sequence": 5}),
+        ("MixtralForCausalLM", {**TEXT, "num_key_value_heads": 1}, {"sequence": 5}),
+        ("MixtralForCausalLM", {**TEXT, "num_key_value_heads": 1}, {"sequence": 2}),
         ("ResNetModel", {"embedding_size": 4, "hidden_sizes": [8], "depths": [1]}, {"size": 16}),
         ("WhisperForConditionalGeneration", WHISPER, {"sequence": 3}),
     ],
@@ -104,7 +106,12 @@ def test_no_code_is_run(tmp_path):
     model = saved(tmp_path, "BertModel", **TEXT)
     (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     code = {"AutoConfig": "own.Config", "AutoModel": "own.Model"}
-    edit_config(tmp_path, auto_map=code, attn_implementation="someone/kernel")
+    edit_config(
+        tmp_path,
+        auto_map=code,
+        attn_implementation="some/kernel",
+        experts_implementation="some/kernel",
+    )
     assert_runs_as(model, f"hf:{tmp_path}", {"sequence": 4})
     edit_config(tmp_path, model_type="own")
     with pytest.raises(ts.Error, match="code of its own, which is never run"):

@@ -127,6 +127,43 @@ def test_cond_does_both_branches():
     assert [run(plan, torch.full((2,), x))["output"][0] for x in (3.0, -3.0)] == [4, -6]
 
 
+def test_a_buffer_may_decide_a_branch_or_a_shape():
+    def forward(self, x):
+        sums = x.new_zeros(int(self.groups.max()) + 1).index_add(0, self.groups, x)
+        return sums * 2 if (self.groups > 0).all() else sums[: self.groups.tolist()[0]]
+
+    for groups in ([2, 1, 3], [2, 0, 3]):
+        assert_as_in_torch(Calling(forward, groups=torch.tensor(groups)), torch.randn(3))
+
+
+def test_a_state_may_not_decide_a_branch():
+    def forward(self, x):
+        y = x if self.calls > 0 else -x
+        self.calls += 1
+        return y
+
+    with pytest.raises(ts.Error, match=r"depends on the data.*if self.calls > 0"):
+        ts.from_torch(Calling(forward, calls=torch.tensor(0)), torch.ones(3))
+
+
+def test_a_rotary_embedding_by_complex_numbers():
+    def forward(self, x):
+        pairs = torch.view_as_complex(x.reshape(2, 3, 2, 2))
+        return torch.view_as_real(pairs * self.turns[:3].view(1, 3, 2)).flatten(2)
+
+    turns = torch.polar(torch.ones(5, 2), torch.randn(5, 2))
+    assert_as_in_torch(Calling(forward, turns=turns), torch.randn(2, 3, 4))
+
+
+def test_a_buffer_may_not_grow():
+    def forward(self, x):
+        self.seen = torch.cat([self.seen, x])
+        return self.seen
+
+    with pytest.raises(ts.Error, match="the buffer 'seen' another shape"):
+        ts.from_torch(Calling(forward, seen=torch.ones(1)), torch.ones(3))
+
+
 def test_what_each_layer_works_out_again_is_held_once():
     def forward(self, x):
         for _ in range(3):
@@ -176,10 +213,14 @@ class Branch(nn.Module):
         return -x
 
 
+def positive(x):
+    kept = x[x > 0]
+    return kept.sum()
+
+
 class Selection(nn.Module):
     def forward(self, x):
-        kept = x[x > 0]
-        return kept.sum()
+        return positive(x)
 
 
 class Number(nn.Module):
@@ -207,7 +248,10 @@ def test_what_depends_on_the_data_is_refused_with_the_users_line(kind, line, cap
         ((nn.Linear(2, 2), object()), "argument 'input' is a object"),
         ((nn.Linear(2, 2), torch.ones(3)), "cannot trace Linear"),
         ((nn.LazyLinear(2), torch.ones(3)), "'weight' has no shape yet"),
-        ((nn.Identity(), torch.ones(2, dtype=torch.cfloat)), "'input': .* no type for complex64"),
+        (
+            (nn.Identity(), torch.ones(2, dtype=torch.cfloat)),
+            "'input': .*complex64 is not supported",
+        ),
         ((Calling(lambda self, x: None), torch.ones(2)), "returns no tensor"),
         ((nn.Embedding(3, 2, max_norm=1), torch.tensor([1])), "'weight': forward writes to"),
     ],

@@ -19,7 +19,7 @@ BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
 def numpy_dtype(dtype: torch.dtype) -> DType:
     name = str(dtype).removeprefix("torch.")
-    if name not in (*dtypes.NAMES, "float64", "bfloat16"):
+    if name not in (*dtypes.NAMES, "float64", "bfloat16", "complex64"):
         raise Error(f"the tiles have no type for {name}")
     return BFLOAT16 if name == "bfloat16" else np.dtype(name)
 

@@ -15,12 +15,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils import _pytree as pytree
 
 from tilesim.base.errors import Error
+from tilesim.formats.torch.questions import Questions
 from tilesim.formats.torch.quiet import first_line, without_logs
-from tilesim.formats.torch.refusals import DATA_DEPENDENT, users_line
+from tilesim.formats.torch.refusals import undecided, users_line
 from tilesim.formats.torch.substitutes import Substitutes, note_own_backwards
 
 ROOT = "module"  # the path of the user's module in the exported program
@@ -30,11 +32,18 @@ SETTINGS = (type(None), numbers.Number, np.bool_, str, enum.Enum, torch.dtype, t
 class Exported(NamedTuple):
     program: torch.export.ExportedProgram
     inputs: list[str]
-    outputs: list[str]
+    outputs: list[str]  # none if the trace stopped at a question
+    questions: list[str]  # where each was asked; their tensors follow the outputs
 
 
-def export(module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Exported:
-    flat = _Flat(module, args, kwargs)
+def export(
+    module: torch.nn.Module,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    answers: Sequence[Any] | None = None,
+) -> Exported:
+    """With no list of `answers`, all questions are left to the exporter."""
+    flat = _Flat(module, args, kwargs, answers)
     # Fresh ones, since the exporter takes one tensor that is given twice for one input.
     device = next((x.device for x in (*module.parameters(), *module.buffers())), "cpu")
     examples = [torch.empty(x.shape, dtype=x.dtype, device=device) for x in flat.examples]
@@ -46,12 +55,12 @@ def export(module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, An
     except Exception as cause:
         where = users_line(traceback.extract_tb(cause.__traceback__))
         if isinstance(cause, GuardOnDataDependentSymNode):
-            raise Error(f"a branch or a shape {DATA_DEPENDENT.format(where=where)}") from cause
+            raise undecided(where) from cause
         raise Error(
             f"torch.export cannot trace {type(module).__name__}{where}:"
             f" {type(cause).__name__}: {first_line(cause)}"
         ) from cause
-    return Exported(program, flat.names.inputs, flat.names.outputs)
+    return Exported(program, flat.names.inputs, flat.names.outputs, flat.names.questions)
 
 
 @contextlib.contextmanager
@@ -72,13 +81,20 @@ class _Names:
     """Out of reach of the exporter, which undoes changes to a module's attributes."""
 
     inputs: list[str]
-    outputs: list[str]
+    outputs: list[str] = dataclasses.field(default_factory=list)
+    questions: list[str] = dataclasses.field(default_factory=list)
 
 
 class _Flat(torch.nn.Module):  # type: ignore[misc]
     """The user's call, from a list of tensors to a list of tensors."""
 
-    def __init__(self, module: torch.nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]):
+    def __init__(
+        self,
+        module: torch.nn.Module,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        answers: Sequence[Any] | None,
+    ):
         super().__init__()
         self.add_module(ROOT, module)
         paths, structure = pytree.tree_flatten_with_path((tuple(args), dict(kwargs)))
@@ -101,11 +117,19 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
             given = dict(zip(places, tensors))
             return pytree.tree_unflatten([given.get(*x) for x in enumerate(leaves)], structure)
 
-        self.arguments, self.names = arguments, _Names(_distinct(names), [])
+        self.arguments, self.names = arguments, _Names(_distinct(names))
+        self.answers = answers
         self.examples = (leaves[place] for place in places)
 
     def forward(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
-        args, kwargs = self.arguments(tensors)
+        get_proxy_mode().tracer._record_forward_stack_traces_only = False  # also helpers' lines
+        questions, results = Questions(self.answers or ()), []
+        with contextlib.nullcontext() if self.answers is None else questions.until_unanswered():
+            results = self._results(*self.arguments(tensors))
+        self.names.questions = [users_line(each.frames) for each in questions.asked]
+        return [*results, *(each.tensor for each in questions.asked)]
+
+    def _results(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
         with Substitutes(), _assignments_as_writes(self):
             result = getattr(self, ROOT)(*args, **kwargs)
         outputs = list(_tensors_in(result, ()))

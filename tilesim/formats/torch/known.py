@@ -13,7 +13,8 @@ from tilesim.base.constants import Deferred, distinct
 from tilesim.base.dtypes import Array
 from tilesim.formats.graph_builder import GraphBuilder, Operand, Stored
 from tilesim.formats.torch.arrays import to_array, to_torch
-from tilesim.graph.tensor import Tensor
+from tilesim.formats.torch.refusals import Unsupported
+from tilesim.graph.tensor import Spec, Tensor
 from tilesim.ops.indexing.indices import at_hand
 
 
@@ -23,7 +24,19 @@ class Known:
     name: str = ""  # if it is one of the module's own
 
 
-Content = Known | Operand
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """A complex tensor. The last axis of `parts` has each number's real and imaginary part."""
+
+    LIMITS = "of complex tensors, only views from and to pairs, and products, are supported"
+    parts: Tensor
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(self.parts.shape[:-1], np.dtype("complex64"))
+
+
+Content = Known | Pairs | Operand
 
 
 class TorchBuilder(GraphBuilder):
@@ -33,6 +46,8 @@ class TorchBuilder(GraphBuilder):
         self._by_values: dict[tuple[str, bytes], Tensor] = {}
 
     def joined(self, content: Content) -> Tensor:
+        if isinstance(content, Pairs):
+            raise Unsupported(Pairs.LIMITS)
         if not isinstance(content, Known):
             return self.tensor(content)
         if content not in self._of_known:
@@ -68,7 +83,7 @@ class TorchBuilder(GraphBuilder):
     def as_known(self, content: Content) -> Known | None:
         if isinstance(content, Known):
             return content
-        array = self.fixed(content)
+        array = None if isinstance(content, Pairs) else self.fixed(content)
         return None if array is None else Known(to_torch(array))
 
     def _follows_parameter(self, x: Tensor) -> bool:

@@ -115,9 +115,8 @@ def _without_weights(kind: Any, config: Any) -> Any:
     hook = torch.nn.modules.module.register_module_parameter_registration_hook(to_meta)
     try:
         # A configuration may name kernels on the hub for either of these.
-        experts = "batched_mm" if kind._can_set_experts_implementation() else "eager"
         model = kind._from_config(
-            config, dtype=torch.float32, attn_implementation=None, experts_implementation=experts
+            config, dtype=torch.float32, attn_implementation=None, experts_implementation=None
         )
     finally:
         hook.remove()

@@ -18,6 +18,7 @@ DATA_DEPENDENT = (
     " torch.where or a mask, or make the data a buffer if it never changes"
 )
 _NOBODYS_CODE = str(Path(torch.__file__).parent), str(Path(__file__).parent), "<"
+_LAYERS = str(Path(torch.nn.__file__).parent)
 _LIBRARIES = sysconfig.get_path("purelib"), sysconfig.get_path("stdlib")
 
 
@@ -27,6 +28,10 @@ class Unsupported(Error):
 
 class DataDependent(Error):
     """The shape of an op's result, or a Python number, would be known only in a run."""
+
+
+def undecided(where: str) -> DataDependent:
+    return DataDependent(f"a branch or a shape {DATA_DEPENDENT.format(where=where)}")
 
 
 class Refusal(NamedTuple):
@@ -41,6 +46,9 @@ def users_line(frames: Sequence[FrameSummary]) -> str:
     outside = [x for x in frames if not x.filename.startswith(_NOBODYS_CODE)]
     own = [x for x in outside if not x.filename.startswith(_LIBRARIES)]
     shown = own[-1:] + [x for x in outside[-1:] if x not in own]
+    shown = (
+        shown or [x for x in frames if x.name == "forward" and x.filename.startswith(_LAYERS)][-1:]
+    )
     places = [
         f"{x.filename}, line {x.lineno}" + (f" (`{x.line}`)" if x.line else "") for x in shown
     ]

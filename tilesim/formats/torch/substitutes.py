@@ -46,8 +46,13 @@ def note_own_backwards(operands: Sequence[Any]) -> None:
 
 
 def own_backward_of(node: torch.fx.Node) -> str | None:
-    name: str | None = node.meta.get("custom", {}).get("own_backward")
-    return name
+    """Why training may not pass through this result, if it is that of such a function."""
+    if (name := node.meta.get("custom", {}).get("own_backward")) is None:
+        return None
+    return (
+        f"the gradient would pass through {name}.backward, which torch.export does not record."
+        " Write that function with plain ops and detach(), or freeze the parameters before it"
+    )
 
 
 class Substitutes(TorchFunctionMode):  # type: ignore[misc]

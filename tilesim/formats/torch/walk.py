@@ -20,14 +20,15 @@ from tilesim.formats.torch import nodes, table  # noqa: F401
 from tilesim.formats.torch.aliases import Alias, View
 from tilesim.formats.torch.arrays import numpy_dtype, on_meta, spec_of, without_repeats
 from tilesim.formats.torch.call import CONVERTERS, FILLS, Call
+from tilesim.formats.torch.complex_pairs import complex_op, is_complex
 from tilesim.formats.torch.decompositions import decomposed, has_decomposition
-from tilesim.formats.torch.known import Content, Known, TorchBuilder
+from tilesim.formats.torch.known import Content, Known, Pairs, TorchBuilder
 from tilesim.formats.torch.quiet import first_line
 from tilesim.formats.torch.refusals import DataDependent, Refusal, Unsupported
 from tilesim.formats.torch.substitutes import own_backward_of
 from tilesim.graph.context import Context
 from tilesim.graph.tensor import Tensor
-from tilesim.ops.parameters import OwnBackward
+from tilesim.ops.parameters import Untrainable
 from tilesim.passes.fold_constants import FOLDED_ELEMENTS
 
 # They change no value. The result's dtype is read from the traced result.
@@ -54,8 +55,8 @@ class Walk:
                 values[node] = Alias(Known(held)) if torch.is_tensor(held) else held
             elif node.op == "call_function":
                 values[node] = self._attempt(node, values)
-                if (function := own_backward_of(node)) and isinstance(values[node], Alias):
-                    values[node] = self._seen_through(values[node], OwnBackward(function))
+                if (reason := own_backward_of(node)) and isinstance(values[node], Alias):
+                    values[node] = self._seen_through(values[node], Untrainable(reason))
         raise AssertionError("a graph ends with its output")
 
     def _attempt(self, node: Node, values: Mapping[Node, Any]) -> Any:
@@ -122,7 +123,7 @@ class Walk:
         """The same values, with other gradients."""
 
         def take(content: Content) -> Content:
-            is_float = not isinstance(content, Known) and content.spec.dtype.kind not in "biu"
+            is_float = not isinstance(content, Known) and content.spec.dtype.kind not in "biuc"
             return view(self.builder.joined(content)) if is_float else content
 
         if not isinstance(x, Alias):
@@ -167,7 +168,7 @@ class Walk:
         def picked(results: Any) -> Any:
             return results if place is None else results[place]
 
-        if not isinstance(result, Known | Stored | Tensor):
+        if not isinstance(result, Known | Pairs | Stored | Tensor):
             return result
         example, source = picked(node.meta["val"]), _first_example(node)
         if nodes.storage_of(example) != nodes.storage_of(source):
@@ -192,6 +193,10 @@ class Walk:
         known = [x for x in contents if isinstance(x, Known)]
         if len(known) == len(contents) and _suits_the_host(node, known):
             return _in_torch(node, args, kwargs, Alias.read)
+        if (name := nodes.table_name(node.target)) == "view_as_complex" or any(
+            map(is_complex, contents)
+        ):
+            return complex_op(self.builder, name, _each(args, Alias.read))
         try:
             return self._converted(node, args, kwargs, into)
         except (Unsupported, DataDependent):

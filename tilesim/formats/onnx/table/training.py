@@ -19,14 +19,14 @@ from tilesim.ops.loops.updates import Averaged
 from tilesim.ops.losses import CheckedLabels
 from tilesim.ops.operands import as_tensor
 from tilesim.ops.optimizers import Coefficient, coefficient
-from tilesim.ops.parameters import FoldedFrom, Form, OwnBackward, Precomputed, SkipsRow, StandsFor
+from tilesim.ops.parameters import FoldedFrom, Form, Precomputed, SkipsRow, StandsFor, Untrainable
 
 restores("averaged")(Averaged())
 restores("align")(Align())
 restores("precomputed")(Precomputed())
 
 
-@exports(Averaged, Align, Precomputed, Coefficient, StandsFor, SkipsRow, FoldedFrom, OwnBackward)
+@exports(Averaged, Align, Precomputed, Coefficient, StandsFor, SkipsRow, FoldedFrom, Untrainable)
 def _write_identity(w: Writer, op: Op, node: Node, xs: list[str]) -> Entry:
     w.node("Identity", xs[0])
     match op:
@@ -36,8 +36,8 @@ def _write_identity(w: Writer, op: Op, node: Node, xs: list[str]) -> Entry:
             return "stands_for", {"parameter": parameter, "form": form, "trained": is_trained}
         case SkipsRow(row):
             return "skips_row", {"row": row}
-        case OwnBackward(function):
-            return "own_backward", {"function": function}
+        case Untrainable(reason):
+            return "untrainable", {"reason": reason}
         case FoldedFrom(parameters):
             return "folded_from", {"parameters": parameters}
     return {Averaged: "averaged", Align: "align", Precomputed: "precomputed"}[type(op)], {}
@@ -60,9 +60,9 @@ def _restore_skips_row(x: Tensor, row: int) -> Tensor:
     return SkipsRow(limits.integer(row, "the row", 0))(x)
 
 
-@restores("own_backward")
-def _restore_own_backward(x: Tensor, function: str) -> Tensor:
-    return OwnBackward(str(function))(x)
+@restores("untrainable")
+def _restore_untrainable(x: Tensor, reason: str) -> Tensor:
+    return Untrainable(str(reason))(x)
 
 
 @restores("folded_from")

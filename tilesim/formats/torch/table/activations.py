@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tilesim import ops
 from tilesim.formats.torch.call import Call, converts
+from tilesim.formats.torch.refusals import Unsupported
 from tilesim.graph.tensor import Tensor
 
 
@@ -19,6 +20,15 @@ def _gelu(c: Call, x: Tensor, approximate: str = "none") -> Tensor:
 @converts("leaky_relu")
 def _leaky_relu(c: Call, x: Tensor, slope: float = 0.01) -> Tensor:
     return ops.leaky_relu(x, slope)
+
+
+@converts("rrelu")
+def _random_slope(
+    c: Call, x: Tensor, low: float = 1 / 8, high: float = 1 / 3, is_training: bool = False
+) -> Tensor:
+    if is_training:
+        raise Unsupported("only its eval mode is supported")
+    return ops.leaky_relu(x, (low + high) / 2)
 
 
 @converts("prelu")

@@ -55,7 +55,7 @@ UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "tan": ops.tan,
     "tanh": ops.tanh,
 }
-ROUNDINGS = {"ceil": ops.ceil, "floor": ops.floor, "round": ops.round, "trunc fix": ops.trunc}
+ROUNDINGS = {"ceil": ops.ceil, "floor": ops.floor, "trunc fix": ops.trunc}
 BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "bitwise_and __and__": ops.bitwise_and,
     "bitwise_left_shift __lshift__": ops.left_shift,
@@ -94,6 +94,13 @@ _register(UNARY, lambda f: lambda c, x: f(c.tensor(x)))
 _register(ROUNDINGS, lambda f: lambda c, x: f(x) if x.dtype.kind == "f" else x)
 _register(BINARY, lambda f: lambda c, a, b: f(c.tensor(a), c.tensor(b)))
 _register(COMPARISONS, lambda f: lambda c, a, b: _compared(c, f, a, b))
+
+
+@converts("round")
+def _round(c: Call, x: Tensor, decimals: int = 0) -> Tensor:
+    if decimals:
+        return ops.round(ops.cast(x, FLOAT) * 10.0**decimals) / 10.0**decimals
+    return ops.round(x) if x.dtype.kind == "f" else x
 
 
 @converts("isnan", "isinf")

@@ -16,7 +16,9 @@ from tilesim.formats.torch.refusals import DataDependent, Unsupported
 from tilesim.graph.tensor import Tensor
 from tilesim.ops.indexing.indices import rows_of
 from tilesim.ops.indexing.tables import Gather, gather_at
-from tilesim.ops.parameters import SkipsRow
+from tilesim.ops.parameters import SkipsRow, Untrainable
+
+BAG_SUM, BAG_MEAN = 0, 1  # ATen's numbers for these modes
 
 
 def _gather(c: Call, x: Tensor, index: Tensor, axis: int) -> Tensor:
@@ -38,12 +40,39 @@ def _embedding(
     scale_by_frequency: bool = False,
     sparse: bool = False,
 ) -> Tensor:
-    if scale_by_frequency:
-        raise Error("scale_grad_by_freq is not supported")
+    if scale_by_frequency and c.builder.may_be_trained(table):
+        table = Untrainable("an embedding's scale_grad_by_freq is not supported")(table)
     known = c.if_fixed(ids)
     if padding < 0 or (known is not None and padding not in known):
         return _gather(c, table, ids, 0)
     return SkipsRow(padding)(Gather(0)(table, ids))
+
+
+@converts("embedding_bag")
+def _embedding_bag(
+    c: Call,
+    table: Tensor,
+    ids: Tensor,
+    starts: Tensor,
+    scale_by_frequency: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    shares: Tensor | None = None,
+    has_last_end: bool = False,
+    padding: int | None = None,
+) -> list[Tensor]:
+    if mode not in (BAG_SUM, BAG_MEAN) or has_last_end:
+        raise Unsupported("only sums and means are supported, without include_last_offset")
+    rows = _embedding(c, table, ids, -1, scale_by_frequency)
+    bags = ops.sum(starts[1:] <= np.arange(ids.size, dtype=starts.dtype)[:, None], 1)
+    counted = ops.broadcast_to(c.tensor(1), ids.shape)
+    if padding is not None:
+        counted = c.tensor(ops.not_equal(ids, padding % table.shape[0]))
+        shares = counted if shares is None else shares * counted
+    sums = ops.scatter_add(rows if shares is None else rows * shares[:, None], bags, starts.size)
+    if mode == BAG_SUM:
+        return [sums]
+    return [sums / ops.maximum(ops.scatter_add(counted, bags, starts.size), 1)[:, None]]
 
 
 @converts("index_select")

@@ -6,11 +6,15 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from tilesim import ops
 from tilesim.base.dtypes import BOOL, FLOAT
 from tilesim.formats.torch.call import Call, Dims, axes_of, converts
 from tilesim.formats.torch.refusals import Unsupported
 from tilesim.graph.tensor import Tensor
+from tilesim.ops.indexing.masks import positions
+from tilesim.ops.views.slices import along
 
 PLAIN: dict[str, Callable[..., Tensor]] = {
     "sum": ops.sum,
@@ -101,3 +105,52 @@ def _top_k(
 def _sort(c: Call, x: Tensor, dim: int = -1, descending: bool = False, stable: Any = None) -> Any:
     values, places = _top_k(c, x, x.shape[dim] if x.ndim else 0, dim, descending)
     return [values, places] if c.name == "sort" else places
+
+
+@converts("histc")
+def _histogram(c: Call, x: Tensor, bins: int = 100, low: float = 0, high: float = 0) -> Tensor:
+    if low == high:
+        raise Unsupported("give it a min and a max")
+    values = ops.reshape(ops.cast(x, FLOAT), (-1, 1))
+    places = ops.minimum(ops.floor((values - low) * bins / (high - low)), bins - 1)
+    places = ops.where(values > high, -1, places)
+    return ops.sum(ops.equal(places, np.arange(bins, dtype=FLOAT)), 0)
+
+
+@converts("kthvalue")
+def _kth_least(c: Call, x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> list[Tensor]:
+    last = along(dim % x.ndim, slice(-1, None) if keepdim else -1)
+    return [each[last] for each in _top_k(c, x, k, dim, largest=False)]
+
+
+@converts("median")
+def _median(c: Call, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The lower of two in the middle, or NaN if there is one."""
+    if dim is None:
+        return _median(c, ops.reshape(x, (-1,)), 0)[0]
+    values, places = _kth_least(c, x, (x.shape[dim] + 1) // 2, dim, keepdim)
+    if x.dtype.kind != "f":
+        return [values, places]
+    highest = ops.max(x, dim, keepdim)
+    has_nan = ops.isnan(highest)
+    return [
+        ops.where(has_nan, highest, values),
+        ops.where(has_nan, ops.argmax(x, dim, keepdim), places),
+    ]
+
+
+@converts("cummax", "cummin")
+def _running_extreme(c: Call, x: Tensor, dim: int) -> list[Tensor]:
+    """In rounds that look back twice as far each time. Of equals the last counts."""
+    axis = dim % x.ndim
+    size, reach = x.shape[axis], 1
+    places = ops.broadcast_to(positions(x, size, x.ndim - 1 - axis), x.shape)
+    while reach < size:
+        widths = [(reach * (each == axis), 0) for each in range(x.ndim)]
+        earlier, theirs = (
+            ops.pad(y, widths, "edge")[along(axis, slice(size))] for y in (x, places)
+        )
+        stays = x >= earlier if c.name == "cummax" else x <= earlier
+        stays = ops.logical_or(stays, ops.not_equal(x, x))
+        x, places, reach = ops.where(stays, x, earlier), ops.where(stays, places, theirs), reach * 2
+    return [x, places]
