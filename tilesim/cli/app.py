@@ -33,6 +33,10 @@ Strategy = Annotated[str, typer.Option(metavar="NAME", help=STRATEGY_HELP)]
 Dims = Annotated[
     list[str] | None, typer.Option(metavar="NAME=SIZE", help="One of the model's sizes. Repeat it.")
 ]
+Fixed = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=VALUE", help="Makes an input a constant: a value or a .npy file."),
+]
 Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Replaces any key of the target. Repeat it."),
@@ -89,11 +93,14 @@ def run(
     settings: Settings = None,
     strategy: Strategy = "unwind",
     dim: Dims = None,
+    fix: Fixed = None,
 ) -> None:
     """Run a model on the simulated tiles."""
     from tilesim.cli import one_plan, run_command
 
-    request = one_plan.Request.of(model, strategy, flags, (target, tiles, chips, settings), dim)
+    request = one_plan.Request.of(
+        model, strategy, flags, (target, tiles, chips, settings), dim, fix
+    )
     raise typer.Exit(run_command.run(request, inputs or [], output, seed, allow_overflow))
 
 
@@ -113,11 +120,14 @@ def profile(
     settings: Settings = None,
     strategy: Strategy = "unwind",
     dim: Dims = None,
+    fix: Fixed = None,
 ) -> None:
     """Show where a plan's cycles and memory go. It needs no data."""
     from tilesim.cli import one_plan, profile_command
 
-    request = one_plan.Request.of(model, strategy, flags, (target, tiles, chips, settings), dim)
+    request = one_plan.Request.of(
+        model, strategy, flags, (target, tiles, chips, settings), dim, fix
+    )
     raise typer.Exit(profile_command.profile(request, as_json, html, trace))
 
 
@@ -152,9 +162,12 @@ def compare(
     dim: Annotated[
         Texts, typer.Option(metavar="NAME=SIZE,...", help="Sizes, for the models with this dim.")
     ] = None,
+    fix: Annotated[
+        Texts, typer.Option(metavar="NAME=VALUE,...", help="Values that make an input a constant.")
+    ] = None,
 ) -> None:
     """Compare strategies, over every combination of models, dims, targets, chips and options."""
-    from tilesim.cli import compare_command
+    from tilesim.cli import compare_command, fixed_values
 
     keys = options.setting_lists(settings)
     grid = compare_command.Grid(
@@ -166,6 +179,7 @@ def compare(
         combinations(flags),
         options.count_of("chips", options.number_list(chips, "--chips"), keys.pop("chips", None)),
         keys,
+        fixed_values.fixed_lists(fix),
     )
     raise typer.Exit(compare_command.compare(grid, jobs, scheduler, as_json, csv, html))
 
@@ -184,11 +198,14 @@ def bottleneck(
     settings: Settings = None,
     strategy: Strategy = "unwind",
     dim: Dims = None,
+    fix: Fixed = None,
 ) -> None:
     """Plan again with each resource of the target doubled, and rank what they are worth."""
     from tilesim.cli import bottleneck_command, one_plan
 
-    request = one_plan.Request.of(model, strategy, flags, (target, tiles, chips, settings), dim)
+    request = one_plan.Request.of(
+        model, strategy, flags, (target, tiles, chips, settings), dim, fix
+    )
     raise typer.Exit(bottleneck_command.bottleneck(request, jobs, as_json, csv))
 
 
@@ -209,11 +226,14 @@ def fit(
     chips: Chips = None,
     settings: Settings = None,
     dim: Dims = None,
+    fix: Fixed = None,
 ) -> None:
     """Find the fastest plan that fits, or say what would make one."""
     from tilesim.cli import fit_command, one_plan
 
-    request = one_plan.Request.of(model, "search", flags, (target, tiles, chips, settings), dim)
+    request = one_plan.Request.of(
+        model, "search", flags, (target, tiles, chips, settings), dim, fix
+    )
     raise typer.Exit(fit_command.fit(request, largest, as_json, save))
 
 
@@ -232,11 +252,14 @@ def explain(
     settings: Settings = None,
     strategy: Strategy = "unwind",
     dim: Dims = None,
+    fix: Fixed = None,
 ) -> None:
     """Say who chose a tensor's layout, why, and which copies it causes."""
     from tilesim.cli import one_plan
 
-    request = one_plan.Request.of(model, strategy, flags, (target, tiles, chips, settings), dim)
+    request = one_plan.Request.of(
+        model, strategy, flags, (target, tiles, chips, settings), dim, fix
+    )
     one_plan.explain(request, tensor)
 
 

@@ -16,7 +16,6 @@ from tilesim.cli.status import Status
 from tilesim.display.studies import title
 from tilesim.lab.bottlenecks import AS_IT_IS, RESOURCES, ranked, variants
 from tilesim.lab.figures import Result
-from tilesim.lab.models import resolve_model
 from tilesim.lab.sweeps import sweep
 
 HEADERS = ("resource", "change", "with streams", "speed-up", "cycles", "speed-up", "result")
@@ -28,7 +27,7 @@ def bottleneck(request: Request, jobs: int, as_json: bool, csv: Path | None) -> 
     require_writable(csv)
     with working() as activity:
         request.compiler()
-        dims = resolve_model(request.model, to_build=False).completed(request.dims)
+        dims = request.resolved_model(to_build=False).completed(request.dims)
         cases = variants(request.case(dims))
         done = sweep(list(cases.values()), jobs, on_progress=activity.on_cases)
     if done.error is not None:

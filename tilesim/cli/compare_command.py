@@ -37,6 +37,7 @@ class Grid(NamedTuple):
     options: Sequence[Options]
     chips: Sequence[int]
     keys: Mapping[str, Sequence[object]]
+    fixed: Mapping[str, Sequence[object]]
 
 
 def compare(

@@ -17,7 +17,6 @@ from tilesim.compiler.fit import Fitter, verdict
 from tilesim.display.text import counted
 from tilesim.lab.figures import Result, figures
 from tilesim.lab.largest import Sizer, Trial
-from tilesim.lab.models import resolve_model
 from tilesim.lab.results import baseline_text
 from tilesim.strategies.saved.reader import is_choices_file
 
@@ -28,7 +27,7 @@ def fit(request: Request, largest: str | None, as_json: bool, save: Path | None)
     require_writable(save)
     with working():
         target = request.machine()
-        model = resolve_model(request.model)
+        model = request.resolved_model()
         dims = request.dims
         if largest is None:
             plan = Fitter(model.build(dims), target).fastest(request.options)

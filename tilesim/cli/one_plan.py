@@ -5,20 +5,22 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import tilesim as ts
 from tilesim.base import progress
 from tilesim.base.options import Options
 from tilesim.cli import terminal
+from tilesim.cli.fixed_values import single_fixed
 from tilesim.cli.flags import Flags, single
 from tilesim.cli.options import count_of, single_dims, single_settings
 from tilesim.cli.progress_display import working
-from tilesim.display.settings import chosen_options, setting
+from tilesim.display.settings import chosen_options, fixed_texts, setting
 from tilesim.display.text import counted
 from tilesim.hardware.target import BUILT_IN, resolve_target
 from tilesim.lab.cases import Case
 from tilesim.lab.dims_from_data import Dims
-from tilesim.lab.models import resolve_model
+from tilesim.lab.models import Model, resolve_model
 from tilesim.lab.target_keys import Changes, changed_target, followers_of
 
 # As typed: --target, --tiles, --chips and --set.
@@ -35,17 +37,28 @@ class Request:
     options: Options
     chips: int | None = None
     changes: Changes = field(default_factory=dict)
+    fixed: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(
-        cls, model: str, strategy: str, flags: Flags, machine: Machine, dim: Sequence[str] | None
+        cls,
+        model: str,
+        strategy: str,
+        flags: Flags,
+        machine: Machine,
+        dim: Sequence[str] | None,
+        fix: Sequence[str] | None = None,
     ) -> Request:
         """From what was typed."""
         target, tiles, chips, settings = machine
         changes = single_settings(settings)
         tiles = count_of("tiles", tiles, changes.pop("tiles", None))
         chips = count_of("chips", chips, changes.pop("chips", None))
-        return cls(model, single_dims(dim), target, tiles, strategy, single(flags), chips, changes)
+        planned = strategy, single(flags), chips, changes, single_fixed(fix)
+        return cls(model, single_dims(dim), target, tiles, *planned)
+
+    def resolved_model(self, to_build: bool = True) -> Model:
+        return resolve_model(self.model, to_build, self.fixed)
 
     def machine(self) -> ts.Target:
         """The target, with notes on what is unusual about it."""
@@ -56,7 +69,7 @@ class Request:
 
     def case(self, dims: Dims) -> Case:
         target = resolve_target(self.target, self.tiles, self.chips)
-        planned = self.strategy, self.options, target.chips, self.changes
+        planned = self.strategy, self.options, target.chips, self.changes, self.fixed
         return Case(self.model, dict(dims), self.target, target.tiles, *planned)
 
     def compiler(self) -> Callable[[ts.Graph], ts.Plan]:
@@ -77,13 +90,14 @@ class Request:
     def planned(self) -> tuple[ts.Plan, str]:
         """The plan and its title."""
         compile = self.compiler()
-        model = resolve_model(self.model)
+        model = self.resolved_model()
         plan = compile(model.build(self.dims))
         return plan, self.title(plan, model.completed(self.dims))
 
     def title(self, plan: ts.Plan, dims: Dims) -> str:
         chosen, target = {**self.changes, **chosen_options(vars(self.options))}, plan.target
-        planned_for = setting(self.model, dims, self.target, target.tiles, target.chips, chosen)
+        given = {**dims, **fixed_texts(self.fixed)}
+        planned_for = setting(self.model, given, self.target, target.tiles, target.chips, chosen)
         return f"{planned_for}, {self.strategy}"
 
 

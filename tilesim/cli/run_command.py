@@ -16,7 +16,6 @@ from tilesim.cli.progress_display import working
 from tilesim.cli.status import Status
 from tilesim.formats.arrays import write_arrays
 from tilesim.lab.model_data import Fitted, made_up_inputs
-from tilesim.lab.models import resolve_model
 
 
 def run(
@@ -27,7 +26,7 @@ def run(
         raise Error(f"outputs are saved by name in a .npz file; try {output.with_suffix('.npz')}")
     with working():
         compile = request.compiler()
-        fitted = Fitted(resolve_model(request.model), request.dims, inputs, request.options)
+        fitted = Fitted(request.resolved_model(), request.dims, inputs, request.options)
         plan = compile(fitted.graph)
         given = fitted.arrays(plan)
         if not plan.profile.fits:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +11,7 @@ from tilesim.base.options import Options
 from tilesim.display.text import counted, dims_text
 
 DEFAULT_OPTIONS: Mapping[str, Any] = vars(Options())
+LONGEST_VALUE = 24
 
 
 def options_of(result: Mapping[str, Any]) -> dict[str, Any]:
@@ -21,6 +24,17 @@ def chosen_options(result: Mapping[str, Any]) -> dict[str, Any]:
     """Those that are not at their defaults."""
     options = options_of(result)
     return {name: value for name, value in options.items() if value != DEFAULT_OPTIONS[name]}
+
+
+def fixed_texts(fixed: Mapping[str, Any] | None) -> dict[str, str]:
+    """The values of fixed inputs. A long one is cut, and gets a checksum to tell it from others."""
+    texts = {}
+    for name, value in (fixed or {}).items():
+        text = json.dumps(value, separators=(",", ":"))
+        if len(text) > LONGEST_VALUE:
+            text = f"{text[: LONGEST_VALUE // 2]}...#{zlib.crc32(text.encode()):08x}"
+        texts[name] = text
+    return texts
 
 
 def chips_of(result: Mapping[str, Any]) -> int:
@@ -38,7 +52,7 @@ def hardware_text(tiles: int | None, chips: int) -> str:
 
 def setting(
     model: str,
-    dims: Mapping[str, int],
+    dims: Mapping[str, object],
     target: str,
     tiles: int | None,
     chips: int,

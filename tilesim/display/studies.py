@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from tilesim.display.settings import chips_of, chosen_options, options_of, setting
+from tilesim.display.settings import chips_of, chosen_options, fixed_texts, options_of, setting
 
 Result = Mapping[str, Any]
 Key = TypeVar("Key", bound=Hashable)
@@ -15,9 +15,11 @@ class Axis(NamedTuple):
     """Something that a sweep can vary."""
 
     name: str
-    within: str = ""  # the field that holds it, "dims" or "set", if it is no field itself
+    within: str = ""  # the field that holds it, "dims", "fixed" or "set", if it is not one itself
 
     def value(self, result: Result) -> Any:
+        if self.within == "fixed":
+            return _fixed(result).get(self.name)
         if self.within:
             return (result.get(self.within) or {}).get(self.name)
         return {**result, "chips": chips_of(result), **options_of(result)}.get(self.name)
@@ -49,6 +51,7 @@ def contests(results: Iterable[Result]) -> list[list[Result]]:
 
 def varying(study: Sequence[Result]) -> list[Axis]:
     axes = [Axis(name, "dims") for name in _dims(study[0])]
+    axes += [Axis(name, "fixed") for name in _fixed(study[0])]
     keys = dict.fromkeys(key for result in study for key in result.get("set", ()))
     axes += [TILES, CHIPS, *(Axis(key, "set") for key in keys), *map(Axis, options_of(study[0]))]
     return [axis for axis in axes if len({axis.value(result) for result in study}) > 1]
@@ -58,9 +61,10 @@ def title(result: Result, without: Sequence[Axis] = ()) -> str:
     """What the result was planned for, but for its strategy."""
     dims, options = _dims(result), chosen_options(result)
     changes = {k: v for k, v in result.get("set", {}).items() if Axis(k, "set") not in without}
+    fixed = {k: v for k, v in _fixed(result).items() if Axis(k, "fixed") not in without}
     return setting(
         result["model"],
-        {name: size for name, size in dims.items() if Axis(name, "dims") not in without},
+        {name: size for name, size in dims.items() if Axis(name, "dims") not in without} | fixed,
         result["target"],
         None if TILES in without else result.get("tiles"),
         1 if CHIPS in without else chips_of(result),
@@ -84,3 +88,7 @@ def items_per_second(result: Result) -> float | None:
 
 def _dims(result: Result) -> Mapping[str, int]:
     return result.get("dims") or {}
+
+
+def _fixed(result: Result) -> dict[str, str]:
+    return fixed_texts(result.get("fixed"))

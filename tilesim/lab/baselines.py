@@ -110,6 +110,7 @@ def _case(result: Result) -> Case:
         Options(**options_of(result)),
         _chips(result),
         _changes(result),
+        _checked(result.get("fixed", {}), dict, "'fixed'"),
     )
 
 

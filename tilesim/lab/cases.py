@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import tilesim as ts
 from tilesim.base import progress, usercode
@@ -38,6 +39,7 @@ class Case:
     options: Options = dataclasses.field(default_factory=Options)
     chips: int = 1
     changes: Changes = dataclasses.field(default_factory=dict)  # to the target's other keys
+    fixed: dict[str, Any] = dataclasses.field(default_factory=dict)  # inputs, as JSON holds them
 
     def machine(self) -> ts.Target:
         return changed_target(self.target, self.tiles, self.chips, self.changes)
@@ -47,6 +49,8 @@ class Case:
         options = fields.pop("options")
         changes = fields.pop("changes")
         fields.update(options, **({"set": changes} if changes else {}))
+        if not self.fixed:
+            del fields["fixed"]
         if "seconds" in outcome:
             fields["items_per_second"] = items_per_second({**fields, **outcome})
         return {**fields, **outcome}
@@ -91,6 +95,7 @@ def expand(
     options: Sequence[Options] = (Options(),),
     chips: Sequence[int] = (),
     keys: Mapping[str, Sequence[object]] = {},
+    fixed: Mapping[str, Sequence[object]] = {},
 ) -> list[Case]:
     """Every combination, in the order given. What can be refused without compiling is refused here.
 
@@ -107,18 +112,33 @@ def expand(
         for counts in itertools.product(tile_counts, chip_counts)
         for changed in changes
     ]
-    resolved = [resolve_model(text, to_build=False) for text in dict.fromkeys(models)]
-    known = dict.fromkeys(name for model in resolved for name in model.defaults)
+    fixings = [dict(zip(fixed, values)) for values in itertools.product(*fixed.values())]
+    resolved = [
+        (resolve_model(text, False, fixing), fixing)
+        for text in dict.fromkeys(models)
+        for fixing in fixings
+    ]
+    known = dict.fromkeys(name for model, _ in resolved for name in model.defaults)
     for name in dims:
         if name not in known:
             raise unknown("dim", name, known)
     cases = []
-    for model in resolved:
+    for model, fixing in resolved:
         own = [name for name in dims if name in model.defaults]
         for sizes in itertools.product(*(dims[name] for name in own)):
             chosen = model.completed(dict(zip(own, sizes)))
             cases += [
-                Case(model.name, chosen, name, target.tiles, strategy, each, target.chips, changed)
+                Case(
+                    model.name,
+                    chosen,
+                    name,
+                    target.tiles,
+                    strategy,
+                    each,
+                    target.chips,
+                    changed,
+                    fixing,
+                )
                 for (name, target, changed), each, strategy in itertools.product(
                     machines, options, strategies
                 )
@@ -130,6 +150,7 @@ def expand(
 class _Built:
     model: str
     dims: dict[str, int]
+    fixed: dict[str, Any]
     graph: ts.Graph
 
 
@@ -167,11 +188,12 @@ class Evaluator:
         return next(({"fits_at_proportion": each} for each in lower if share(each) <= 1), {})
 
     def _graph(self, case: Case) -> ts.Graph:
-        if self._last is None or self._last.model != case.model or self._last.dims != case.dims:
+        wanted = case.model, case.dims, case.fixed
+        if self._last is None or (self._last.model, self._last.dims, self._last.fixed) != wanted:
             self._last = None  # two large graphs may be one too many
             progress.report(f"Building {case.model}")
-            graph = resolve_model(case.model).build(case.dims)
-            self._last = _Built(case.model, case.dims, graph)
+            graph = resolve_model(case.model, fixed=case.fixed).build(case.dims)
+            self._last = _Built(*wanted, graph)
         return self._last.graph
 
 

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import tilesim as ts
-from tilesim.base import usercode
+from tilesim.base import dtypes, usercode
 from tilesim.base.errors import Error, unknown
+from tilesim.formats.fixed_inputs import Fixed, checked_names, with_fixed_inputs
 from tilesim.formats.torch import from_torch, is_module, pretrained
 from tilesim.lab import dims_from_data
 from tilesim.lab.dims_from_data import Dims, Shapes, Template
@@ -37,6 +38,9 @@ class Model(ABC):
     @abstractmethod
     def dims_for(self, shapes: Shapes, given: Dims) -> dict[str, int]:
         """`given`, and the other dims that inputs of these shapes call for."""
+
+    def build_fixed(self, dims: Dims, fixed: Fixed) -> ts.Graph:
+        return with_fixed_inputs(self.build(dims), fixed)
 
     def require_dims(self, names: Iterable[str]) -> None:
         for name in names:
@@ -146,14 +150,44 @@ class OnnxModel(NamedAxesModel):
         }
 
     def build(self, dims: Dims) -> ts.Graph:
+        return self.build_fixed(dims, {})
+
+    def build_fixed(self, dims: Dims, fixed: Fixed) -> ts.Graph:
         read, self._read = self._read, None
         if self._file is not None:
             self._file.require_unchanged("the command began", "run it again")
-        return ts.load(read or self.name, self.completed(dims))
+        return ts.load(read or self.name, self.completed(dims), fixed)
 
 
-def resolve_model(text: str, to_build: bool = True) -> Model:
+class FixedModel(Model):
+    """Another model, with constants for some of its inputs."""
+
+    def __init__(self, model: Model, fixed: Fixed) -> None:
+        self.name, self.defaults = model.name, dict(model.defaults)
+        self._model, self._fixed = model, fixed
+        if isinstance(model, NamedAxesModel):  # another would have to be built to tell
+            shapes = {
+                name: dtypes.as_numbers(values, f"the fixed input {name!r}").shape
+                for name, values in checked_names(fixed, model.templates({})).items()
+            }
+            arrays = {name: shape for name, shape in shapes.items() if shape}
+            self.defaults.update(model.dims_for(arrays, {}))
+
+    def build(self, dims: Dims) -> ts.Graph:
+        return self._model.build_fixed(self.completed(dims), self._fixed)
+
+    def templates(self, given: Dims) -> dict[str, Template]:
+        templates = self._model.templates(given)
+        return {name: each for name, each in templates.items() if name not in self._fixed}
+
+    def dims_for(self, shapes: Shapes, given: Dims) -> dict[str, int]:
+        return self._model.dims_for(shapes, given)
+
+
+def resolve_model(text: str, to_build: bool = True, fixed: Fixed | None = None) -> Model:
     """Unless it is `to_build` soon, a model keeps no file's content in memory."""
+    if fixed:
+        return FixedModel(resolve_model(text, to_build), fixed)
     if text in WORKLOADS:
         return FunctionModel(text, WORKLOADS[text])
     if text.startswith(HUB):

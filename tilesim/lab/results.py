@@ -7,14 +7,14 @@ import io
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from tilesim.display.settings import DEFAULT_OPTIONS, chips_of, chosen_options
+from tilesim.display.settings import DEFAULT_OPTIONS, chips_of, chosen_options, fixed_texts
 from tilesim.display.text import dims_text, indented_json, visible
 from tilesim.lab.figures import Result
 from tilesim.program.profile import SCALARS
 
 FORMAT = 2
 # What the list of options may name.
-LISTED = ("chips", *DEFAULT_OPTIONS, "set")
+LISTED = ("chips", *DEFAULT_OPTIONS, "set", "fixed")
 FORMULA_STARTS = ("=", "+", "-", "@")
 # The document, its results, a result, its ops: each op is then one line of a diff.
 OPEN_LEVELS = 4
@@ -25,8 +25,9 @@ def baseline_text(entries: Collection[Result], **fields: Any) -> str:
     chosen = dict.fromkeys(name for entry in entries for name in chosen_options(entry))
     if any(chips_of(entry) > 1 for entry in entries):
         chosen["chips"] = None
-    if any("set" in entry for entry in entries):
-        chosen["set"] = None
+    for name in ("set", "fixed"):
+        if any(name in entry for entry in entries):
+            chosen[name] = None
     return indented_json({"format": FORMAT, "options": list(chosen), **fields}, OPEN_LEVELS) + "\n"
 
 
@@ -45,6 +46,7 @@ def csv_text(results: Sequence[Result], more: Sequence[str] = ()) -> str:
     for result in results:
         changes = result.get("set", {})
         row = {**result, "dims": dims_text(result["dims"]), "set": dims_text(changes)}
+        row["fixed"] = dims_text(fixed_texts(result.get("fixed")))
         cells = [*(row.get(field) for field in fields), *map(result["dims"].get, dims)]
         writer.writerow(map(_cell, [*cells, *map(changes.get, keys)]))
     return text.getvalue()

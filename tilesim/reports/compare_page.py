@@ -75,6 +75,7 @@ def _case(result: Result) -> Result:
         **options_of(result),
         "model": result["model"],
         "dims": result.get("dims") or {},
+        "fixed": result.get("fixed") or {},
         "target": result["target"],
         "tiles": result.get("tiles"),
         "chips": chips_of(result),
