@@ -116,6 +116,24 @@ def clamped_unseen(self, x):
     return y
 
 
+def clamped_through_data(self, x):
+    y = x @ self.w
+    y.data.clamp_(-0.5, 0.5)
+    return y
+
+
+def rounded_through_data(self, x):
+    y = x @ self.w
+    y.data = y.data.round()
+    return y
+
+
+def scaled_by_a_state(self, x):
+    with torch.no_grad():
+        self.size.copy_(self.w.norm())
+    return x @ self.w / self.size
+
+
 def pruned(self, x):
     return x @ (self.w * (self.w > 0))
 
@@ -124,10 +142,21 @@ def checkpointed(self, x):
     return torch.utils.checkpoint.checkpoint(lambda x: (x @ self.w).sin(), x, use_reentrant=False)
 
 
-@pytest.mark.parametrize("forward", [without_gradient, clamped_unseen, pruned, checkpointed])
+@pytest.mark.parametrize(
+    "forward",
+    [
+        without_gradient,
+        clamped_unseen,
+        clamped_through_data,
+        rounded_through_data,
+        scaled_by_a_state,
+        pruned,
+        checkpointed,
+    ],
+)
 def test_gradients_flow_where_they_do_in_torch(forward):
     torch.manual_seed(0)
-    net = Calling(forward, w=nn.Parameter(torch.randn(4, 4)))
+    net = Calling(forward, w=nn.Parameter(torch.randn(4, 4)), size=torch.ones(()))
     x, target = torch.randn(2, 8, 4)
     plan = compiled(ts.training(ts.from_torch(net, x), "mse", learning_rate=0.5))
     twin = copy.deepcopy(net)

@@ -1,6 +1,7 @@
 """`hf:NAME` and `hf:FOLDER`. The hub is a server on this machine, but in the marked tests."""
 
 import http.server
+import importlib.metadata
 import json
 import socket
 import subprocess
@@ -13,6 +14,7 @@ import pytest
 
 import tilesim as ts
 from tests.support.torch_modules import assert_close, compiled, run, torch
+from tilesim.lab.baselines import locate
 from tilesim.lab.cases import Case
 from tilesim.lab.models import resolve_model
 from tilesim.lab.parcels import pack, packed
@@ -94,6 +96,20 @@ def test_a_profile_needs_only_the_configuration(tmp_path):
         run(compiled(graph), *examples(graph).values())
 
 
+def test_a_sequence_that_is_too_long(tmp_path):
+    saved(tmp_path, "BertModel", **TEXT, max_position_embeddings=8)
+    with pytest.raises(ts.Error, match="sequence is 9, but the model has only 8 positions"):
+        resolve_model(f"hf:{tmp_path}").build({"sequence": 9})
+
+
+def test_a_baseline_finds_its_folder_from_elsewhere(tmp_path, monkeypatch):
+    saved(tmp_path / "tiny", "BertModel", **TEXT)
+    monkeypatch.chdir(tmp_path)
+    stored = Case("hf:tiny", {}, "mk2", 4, "unwind").seen_from(tmp_path)
+    monkeypatch.chdir(tmp_path.parent)
+    assert locate(stored, tmp_path / "baseline.json").model == f"hf:{tmp_path.resolve() / 'tiny'}"
+
+
 def test_a_weight_that_the_files_lack_is_not_made_up(tmp_path):
     saved(tmp_path, "BertModel", **TEXT)
     edit_config(tmp_path, architectures=["BertForSequenceClassification"])
@@ -122,7 +138,6 @@ def test_no_code_is_run(tmp_path):
 def test_a_folder_goes_to_a_worker_without_its_weights(tmp_path):
     saved(tmp_path, "BertModel", **TEXT)
     case = Case(f"hf:{tmp_path}", {"batch": 1, "sequence": 4}, "mk2", 4, "unwind")
-    assert case.seen_from(tmp_path).model == case.model
     parcel = pack([case])
     (tmp_path / "config.json").unlink()
     assert parcel.evaluate(packed(case))["cycles"] > 0
@@ -219,7 +234,8 @@ def test_a_function_may_give_a_module_and_its_examples(tmp_path, examples):
 
 
 def test_the_checkout_does_not_hide_the_kernels_of_pypi():
-    pytest.importorskip("kernels")
+    if not list(importlib.metadata.distributions(name="kernels")):
+        pytest.skip("it is not installed")
     script = "import kernels, tilesim.kernels as ours; kernels.get_kernel, ours.vertex"
     subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[3], check=True)
 

@@ -155,12 +155,22 @@ def test_a_rotary_embedding_by_complex_numbers():
     assert_as_in_torch(Calling(forward, turns=turns), torch.randn(2, 3, 4))
 
 
+def test_a_plain_attribute_that_carries_a_value_is_a_state():
+    def forward(self, x):
+        self.hidden = self.note = (self.hidden + x).tanh()
+        return self.hidden
+
+    net = Calling(forward)
+    net.hidden, net.note = torch.zeros(3), torch.zeros(1)
+    assert assert_as_in_torch(net, torch.randn(3), runs=3).states == ["hidden"]
+
+
 def test_a_buffer_may_not_grow():
     def forward(self, x):
         self.seen = torch.cat([self.seen, x])
         return self.seen
 
-    with pytest.raises(ts.Error, match="the buffer 'seen' another shape"):
+    with pytest.raises(ts.Error, match="'seen' another shape"):
         ts.from_torch(Calling(forward, seen=torch.ones(1)), torch.ones(3))
 
 

@@ -26,6 +26,7 @@ class View(NamedTuple):
     parent: Alias
     take: Callable[[Content], Content]
     take_in_torch: Callable[[torch.Tensor], torch.Tensor]
+    is_detached: bool = False
 
 
 @dataclass
@@ -44,6 +45,10 @@ class Alias:
     def is_state(self) -> bool:
         return self._storage.is_state
 
+    @property
+    def root(self) -> Alias:
+        return self._view.parent.root if self._view else self
+
     def read(self) -> Content:
         if self._view and self._writes_seen != self._storage.writes:
             self._content = self._view.take(self._view.parent.read())
@@ -57,9 +62,19 @@ class Alias:
             self._storage.writes += 1
         self._content, self._writes_seen = content, self._storage.writes
 
+    def unseen(self, old: Content, new: Content, builder: TorchBuilder) -> Content:
+        """`new`, written where autograd does not look: the gradient goes on to `old` as it is."""
+        if isinstance(new, Tensor) and new.dtype.kind == "f":
+            new = ops.detach(new)
+        if isinstance(old, Tensor) and not self.is_state and builder.may_be_trained(old):
+            return builder.joined(new) + (old - ops.detach(old))
+        return new
+
     def _put_back(self, view: View, new: Content, builder: TorchBuilder) -> Content:
         """The parent's value, with `new` in the view's place."""
         old = view.parent.read()
+        if view.is_detached:
+            return self.unseen(old, new, builder)
         if isinstance(old, Known) and isinstance(new, Known):
             place = view.take_in_torch(on_meta(old.values))
             values = old.values.clone(memory_format=torch.contiguous_format)

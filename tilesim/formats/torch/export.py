@@ -10,7 +10,7 @@ import io
 import numbers
 import traceback
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,8 +46,8 @@ def export(
     flat = _Flat(module, args, kwargs, answers)
     # Fresh ones, since the exporter takes one tensor that is given twice for one input.
     device = next((x.device for x in (*module.parameters(), *module.buffers())), "cpu")
-    examples = [torch.empty(x.shape, dtype=x.dtype, device=device) for x in flat.examples]
     try:
+        examples = [torch.empty(x.shape, dtype=x.dtype, device=device) for x in flat.examples]
         with _quiet(), torch.enable_grad():
             program = torch.export.export(flat, tuple(examples), strict=False)
     except Error:
@@ -130,7 +130,7 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
         return [*results, *(each.tensor for each in questions.asked)]
 
     def _results(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
-        with Substitutes(), _assignments_as_writes(self):
+        with Substitutes() as mode, _assignments_as_writes(self, mode.used):
             result = getattr(self, ROOT)(*args, **kwargs)
         outputs = list(_tensors_in(result, ()))
         if not outputs:
@@ -141,23 +141,30 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
 
 
 @contextlib.contextmanager
-def _assignments_as_writes(root: torch.nn.Module) -> Iterator[None]:
-    """The exporter loses `self.buffer = new` in any module but the outermost."""
-    held = [(path, each._buffers, dict(each._buffers)) for path, each in root.named_modules()]
+def _assignments_as_writes(root: torch.nn.Module, used: Container[int]) -> Iterator[None]:
+    """The exporter loses `self.name = new`, but for a buffer of the outermost module.
+
+    A plain attribute is a state too if its old value was used, and else is only a note.
+    """
+    held = [(path, each._buffers, dict(each._buffers), True) for path, each in root.named_modules()]
+    for path, each in root.named_modules():
+        plain = {name: x for name, x in vars(each).items() if torch.is_tensor(x)}
+        held.append((path, vars(each), plain, False))
     yield
     writes = []
-    for path, buffers, before in held:
+    for path, entries, before, are_buffers in held:
         for name, old in before.items():
-            if (new := buffers.get(name)) is old:
+            new, entries[name] = entries.get(name), old
+            if new is old or not (are_buffers or id(old) in used):
                 continue
-            if old is None or new is None or (old.shape, old.dtype) != (new.shape, new.dtype):
+            is_alike = torch.is_tensor(old) and torch.is_tensor(new)
+            if not is_alike or (old.shape, old.dtype) != (new.shape, new.dtype):
                 own = f"{path}.{name}".removeprefix(f"{ROOT}.")
                 raise Error(
-                    f"from_torch: forward gives the buffer {own!r} another shape or dtype, and a"
-                    " state keeps both. Make it at its full size, or call the module once first"
+                    f"from_torch: forward gives {own!r} another shape or dtype, and a state keeps"
+                    " both. Make it at its full size, or call the module once first"
                 )
             writes.append((old, new.detach().clone()))
-            buffers[name] = old
     for old, new in writes:
         old.copy_(new)
 

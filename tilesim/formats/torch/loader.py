@@ -20,6 +20,7 @@ from tilesim.formats.torch.questions import MOST_QUESTIONS
 from tilesim.formats.torch.refusals import DataDependent, as_error, undecided
 from tilesim.formats.torch.walk import Walk
 from tilesim.graph.graph import Graph
+from tilesim.ops.views.detach import Detach
 
 
 def load_module(
@@ -102,7 +103,10 @@ def _convert(exported: Exported, own: ModuleTensors, builder: TorchBuilder) -> l
     for name, result in zip(exported.outputs, results):
         graph.output(name, builder.joined(result.read()))
     for state, alias in own.states.items():
-        if (new := builder.joined(alias.read())) is not state:
+        new = builder.joined(alias.read())
+        while new.producer is not None and isinstance(new.producer.op, Detach):
+            new = new.producer.inputs[0]
+        if new is not state:
             graph.update(state, new)
     graph.state_dict.update(own.state_dict())
     answers = (builder.as_known(x.read()) for x in results[len(exported.outputs) :])

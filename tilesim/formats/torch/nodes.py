@@ -102,3 +102,11 @@ def scope_of(path: str) -> str:
 def frames_of(node: Node) -> list[FrameSummary]:
     found = re.findall(r'File "(.*)", line (\d+), in (.*)', node.meta.get("stack_trace") or "")
     return [FrameSummary(file, int(line), name) for file, line, name in found]
+
+
+def first_example(node: Node) -> Any:
+    return node.args[0].meta.get("val") if node.args and isinstance(node.args[0], Node) else None
+
+
+def is_static(example: torch.Tensor) -> bool:
+    return all(isinstance(size, int) for size in example.shape)

@@ -26,14 +26,19 @@ class Inputs(NamedTuple):
     defaults: dict[str, int]
 
 
+def _longest_text(config: Any) -> int:
+    """0 if it states no limit."""
+    own = getattr(config.get_text_config(), "max_position_embeddings", None)
+    return max(own or getattr(config, "max_target_positions", 0), 0)
+
+
 def inputs_of(model: Any) -> Inputs:
     config, main = model.config, model.main_input_name
     takes = inspect.signature(model.forward).parameters
     text = config.get_text_config()
-    longest = getattr(text, "max_position_embeddings", None) or 0
     defaults = {
         "batch": 1,
-        "sequence": min(DEFAULT_TOKENS, longest) if longest > 0 else DEFAULT_TOKENS,
+        "sequence": min(DEFAULT_TOKENS, _longest_text(config) or DEFAULT_TOKENS),
     }
     pairs_text_and_pictures = all(hasattr(model, f"get_{x}_features") for x in ("text", "image"))
     axes: dict[str, Axes] = {}
@@ -53,7 +58,6 @@ def inputs_of(model: Any) -> Inputs:
         axes["pixel_values"] = "batch", *frames, getattr(vision, "num_channels", 3), *sides
     if main == "input_features" and hasattr(config, "num_mel_bins"):  # Whisper halves the frames
         axes[main] = "batch", config.num_mel_bins, 2 * config.max_source_positions
-        defaults["sequence"] = min(DEFAULT_TOKENS, config.max_target_positions)
     elif main == "input_values" and hasattr(config, "num_mel_bins"):  # a spectrogram
         axes[main] = "batch", config.max_length, config.num_mel_bins
     elif main == "input_values":
@@ -80,6 +84,15 @@ def graph_of(pretrained: Pretrained, dims: Mapping[str, int]) -> Graph:
         arguments[name] = torch.zeros((), dtype=dtype).expand(checked)
     if "use_cache" in inspect.signature(model.forward).parameters:
         arguments["use_cache"] = False
-    graph = pretrained.graph(model, **arguments)
+    try:
+        graph = pretrained.graph(model, **arguments)
+    except Error as cause:
+        longest = _longest_text(model.config)
+        # Some models take more than they state, so it is the cause only if they fail.
+        if "input_values" not in arguments and 0 < longest < sizes.get("sequence", 0):
+            raise Error(
+                f"sequence is {sizes['sequence']:,}, but the model has only {longest:,} positions"
+            ) from cause
+        raise
     graph.bounds.update({name: ends for name, ends in SAMPLES.items() if name in graph.inputs})
     return graph

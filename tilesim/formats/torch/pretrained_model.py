@@ -12,6 +12,7 @@ from typing import Any
 import torch
 import transformers
 
+from tilesim.base import progress
 from tilesim.base.constants import Deferred
 from tilesim.base.dtypes import Array
 from tilesim.base.errors import Error
@@ -63,6 +64,7 @@ class Pretrained:
     @functools.cached_property
     def _weights(self) -> dict[str, torch.Tensor]:
         """Without those that the files lack, which Transformers fills with random numbers."""
+        progress.report(f"Loading the weights of {self._label}")
         with self._blaming("its weights cannot be loaded"), _without_progress_bars():
             loaded, report = type(self.module).from_pretrained(
                 self._source.name,

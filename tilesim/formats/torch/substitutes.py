@@ -59,6 +59,7 @@ class Substitutes(TorchFunctionMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self._last_draw = None
+        self.used: set[int] = set()  # the ids of all operands
 
     def __torch_function__(
         self,
@@ -67,7 +68,17 @@ class Substitutes(TorchFunctionMode):  # type: ignore[misc]
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        note_own_backwards(pytree.tree_leaves((args, kwargs)))
+        if torch.compiler.is_dynamo_compiling():  # as in the branches of `torch.cond`
+            return function(*args, **(kwargs or {}))
+        operands = pytree.tree_leaves((args, kwargs))
+        self.used.update(map(id, operands))
+        note_own_backwards(operands)
+        if function == torch.Tensor.data.__get__:
+            return args[0].detach()
+        if function == torch.Tensor.data.__set__:  # which the exporter would pass over
+            if (args[0].shape, args[0].dtype) != (args[1].shape, args[1].dtype):
+                raise ValueError("an assignment to .data must keep the shape and the dtype")
+            return args[0].detach().copy_(args[1].detach())
         if isinstance(function, torch._ops.OpOverloadPacket | torch._ops.OpOverload):
             library, name, *_ = str(function).split(".")
             if library in SPLINE_LIBRARIES and name in ("spline_basis", "spline_weighting"):

@@ -16,24 +16,21 @@ from torch.utils import _pytree as pytree
 from tilesim import ops
 from tilesim.base.errors import Error
 from tilesim.formats.graph_builder import Stored
-from tilesim.formats.torch import nodes, table  # noqa: F401
+from tilesim.formats.torch import host, nodes, table  # noqa: F401
 from tilesim.formats.torch.aliases import Alias, View
-from tilesim.formats.torch.arrays import numpy_dtype, on_meta, spec_of, without_repeats
-from tilesim.formats.torch.call import CONVERTERS, FILLS, Call
+from tilesim.formats.torch.arrays import numpy_dtype, on_meta, spec_of
+from tilesim.formats.torch.call import CONVERTERS, Call
 from tilesim.formats.torch.complex_pairs import complex_op, is_complex
 from tilesim.formats.torch.decompositions import decomposed, has_decomposition
 from tilesim.formats.torch.known import Content, Known, Pairs, TorchBuilder
-from tilesim.formats.torch.quiet import first_line
 from tilesim.formats.torch.refusals import DataDependent, Refusal, Unsupported
 from tilesim.formats.torch.substitutes import own_backward_of
 from tilesim.graph.context import Context
 from tilesim.graph.tensor import Tensor
 from tilesim.ops.parameters import Untrainable
-from tilesim.passes.fold_constants import FOLDED_ELEMENTS
 
 # They change no value. The result's dtype is read from the traced result.
 IGNORED_KEYWORDS = {"device", "dtype", "layout", "memory_format", "non_blocking", "pin_memory"}
-NEVER_WORKED_OUT = ("as_strided", "tilesim.spline_basis", "tilesim.spline_weighting")
 REFUSED = object()  # in place of the result of a refused node, if not even its shape is known
 _signature = functools.cache(inspect.signature)
 
@@ -83,7 +80,7 @@ class Walk:
 
     def _stand_in(self, example: Any) -> Alias:
         """For a refused result, so that the ops after it are still tried."""
-        if not torch.is_tensor(example) or not _is_static(example):
+        if not torch.is_tensor(example) or not nodes.is_static(example):
             raise DataDependent
         graph, (shape, dtype) = self.builder.graph, spec_of(example)
         return Alias(graph.input(graph.fresh_name("refused"), shape, self.builder.on_tiles(dtype)))
@@ -109,14 +106,11 @@ class Walk:
 
     def _unseen(self, body: GraphModule, operands: Sequence[Any]) -> list[Any]:
         """Under `no_grad`. What it writes in place passes its gradient on as if it had not."""
-        before = {x: x.read() for x in operands if isinstance(x, Alias) and not x.is_state}
+        before = {x.root: x.root.read() for x in operands if isinstance(x, Alias)}
         results = self.run(body, operands)
-        for x, old in [(x, old) for x, old in before.items() if x.read() is not old]:
-            if isinstance(new := x.read(), Tensor) and new.dtype.kind == "f":
-                new = ops.detach(new)
-                if isinstance(old, Tensor) and self.builder.may_be_trained(old):
-                    new = new + (old - ops.detach(old))
-                x.write(new, self.builder)
+        for x, old in before.items():
+            if x.read() is not old:
+                x.write(x.unseen(old, x.read(), self.builder), self.builder)
         return [x if x in operands else self._seen_through(x, ops.detach) for x in results]
 
     def _seen_through(self, x: Any, view: Callable[[Tensor], Tensor]) -> Any:
@@ -170,9 +164,11 @@ class Walk:
 
         if not isinstance(result, Known | Pairs | Stored | Tensor):
             return result
-        example, source = picked(node.meta["val"]), _first_example(node)
+        example, source = picked(node.meta["val"]), nodes.first_example(node)
         if nodes.storage_of(example) != nodes.storage_of(source):
             return Alias(result)
+
+        is_detached = nodes.table_name(node.target) == "detach"
 
         def take(content: Content) -> Any:
             return picked(self._evaluate(node, [Alias(content), *args[1:]], kwargs))
@@ -182,7 +178,7 @@ class Walk:
                 return x
             return picked(node.target(x, *_each(args[1:], lambda x: _like(x.read())), **kwargs))
 
-        return Alias(result, View(args[0], take, take_in_torch))
+        return Alias(result, View(args[0], take, take_in_torch, is_detached))
 
     def _evaluate(
         self, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any], into: Alias | None = None
@@ -191,17 +187,16 @@ class Walk:
         operands = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, Alias)]
         contents = [x.read() for x in operands]
         known = [x for x in contents if isinstance(x, Known)]
-        if len(known) == len(contents) and _suits_the_host(node, known):
-            return _in_torch(node, args, kwargs, Alias.read)
-        if (name := nodes.table_name(node.target)) == "view_as_complex" or any(
-            map(is_complex, contents)
-        ):
+        if len(known) == len(contents) and host.suits_the_host(node, known):
+            return host.in_torch(node, args, kwargs, Alias.read)
+        name = nodes.table_name(node.target)
+        if name == "view_as_complex" or any(map(is_complex, contents)):
             return complex_op(self.builder, name, _each(args, Alias.read))
         try:
             return self._converted(node, args, kwargs, into)
         except (Unsupported, DataDependent):
-            if _may_be_worked_out(node) and all(map(self.builder.as_known, contents)):
-                return _in_torch(node, args, kwargs, lambda x: self.builder.as_known(x.read()))
+            if host.may_be_worked_out(node) and all(map(self.builder.as_known, contents)):
+                return host.in_torch(node, args, kwargs, lambda x: self.builder.as_known(x.read()))
             raise
 
     def _converted(
@@ -213,7 +208,7 @@ class Walk:
             first = example[0] if isinstance(example, list | tuple) and example else example
             writes_state = into is not None and into.is_state
             wanted = nodes.used_results(node)
-            call = Call(self.builder, name, first, _first_example(node), wanted, writes_state)
+            call = Call(self.builder, name, first, nodes.first_example(node), wanted, writes_state)
             try:
                 return self._checked(self._by_table(call, args, kwargs), example)
             except Unsupported as found:
@@ -233,7 +228,10 @@ class Walk:
             _signature(converter).bind(call, *tensors, **keywords)
         except TypeError:
             raise Unsupported("this form of it is not supported") from None
-        result = converter(call, *tensors, **keywords)
+        try:
+            result = converter(call, *tensors, **keywords)
+        except (ArithmeticError, LookupError, ValueError) as cause:  # such as a dim of a scalar
+            raise Unsupported(f"these operands are not supported: {cause}") from cause
         for place, new in call.side_effects.items():
             args[place].write(new, self.builder)
         return result
@@ -257,7 +255,7 @@ class Walk:
             return [self._checked(x, like) for x, like in zip(padded, example)]
         if not isinstance(result, Tensor):
             return result
-        if _is_static(example) and result.shape != tuple(example.shape):
+        if nodes.is_static(example) and result.shape != tuple(example.shape):
             raise Unsupported(f"its result has shape {result.shape}, not {tuple(example.shape)}")
         return ops.cast(result, self.builder.on_tiles(numpy_dtype(example.dtype)))
 
@@ -272,17 +270,9 @@ def _like(content: Content) -> torch.Tensor:
     return on_meta(content.spec)
 
 
-def _first_example(node: Node) -> Any:
-    return node.args[0].meta.get("val") if node.args and isinstance(node.args[0], Node) else None
-
-
 def _geometry(example: torch.Tensor) -> str:
     """As text, since comparing sizes that are symbols may raise."""
     return f"{example.shape} {example.stride()} {example.storage_offset()}"
-
-
-def _is_static(example: torch.Tensor) -> bool:
-    return all(isinstance(size, int) for size in example.shape)
 
 
 def _on_cpu(kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -294,45 +284,3 @@ def _may_be_supported(op: Any) -> bool:
         op.namespace == "aten"
         and (has_decomposition(op) or nodes.table_name(op).startswith("sym_"))
     )
-
-
-def _may_be_worked_out(node: Node) -> bool:
-    name = nodes.table_name(node.target)
-    if name in FILLS or name in NEVER_WORKED_OUT or name in nodes.TRACKS_STATISTICS:
-        return False
-    return torch.Tag.nondeterministic_seeded not in node.target.tags
-
-
-def _suits_the_host(node: Node, operands: Sequence[Known]) -> bool:
-    """A large result of small operands is left to the tiles, which then need not hold it."""
-    if not _may_be_worked_out(node):
-        return False
-    example = node.meta.get("val")
-    if not operands or not torch.is_tensor(example) or not _is_static(example):
-        return True
-    if nodes.storage_of(example) == nodes.storage_of(_first_example(node)):
-        return True
-    held = sum(without_repeats(x.values).numel() for x in operands)
-    return bool(example.numel() <= max(FOLDED_ELEMENTS, held))
-
-
-def _in_torch(
-    node: Node, args: Sequence[Any], kwargs: Mapping[str, Any], read: Callable[[Alias], Any]
-) -> Any:
-    def real(x: Any) -> Any:
-        if not isinstance(x, Alias):
-            return torch.device("cpu") if isinstance(x, torch.device) else x
-        values = read(x).values
-        if nodes.written_by(node) is not None:
-            return values.clone(memory_format=torch.contiguous_format)
-        return values.detach()  # a tensor of its own, for the ops that change a shape in place
-
-    # The operands may not lie as those that were traced.
-    is_view = node.target in (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
-    op = torch.ops.aten.reshape.default if is_view else node.target
-    args, kwargs = map_aggregate((args, kwargs), real)
-    try:
-        results = op(*args, **kwargs)
-    except (RuntimeError, IndexError, ValueError) as cause:
-        raise Error(first_line(cause)) from None
-    return map_aggregate(results, lambda x: Known(x) if torch.is_tensor(x) else x)
