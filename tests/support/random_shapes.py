@@ -129,6 +129,80 @@ def convolution(d):
 
 
 @family
+def dilated_windows(d):
+    x = d.input(*d.sizes(d.choice(3, 4), 3_000_000))
+    kernel = [d.size(min(size, 40)) for size in x.shape[2:]]
+    gaps = [d.size(max(size // taps, 1)) for size, taps in zip(x.shape[2:], kernel)]
+    strides = [d.size(size) for size in x.shape[2:]]
+    weight = d.input(d.size(16), x.shape[1], *kernel)
+    return d.choice(
+        ops.conv(x, weight, None, strides, 0, gaps), ops.max_pool(x, kernel, strides, 0, gaps)
+    )
+
+
+@family
+def volumes(d):
+    x = d.input(*d.sizes(5, 2_000_000))
+    kernel = [d.size(min(size, 64)) for size in x.shape[2:]]
+    strides = [d.choice(1, taps) for taps in kernel]
+    return d.choice(
+        lambda: ops.conv(x, d.input(d.size(16), x.shape[1], *kernel), None, strides),
+        lambda: d.choice(ops.max_pool, ops.average_pool)(x, kernel, strides),
+        lambda: ops.max_pool_with_indices(x, kernel, kernel)[1],
+    )()
+
+
+@family
+def more_norms(d):
+    batch, groups, members, width = d.sizes(4)
+    x = d.input(batch, groups * members, width)
+    return d.choice(
+        lambda: ops.group_norm(x, groups),
+        lambda: ops.rms_norm(x, d.input(width)),
+        lambda: ops.lp_normalize(x, 1),
+        lambda: ops.log_softmax(x, 1),
+        lambda: ops.local_response_norm(x[:, :4096], d.size(64)),
+    )()
+
+
+@family
+def losses(d):
+    x = d.input(*d.sizes(2))
+    return d.choice(ops.cross_entropy(x, d.index(x.shape[0])), ops.mse_loss(x, x * x))
+
+
+@family
+def masks(d):
+    rows, columns = d.sizes(2)
+    return d.choice(
+        lambda: ops.one_hot(d.index(rows), columns),
+        lambda: ops.tril(d.input(rows, columns)),
+        lambda: ops.hardmax(d.input(rows, columns), d.choice(0, 1)),
+        lambda: ops.dropout(d.input(rows, columns), step=d.index()),
+    )()
+
+
+@family
+def pictures(d):
+    batch, height, width = d.sizes(3, 2_000_000)
+    return d.choice(
+        lambda: ops.normalize_image(d.input(batch, height, width, 3), [0, 0, 0], [1, 1, 1]),
+        lambda: ops.depth_to_space(d.input(batch, 4, height, width), 2),
+        lambda: ops.pad(d.input(batch, height, width), d.size(16), d.choice("edge", "wrap")) * 2,
+    )()
+
+
+@family
+def einsum(d):
+    a, b, c = d.sizes(3)
+    x = d.input(a, b, c)
+    return d.choice(
+        lambda: ops.einsum("abc,ac->b", x, d.input(a, c)),
+        lambda: ops.einsum("abc,cb->ba", x, d.input(c, b)),
+    )()
+
+
+@family
 def transposed_convolution(d):
     batch, channels, *image = d.sizes(d.choice(3, 4), 500_000)
     kernel = [d.size(32) for _ in image]
