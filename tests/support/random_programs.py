@@ -241,7 +241,7 @@ class RandomProgram:
         if self.starts_again:
             plan.reset()
             feeds, results = self._check_run(plan, 0)
-            for name, strict in run_on_garbage(plan, plan._checked(feeds)).items():
+            for name, strict in run_on_garbage(plan, plan._runner._checked(feeds)).items():
                 np.testing.assert_array_equal(np.ravel(strict), np.ravel(results[name]), name)
         return plan
 

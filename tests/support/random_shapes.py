@@ -129,6 +129,17 @@ def convolution(d):
 
 
 @family
+def small_kernels(d):
+    x = d.input(*d.sizes(4))
+    kernel = [d.choice(1, 3, 3, 5, 7) for _ in range(2)]
+    groups = d.choice(1, 1, x.shape[1])
+    weight = d.input(
+        groups if groups > 1 else d.size(min(2 * x.shape[1], 512)), x.shape[1] // groups, *kernel
+    )
+    return ops.conv(x, weight, None, d.choice(1, 1, 2), [taps // 2 for taps in kernel], 1, groups)
+
+
+@family
 def dilated_windows(d):
     x = d.input(*d.sizes(d.choice(3, 4), 3_000_000))
     kernel = [d.size(min(size, 40)) for size in x.shape[2:]]

@@ -104,6 +104,23 @@ def test_the_gradient_of_a_large_kernel(seed):
     np.testing.assert_array_equal(found, expected.reshape(weight.shape))
 
 
+def test_taps_that_only_meet_padding_have_no_gradient():
+    rng, settings = np.random.default_rng(0), ((2, 1), [(3, 3), (5, 4)], (1, 2))
+    x, weight = whole_numbers(rng, (2, 3, 1, 2)), whole_numbers(rng, (4, 3, 7, 5))
+    view = references.windows(x, (7, 5), *settings, 0)
+    grad = whole_numbers(rng, (2, 4, *view.shape[2:4]))
+
+    def gradient(which):
+        return evaluate(
+            lambda x, w, g: ts.gradients(ops.conv(x, w, None, *settings), [(x, w)[which]], g)[0],
+            *(x, weight, grad),
+        )
+
+    by_tap = np.einsum("nmyx,mchw->ncyxhw", grad, weight)
+    np.testing.assert_array_equal(gradient(0), spread(by_tap, x.shape, ((7, 5), *settings)))
+    np.testing.assert_array_equal(gradient(1), np.einsum("ncyxhw,nmyx->mchw", view, grad))
+
+
 def test_the_taps_of_a_wide_filter_are_split():
     x = np.random.default_rng(0).standard_normal((1, 1, 6000), np.float32)
     g = ts.Graph()

@@ -10,7 +10,14 @@ from tests.support.random_shapes import FAMILIES, random_op
 TILE_BYTES = ts.Target.named("mk2").bytes_per_tile
 SEEDS = range(int(os.environ.get("TILESIM_EXAMPLES", "4")))
 # Each of these once piled a tensor on a few tiles.
-KNOWN = {"convolution": [34], "gathers": [5], "integer_matmul": [82], "pools": [42], "resize": [10]}
+KNOWN = {
+    "convolution": [34],
+    "gathers": [5],
+    "integer_matmul": [82],
+    "pools": [42],
+    "resize": [10],
+    "small_kernels": [153],
+}
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -15,8 +15,9 @@ from tilesim.ops.windows.volumes import sliding, under_taps
 from tilesim.ops.windows.window import Window
 
 Convolve = Callable[..., Tensor]  # `ops.conv`, whose own gradient is made here
-# The most that views of a kernel's taps may repeat an input, and the most such views of an axis.
-MOST_REPEATS, MOST_VIEWS = 16, 32
+# Views of a kernel's taps repeat the input. They may come to so many times the size of both
+# operands, and an axis may have so many.
+MOST_GROWTH, MOST_VIEWS = 5, 32
 
 
 def convolved_to(
@@ -58,7 +59,7 @@ class ConvWeightGradient(Composite):
     def expand(self, x: Tensor, grad: Tensor) -> Tensor:
         # With one channel a group, repeating `x` costs most.
         slides = int(x.shape[1] == self.groups > 1)
-        while slides < 2 and not _has_few_taps(self.windows[: len(self.windows) - slides]):
+        while slides < 2 and not _has_few_taps(x, grad, self.windows[: len(self.windows) - slides]):
             slides += 1
         sums = self._sliding(x, grad, slides) if slides else self._as_product(x, grad)
         return reshape(sums, self.infer(x, grad).shape)
@@ -98,9 +99,10 @@ class ConvWeightGradient(Composite):
         return remap(x) if self.rearranges else x
 
 
-def _has_few_taps(windows: Sequence[Window]) -> bool:
-    repeats = math.prod(window.kernel / window.stride for window in windows)
-    return repeats <= MOST_REPEATS and all(window.kernel <= MOST_VIEWS for window in windows)
+def _has_few_taps(x: Tensor, grad: Tensor, windows: Sequence[Window]) -> bool:
+    repeats = math.prod(w.kernel * places / w.size for w, places in zip(windows, grad.shape[2:]))
+    is_small = repeats * x.size <= MOST_GROWTH * (x.size + grad.size)
+    return is_small and all(window.kernel <= MOST_VIEWS for window in windows)
 
 
 def _taps(x: Tensor, grad: Tensor, windows: Sequence[Window]) -> Tensor:

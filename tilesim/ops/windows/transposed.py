@@ -27,7 +27,7 @@ from tilesim.ops.views.axes import (
     zeros_like,
 )
 from tilesim.ops.views.remap import remap
-from tilesim.ops.views.slices import along, concat, index
+from tilesim.ops.views.slices import along, concat, index, pad
 from tilesim.ops.windows.backward import Convolve, ConvWeightGradient, bias_gradient, convolved_to
 from tilesim.ops.windows.window import Window
 
@@ -199,7 +199,12 @@ def conv_gradient(
         return bias_gradient(grad)
     if not x.size or not weight.size:
         return zeros_like(node.inputs[which])
-    if which == 0:
-        spreads = (Spread(w.kernel, w.stride, w.dilation, w.before, w.size) for w in windows)
-        return ConvTranspose(conv, tuple(spreads), groups, rearranges=True)(grad, weight)
-    return ConvWeightGradient(conv, tuple(windows), groups)(x, grad)
+    trimmed, unused = zip(*(window.trimmed() for window in windows))
+    if which == 1:
+        sums = ConvWeightGradient(conv, trimmed, groups)(x, grad)
+        return sums if sums.shape == weight.shape else pad(sums, [(0, 0), (0, 0), *unused])
+    if list(trimmed) != list(windows):
+        used = (slice(first, first + w.kernel) for w, (first, _) in zip(trimmed, unused))
+        weight = index(weight, (..., *used))
+    spreads = (Spread(w.kernel, w.stride, w.dilation, w.before, w.size) for w in trimmed)
+    return ConvTranspose(conv, tuple(spreads), groups, rearranges=True)(grad, weight)

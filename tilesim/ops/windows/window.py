@@ -65,6 +65,15 @@ class Window:
         end = ceil_div(self.before + self.size, self.dilation)
         return range(max(first, 0), min(end, self.kernel))
 
+    def trimmed(self) -> tuple[Window, tuple[int, int]]:
+        """Without the taps that only ever meet padding, and how many those are at each end."""
+        live = self.live_taps or range(self.kernel)
+        first = min(live.start, self.before // self.dilation)
+        last = min(self.kernel - live.stop, self.after // self.dilation)
+        before, after = self.before - first * self.dilation, self.after - last * self.dilation
+        kernel = self.kernel - first - last
+        return replace(self, kernel=kernel, before=before, after=after), (first, last)
+
     def hits(self, outputs: Span, taps: Span) -> Ints:
         """`[tap, block]`: for how many of a block's outputs each live tap lies in the input."""
         first = np.maximum(taps[0], self.live_taps.start)
