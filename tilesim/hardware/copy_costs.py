@@ -34,6 +34,7 @@ LEAST_RUN_BYTES = 32
 # As plain numbers, for Numba.
 FAST_WORD, FAST_HALF = (float(prices.FAST_TRANSPOSE[size].item) for size in (4, 2))
 SLOW_WORD, SLOW_HALF = (float(prices.SLOW_TRANSPOSE[size].item) for size in (4, 2))
+WHOLE_RUN, RAGGED_RUN = prices.WHOLE_RUN_COPY.row, prices.RAGGED_RUN_COPY.row
 
 # A tile's totals are these five figures for each of four kinds of block: what it sends, what
 # arrives at the group that it leads, what it gives to its own group, and what it copies on itself.
@@ -183,8 +184,7 @@ def _copy_cycles(
         each = SLOW_HALF
     if run == 1:
         return elements * each
-    # A run that starts or ends inside a word needs a read and a write at each end.
-    run_cycles = np.ceil(run * size / rate) + (1 if whole else 5)
+    run_cycles = np.ceil(run * size / rate) + (WHOLE_RUN if whole else RAGGED_RUN)
     return float(min(elements // run * run_cycles - 1, elements * each))
 
 

@@ -75,6 +75,9 @@ OTHER_CAST = Price(POPLIBS, supervisor=12, start=18 + 19, item=2)
 # An item is an element of a transposition, by its bytes. The fast ones need whole squares.
 FAST_TRANSPOSE = {4: Price(POPLIBS, item=0.75), 2: Price(POPLIBS, item=0.25)}
 SLOW_TRANSPOSE = {4: Price(POPLIBS, item=2), 2: Price(POPLIBS, item=2.5)}
+# A row is a run that is copied. One that starts or ends inside a word is read and written there.
+WHOLE_RUN_COPY = Price("by analogy with a loop's branch", row=1)
+RAGGED_RUN_COPY = Price("by analogy with a load and a store at each end", row=5)
 # An item is a pixel.
 NORMALIZE_IMAGE = {
     UINT8: Price(POPLIBS, start=29, item=8),
@@ -98,7 +101,7 @@ MATRIX_VERTEX = Price(POPLIBS, supervisor=90)
 MATRIX_SWEEP = Price(POPLIBS, supervisor=25, start=14, row=16)
 WEIGHT_BYTES_PER_CYCLE = 16
 # A row is an output, and an item a vector of its terms.
-DOT_PRODUCTS = Price(POPLIBS, start=17, row=10, item=1)
+DOT_PRODUCTS = Price("PopLibs' horizontal MAC, simplified", start=17, row=10, item=1)
 INTEGER_PRODUCTS = Price("by analogy with dot products", start=17, row=10, item=7)
 
 # A row is an index that the worker serves. An item is a vector of a gather's, or an element of a

@@ -58,7 +58,7 @@ class ConvWeightGradient(Composite):
 
     def expand(self, x: Tensor, grad: Tensor) -> Tensor:
         # With one channel a group, repeating `x` costs most.
-        slides = int(x.shape[1] == self.groups > 1)
+        slides = min(len(self.windows), 2) if x.shape[1] == self.groups > 1 else 0
         while slides < 2 and not _has_few_taps(x, grad, self.windows[: len(self.windows) - slides]):
             slides += 1
         sums = self._sliding(x, grad, slides) if slides else self._as_product(x, grad)

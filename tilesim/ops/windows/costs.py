@@ -149,7 +149,8 @@ class _Methods:
     def _copying(self, runs: Any, length: Any, spacing: Any, needed: Any) -> Price:
         """A step of its own that puts runs of `length` elements `spacing` apart in scratch."""
         target, size = self._target, length * self._itemsize
-        each = np.ceil(size / target.copy_bytes_per_cycle) + np.where(size % 4 == 0, 1, 5)
+        ends = np.where(size % 4 == 0, prices.WHOLE_RUN_COPY.row, prices.RAGGED_RUN_COPY.row)
+        each = np.ceil(size / target.copy_bytes_per_cycle) + ends
         start = target.launch_cycles + vertex_costs.start_cycles(target)
         scratch = runs * ceil_div(spacing * self._itemsize, PATH_BYTES) * PATH_BYTES
         return Price(np.where(needed, start + runs * each, 0), np.where(needed, scratch, 0))
