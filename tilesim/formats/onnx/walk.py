@@ -29,7 +29,6 @@ from tilesim.ops.parameters import FoldedFrom
 
 DEEPEST = 40  # of subgraphs and calls within each other
 MOST_INLINED = 200_000  # nodes
-MAKE_SEQUENCES = ("SequenceConstruct", "SplitToSequence")
 
 
 def convert(
@@ -198,7 +197,7 @@ class Walk:
         if not domain_of(proto) and "" not in self.opsets:
             raise Error("the model does not say which opset of ai.onnx it uses")
         operands = [x for x in values if not isinstance(x, Listed)]
-        if len(operands) < len(values) or proto.op_type in MAKE_SEQUENCES:
+        if len(operands) < len(values):
             return self._converted(proto, wanted)
         node = proto, self._opset(proto), operands, self.building
         may_be_trained = any(map(self.building.may_be_trained, operands))
