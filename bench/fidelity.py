@@ -84,6 +84,7 @@ class Measured(NamedTuple):
     micro_batches: int | None = None  # of a step of training
     chips: int = 1
     most_error: float = 0.25
+    replicas: int | None = None
 
     @property
     def name(self):
@@ -97,11 +98,12 @@ class Measured(NamedTuple):
     def profile(self, strategy="unwind"):
         graph = NETWORKS[self.workload](**self.dims)
         options = {"precision": "half", "partials": "half", "micro_batches": self.micro_batches}
+        options["replicas"] = self.replicas
         if self.micro_batches:
             graph = ts.training(
                 graph, "cross-entropy", "momentum", recompute=True, master_weights=False
             )
-        target = ts.Target.named(self.chip, chips=self.chips)
+        target = ts.Target.named(self.chip, chips=self.chips * (self.replicas or 1))
         return ts.compile(
             graph, target, strategy, memory_proportion=self.memory_proportion, **options
         ).profile
@@ -123,9 +125,19 @@ INFERENCE = [
 # results page, for one of 4.
 NORMED = {"batch": 20, "batch_norm": 1}
 TRAINING = [
-    Measured("ResNet-50 training", "resnet50", NORMED, 0.15, 1838, "mk2", 10),
-    Measured("ResNet-50 training", "resnet50", NORMED, 0.15, 1688, "mk2", 3),
-    Measured("BERT-base training", "bert", {"batch": 32, "per_chip": 4}, 0.28, 4098, "bow", 512, 4),
+    Measured("ResNet-50 training", "resnet50", NORMED, 0.15, 1838, "mk2", 10, replicas=16),
+    Measured("ResNet-50 training", "resnet50", NORMED, 0.15, 1688, "mk2", 3, replicas=64),
+    Measured(
+        "BERT-base training",
+        "bert",
+        {"batch": 32, "per_chip": 4},
+        0.28,
+        4098,
+        "bow",
+        512,
+        4,
+        replicas=4,
+    ),
 ]
 # Cycles on a Bow by groups and tokens, from graphcore-research/llm-inference-research.
 DECODING = {

@@ -3,6 +3,7 @@
 python -m bench.soak [--graphs 10000] [--first-seed 0]
 
 Every fourth seed also has a graph in half, whose values span 1e-8 to 1e12.
+Every fiftieth also has a network on replicas, tensor-parallel chips and Streaming Memory.
 A seed alone decides its graph, so ranges of seeds can run side by side.
 """
 
@@ -17,6 +18,7 @@ os.environ["NUMBA_BOUNDSCHECK"] = "1"
 os.environ["TILESIM_VERIFY"] = "1"
 
 from tests.support import wide_ranges
+from tests.support.random_networks import RandomNetwork
 from tests.support.random_programs import soak_case
 from tilesim.base.catalog import RULES, STRATEGIES
 
@@ -36,6 +38,8 @@ def main():
             soak_case(seed).check(strategy, inplace)
             if seed % 4 == 0:
                 outcomes[wide_ranges.check(seed)] += 1
+            if seed % 50 == 0:
+                RandomNetwork(seed).check()
         except Exception:
             failed += 1
             trace = traceback.format_exc()

@@ -33,6 +33,17 @@ def dropout(x: Array, step: Array, out: Array, params: Ints) -> None:
     `params` is the seed and the rate times 2 ** RATE_BITS, and then loop records over `out` and
     the elements' flat indices.
     """
+    _drop(x, step, 0, out, params)
+
+
+@built_in
+def dropout_from(x: Array, step: Array, first: Ints, out: Array, params: Ints) -> None:
+    """For a part of a tensor, whose flat indices count from `first`."""
+    _drop(x, step, first[0], out, params)
+
+
+@helper
+def _drop(x: Array, step: Array, first: int, out: Array, params: Ints) -> None:
     seed, threshold = params[:HEADER]
     key = splitmix(splitmix(np.uint64(seed), 0), step[0])
     scale, position = np.float32(1 / (1 - threshold / 2.0**RATE_BITS)), HEADER
@@ -42,7 +53,7 @@ def dropout(x: Array, step: Array, out: Array, params: Ints) -> None:
         stride, element_stride = inner[FIRST_STRIDE + OUT], inner[FIRST_STRIDE + ELEMENT]
         for line in range(line_count(record, OPERANDS)):
             start = line_offset(record, OPERANDS, line, OUT)
-            element = line_offset(record, OPERANDS, line, ELEMENT)
+            element = first + line_offset(record, OPERANDS, line, ELEMENT)
             for i in range(inner[LOOP_COUNT]):
                 bits = splitmix(key, element + i * element_stride) >> np.uint64(64 - RATE_BITS)
                 at = start + i * stride

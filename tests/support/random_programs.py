@@ -22,6 +22,12 @@ LARGEST_SIZE, LARGEST_VALUE, STEEPEST, MOST_CURVED = 1500, 30, 15, 30
 REACH = {"model": 1e-4, "half": 4e-3}
 TOLERANCE = {"model": 1e-3, "half": 6e-2}
 COUNTER = "dropout/step"
+SPREADS = [
+    *[{}] * 4,
+    {"tensor_parallel": 2},
+    {"tensor_parallel": 3, "weight_memory": "streaming"},
+    {"weight_memory": "streaming", "io_tiles": 32},
+]
 # A backward pass has many ops, on which a whole search would take seconds.
 SHORT = {
     "search": ts.Search("cycles", 20),
@@ -73,6 +79,7 @@ class RandomProgram:
                 continue
         self.graph, self.chips = self._graph(), self.pick([1, 1, 1, 1, 1, 1, 2, 3])
         self.starts_again = rng.random() < 0.25 and self.tiles < 200  # which is slow
+        self.spread = np.random.default_rng([seed, 1]).choice(SPREADS)
 
     def source(self, shape, kind=None):
         kind = kind or str(self.rng.choice(["input", "constant", "state"], p=[0.4, 0.35, 0.25]))
@@ -233,8 +240,10 @@ class RandomProgram:
 
     def check(self, strategy, inplace):
         """Compare each run's outputs, gradients and states with NumPy's."""
-        target = ts.Target.named("mk2", tiles=self.tiles, chips=self.chips)
-        options = {"precision": self.precision, "micro_batches": self.micro_batches}
+        chips = self.chips * self.spread.get("tensor_parallel", 1)
+        tiles = self.tiles + self.spread.get("io_tiles", 0)
+        target = ts.Target.named("mk2", tiles=tiles, chips=chips)
+        options = {"precision": self.precision, "micro_batches": self.micro_batches, **self.spread}
         plan = ts.compile(self.graph, target, SHORT.get(strategy, strategy), inplace, **options)
         for run in range(self.runs):
             self._check_run(plan, run)

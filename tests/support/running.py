@@ -14,7 +14,7 @@ def run_on_garbage(plan, inputs, seed=0):
     memory = engine.memory
 
     def scribble(step):
-        edges = np.zeros(len(memory.bytes) + 1, np.int8)
+        edges = np.zeros(memory.member_bytes + 1, np.int8)
         for index, variable in enumerate(program.variables):
             written = variable.kind == "always_live" or program.first_use[index] < step
             if written and step <= program.last_use[index]:
@@ -22,10 +22,12 @@ def run_on_garbage(plan, inputs, seed=0):
                 np.add.at(edges, memory.start(index) + variable.bytes, -1)
         depth = np.cumsum(edges[:-1], dtype=np.int8)
         assert depth.max() <= 1, "two live variables share an address"
-        np.copyto(memory.bytes, np.frombuffer(rng.bytes(len(depth)), np.uint8), where=depth == 0)
+        for own in memory.bytes.reshape(program.members, -1):
+            np.copyto(own, np.frombuffer(rng.bytes(len(depth)), np.uint8), where=depth == 0)
 
-    arrays = {name: np.asarray(array, order="C") for name, array in inputs.items()}
-    return engine.run(arrays, scribble)
+    dealer = plan._runner.dealer
+    found = engine.run(dealer.inputs({name: np.asarray(x) for name, x in inputs.items()}), scribble)
+    return {name: dealer.output(name, found, x.shape) for name, x in plan.outputs.items()}
 
 
 def evaluate(function, *arrays, tiles=16, strategy="unwind", **target):

@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilesim.base.errors import Error
+from tilesim.base.limits import MAX_CHIPS
 
-MOST_MICRO_BATCHES = 2**20
+COUNTS = {"micro_batches": 2**20, "replicas": MAX_CHIPS, "tensor_parallel": MAX_CHIPS}  # at most
 FEWEST_IO_TILES = 32
 CHOICES = {
     "precision": ("model", "half"),
     "partials": ("float", "half"),
     "rearrange": ("host", "device"),
+    "weight_memory": ("tiles", "streaming"),
     "train": ("sgd", "momentum", "adam", "adamw"),
     "loss": ("cross-entropy", "mse"),
 }
@@ -36,13 +38,17 @@ class Options:
     master_weights: bool = True
     keep_float: Sequence[str] = ()
     io_tiles: int = 0
+    replicas: int | None = None
+    tensor_parallel: int = 1
+    weight_memory: str = "tiles"
 
     def __post_init__(self) -> None:
         for name in CHOICES:
             if name != "train" or self.train is not None:
                 checked_choice(name, getattr(self, name))
-        if self.micro_batches is not None:
-            object.__setattr__(self, "micro_batches", _checked_count(self.micro_batches))
+        for name, most in COUNTS.items():
+            if (value := getattr(self, name)) is not getattr(Options, name):
+                object.__setattr__(self, name, _checked_count(name, value, most))
         for name in ("recompute", "master_weights"):
             if not isinstance(getattr(self, name), bool):
                 raise Error(f"{name} must be true or false, found {getattr(self, name)!r}")
@@ -53,6 +59,16 @@ class Options:
         object.__setattr__(self, "io_tiles", _checked_io_tiles(self.io_tiles))
         object.__setattr__(self, "keep_float", _checked_names(self.keep_float))
         object.__setattr__(self, "memory_proportion", checked_proportion(self.memory_proportion))
+
+    @property
+    def members(self) -> int:
+        """How many sets of chips run the program."""
+        return (self.replicas or 1) * self.tensor_parallel
+
+    @property
+    def leading_axes(self) -> tuple[int, ...]:
+        """That a run's inputs and outputs have before their own."""
+        return tuple(count for count in (self.replicas, self.micro_batches) if count is not None)
 
 
 def checked_choice(name: str, value: Any) -> str:
@@ -83,9 +99,8 @@ def _checked_names(names: Any) -> tuple[str, ...]:
     return tuple(sorted(set(names)))
 
 
-def _checked_count(value: Any) -> int:
+def _checked_count(name: str, value: Any, most: int) -> int:
     is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    if not is_whole or not 1 <= value <= MOST_MICRO_BATCHES:
-        allowed = f"a whole number from 1 to {MOST_MICRO_BATCHES:,}"
-        raise Error(f"micro_batches must be {allowed}, found {value!r}")
+    if not is_whole or not 1 <= value <= most:
+        raise Error(f"{name} must be a whole number from 1 to {most:,}, found {value!r}")
     return int(value)

@@ -9,11 +9,12 @@ from tilesim.base.errors import Error
 from tilesim.cli import terminal
 from tilesim.cli.compare_command import show_json, write_csv
 from tilesim.cli.compare_tables import misfit_remark, problem_of
-from tilesim.cli.one_plan import Request, duration
+from tilesim.cli.one_plan import Request
 from tilesim.cli.options import require_writable
 from tilesim.cli.progress_display import working
 from tilesim.cli.status import Status
 from tilesim.display.studies import title
+from tilesim.display.vocabulary import seconds_text
 from tilesim.lab.bottlenecks import AS_IT_IS, RESOURCES, ranked, variants
 from tilesim.lab.figures import Result
 from tilesim.lab.sweeps import sweep
@@ -62,7 +63,7 @@ def _cells(row: Result) -> list[str]:
     head = [name, RESOURCES[name].meaning if name in RESOURCES else ""]
     if "error" in row:
         return [*head, "", "", "", "", "failed"]
-    timed = [duration(row["total_seconds"]), f"{row['speedup']:.2f}"]
+    timed = [seconds_text(row["total_seconds"]), f"{row['speedup']:.2f}"]
     counted = [f"{row['cycles']:,}", f"{row['cycles_speedup']:.2f}"]
     return [*head, *timed, *counted, "fits" if row["fits"] else misfit_remark(row)]
 

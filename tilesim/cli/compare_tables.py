@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilesim.cli import terminal
-from tilesim.cli.one_plan import duration
 from tilesim.display import studies
 from tilesim.display.studies import Axis, Result
 from tilesim.display.text import dims_text, visible
 from tilesim.display.verdicts import verdict, winning_cycles
-from tilesim.display.vocabulary import rate, unused_text
+from tilesim.display.vocabulary import rate, seconds_text, unused_text
 
 HEADERS = {
     "cycles": "cycles",
@@ -39,17 +38,22 @@ def _show_study(study: Sequence[Result]) -> None:
     # A sweep trades a column for its rate, to stay as narrow as it can.
     left_out = "total_bytes" if axes else "items_per_second"
     fields = [field for field in HEADERS if field != left_out]
+    scales = Axis("replicas") in axes
     rows, styles = [], []
     for contest in studies.contests(study):
         for result in contest:
             case = [str(axis.value(result)) for axis in axes]
             figures = [_figure(result, field) for field in fields]
+            if scales:
+                share = studies.scaling(result, study)
+                figures.append("" if share is None else f"{share:.0%}")
             rows.append((*case, result["strategy"], *figures, _remark(result, contest)))
             styles.append(STYLES[verdict(result, contest)])
     headers = [
         *(axis.name for axis in axes),
         "strategy",
         *map(HEADERS.__getitem__, fields),
+        *(["scaling"] if scales else []),
         "result",
     ]
     numbers = [column for column in range(len(headers)) if column != len(axes)]
@@ -57,6 +61,10 @@ def _show_study(study: Sequence[Result]) -> None:
     terminal.table(headers, rows, numbers, styles)
     if axes:
         terminal.say(_item_note(study), "dim")
+    if scales:
+        terminal.say(
+            "Scaling compares the items a second of each replica with the fewest's.", "dim"
+        )
     for contest in studies.contests(study):
         _show_problems(contest, axes)
 
@@ -72,7 +80,7 @@ def _figure(result: Result, field: str) -> str:
     if value is None:
         return ""
     if field == "seconds":
-        return duration(value)
+        return seconds_text(value)
     return rate(value) if field == "items_per_second" else f"{value:,}"
 
 

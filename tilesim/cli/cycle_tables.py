@@ -6,12 +6,16 @@ from collections.abc import Sequence
 
 import tilesim as ts
 from tilesim.cli import terminal
-from tilesim.cli.one_plan import duration
-from tilesim.display.vocabulary import percent
+from tilesim.display.vocabulary import percent, seconds_text
 from tilesim.program.totals import Total, main_layers
 
 MOST_TOTALS = 8
 MOST_STEPS = 5
+WAYS_OFF_THE_CHIP = {
+    "cross links": ("link",),
+    "go round rings": ("collective",),
+    "come from Streaming Memory, or go there": ("prefetch", "fetch", "store"),
+}
 
 
 def show_work(plan: ts.Plan) -> None:
@@ -33,7 +37,7 @@ def show_work(plan: ts.Plan) -> None:
 
 
 def show_phases(plan: ts.Plan) -> None:
-    profile, target = plan.profile, plan.target
+    profile, target = plan.profile, plan.profile.target
     hertz = target.clock_ghz * 1e9
     phases = {
         "compute": profile.compute_cycles,
@@ -42,13 +46,13 @@ def show_phases(plan: ts.Plan) -> None:
         "total": profile.cycles,
     }
     rows = [
-        (name, f"{cycles:,}", percent(cycles, profile.cycles), duration(cycles / hertz))
+        (name, f"{cycles:,}", percent(cycles, profile.cycles), seconds_text(cycles / hertz))
         for name, cycles in phases.items()
     ]
     host = profile.host_cycles
-    rows.append(("host streams", f"{host:,}", "", duration(host / hertz)))
+    rows.append(("host streams", f"{host:,}", "", seconds_text(host / hertz)))
     whole = profile.timing.total_cycles
-    rows.append(("with the streams", f"{whole:,}", "", duration(profile.total_seconds)))
+    rows.append(("with the streams", f"{whole:,}", "", seconds_text(profile.total_seconds)))
     terminal.heading(f"Cycles (estimates; times at {target.clock_ghz:g} GHz)")
     terminal.table(
         ("phase", "cycles", "share", "time"), rows, range(1, 4), ("", "", "", "bold", "dim", "")
@@ -56,11 +60,13 @@ def show_phases(plan: ts.Plan) -> None:
     terminal.say(
         f"{profile.exchange_bytes:,} B cross tiles; {profile.copy_bytes:,} B are copied on a tile."
     )
-    if profile.link_bytes:
-        waited = sum(step.cycles for step in profile.steps if step.kind == "link")
-        terminal.say(
-            f"{profile.link_bytes:,} B cross links; the run waits {waited:,} cycles for them."
-        )
+    for way, kinds in WAYS_OFF_THE_CHIP.items():
+        steps = [step for step in profile.steps if step.kind in kinds]
+        if size := sum(step.bytes for step in steps):
+            waited = sum(step.cycles for step in steps)
+            terminal.say(f"{size:,} B {way}; the run waits {waited:,} cycles for them.")
+    if held := profile.streaming_memory_bytes:
+        terminal.say(f"Streaming Memory holds {held:,} B of a chip's {target.streaming_bytes:,} B.")
     if floor := profile.floors.cycles:
         rate = "all chips'" if target.chips > 1 else "the chip's"
         share = percent(floor, profile.cycles)

@@ -13,7 +13,9 @@ from tilesim.cli.one_plan import Request
 from tilesim.cli.options import require_writable
 from tilesim.cli.progress_display import working
 from tilesim.cli.status import Status
-from tilesim.compiler.fit import Fitter, verdict
+from tilesim.compiler.fit import on_more_chips, verdict
+from tilesim.compiler.fitter import Fitter
+from tilesim.compiler.spreads import best_spreads, spread_lines
 from tilesim.display.text import counted
 from tilesim.lab.figures import Result, figures
 from tilesim.lab.largest import Sizer, Trial
@@ -42,15 +44,23 @@ def fit(request: Request, largest: str | None, as_json: bool, save: Path | None)
             )
             size, plan = sizer.find()
             dims = {**dims, largest: size}
-        remedies = []
+        remedies, spreads = [], {}
         if not plan.profile.fits:
             remedies = list(Fitter(model.build(dims), target).remedies(request.options))
+            known = on_more_chips(plan, remedies)
+            spreads = best_spreads(model.build(dims), target, request.options, known)
         elif target.chips > 1 and largest is None:
             fewest = Fitter(model.build(dims), target).on_fewest_chips(request.options)
             if fewest is not None and fewest.target.chips < target.chips:
                 remedies = [fewest]
+            if fewest is None or fewest.target.chips > 1:
+                spreads = best_spreads(
+                    model.build(dims), target, request.options, [plan, *remedies]
+                )
     results = [_result(request, model.completed(dims), each) for each in (plan, *remedies)]
     if as_json:
+        best = {key: _result(request, model.completed(dims), x) for key, x in spreads.items()}
+        results += [{**result, "best_for": key.lower()} for key, result in best.items()]
         terminal.write(baseline_text(results, results=results))
     elif plan.profile.fits:
         show_standings(results)
@@ -58,12 +68,18 @@ def fit(request: Request, largest: str | None, as_json: bool, save: Path | None)
             terminal.say(f"The largest {largest} found to fit is {dims[largest]:,}.")
         for fewest in remedies:
             terminal.say(f"The fewest that hold it: {counted(fewest.target.chips, 'chip')}.")
+        for line in spread_lines(spreads, request.options):
+            terminal.say(line)
+        shared = plan.options.tensor_parallel
         terminal.say(
             f"To use {'the first' if remedies else 'this'} plan, add --strategy {plan.strategy}"
             f" --memory-proportion {plan.options.memory_proportion:g}"
+            + (f" --tensor-parallel {shared}" if shared != request.options.tensor_parallel else "")
         )
     if not plan.profile.fits:
-        (terminal.note if as_json else terminal.say)(verdict(plan, remedies))
+        (terminal.note if as_json else terminal.say)(
+            verdict(plan, remedies, spreads, request.options)
+        )
         return Status.NOT_MET
     if save is not None:
         plan.save(save)

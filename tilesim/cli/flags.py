@@ -31,6 +31,9 @@ HELP = {
     "recompute": "With --train: keep only checkpoints, and run the forward pass again.",
     "master_weights": "With --train in half: update float32 copies, or else round at random.",
     "io_tiles": "Tiles that are set aside for streams, which then overlap compute.",
+    "replicas": "So many copies of the program, each on its own chips and its own data.",
+    "tensor_parallel": "So many chips share each large op.",
+    "weight_memory": "With streaming, weights stay off the chip and are fetched for each use.",
     "keep_float": "With half precision: ops or layers that stay in float32.",
 }
 

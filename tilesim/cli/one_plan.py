@@ -18,7 +18,7 @@ from tilesim.cli.progress_display import working
 from tilesim.display.settings import chosen_options, fixed_texts, setting
 from tilesim.display.text import counted
 from tilesim.hardware.target import BUILT_IN, resolve_target
-from tilesim.lab.cases import Case
+from tilesim.lab.cases import Case, chips_for
 from tilesim.lab.dims_from_data import Dims
 from tilesim.lab.models import Model, resolve_model
 from tilesim.lab.target_keys import Changes, changed_target, followers_of
@@ -54,7 +54,10 @@ class Request:
         changes = single_settings(settings)
         tiles = count_of("tiles", tiles, changes.pop("tiles", None))
         chips = count_of("chips", chips, changes.pop("chips", None))
-        planned = strategy, single(flags), chips, changes, single_fixed(fix)
+        options = single(flags)
+        if chips is None and options.members > 1:
+            chips = chips_for(resolve_target(target), options)
+        planned = strategy, options, chips, changes, single_fixed(fix)
         return cls(model, single_dims(dim), target, tiles, *planned)
 
     def resolved_model(self, to_build: bool = True) -> Model:
@@ -81,8 +84,8 @@ class Request:
 
         def compile(graph: ts.Graph) -> ts.Plan:
             plan = compile_with(graph, target, strategy, self.options)
-            if target.chips > 1 and (unused := plan.profile.unused_chips_note()):
-                terminal.note(f"note: {unused}")
+            for note in plan.notes if target.chips > 1 else ():
+                terminal.note(f"note: {note}")
             return plan
 
         return compile
@@ -114,15 +117,6 @@ def note_imagined_chip(target: str, tiles: int) -> None:
 def note_followers(keys: Iterable[str]) -> None:
     for key, follower in followers_of(keys).items():
         terminal.note(f"note: {follower} keeps its ratio to {key}. Set it too, to part them.")
-
-
-def duration(seconds: float) -> str:
-    amount = seconds * 1e6
-    for unit in ("us", "ms"):
-        if round(amount, 2) < 1000:
-            return f"{amount:.2f} {unit}"
-        amount /= 1000
-    return f"{amount:,.2f} s"
 
 
 def explain(request: Request, tensor: str | None) -> None:

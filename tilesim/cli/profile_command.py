@@ -38,7 +38,9 @@ def profile(request: Request, as_json: bool, html: Path | None, trace: Path | No
         terminal.write(indented_json({"format": 1, **plan.profile.to_dict()}, 2) + "\n")
     else:
         terminal.heading(title)
-        by_chip = [show_chips] if plan.target.chips > 1 else []
+        if note := plan.profile.members_note():
+            terminal.say(note)
+        by_chip = [show_chips] if plan.profile.target.chips > 1 else []
         for show in (show_phases, *by_chip, show_work, _show_memory, _show_fullest_tile):
             terminal.say()
             show(plan)
@@ -69,9 +71,9 @@ def _documents(
 def _show_memory(plan: ts.Plan) -> None:
     profile = plan.profile
     terminal.heading("Memory across tiles")
-    for line in memory_chart(profile.tile_bytes, terminal.blocks(), plan.target.chips):
+    for line in memory_chart(profile.tile_bytes, terminal.blocks(), plan.profile.target.chips):
         terminal.say(line)
-    mean = round(profile.total_bytes / plan.target.all_tiles)
+    mean = round(profile.total_bytes / profile.target.all_tiles)
     terminal.say(
         f"Least {min(profile.tile_bytes):,} B, mean {mean:,} B, in all {profile.total_bytes:,} B."
     )
@@ -128,7 +130,7 @@ def _show_fullest_tile(plan: ts.Plan) -> None:
         parts += [(f"  {each.name!r}", each.bytes) for each in variables[:MOST_VARIABLES]]
         if rest := variables[MOST_VARIABLES:]:
             parts.append((f"  {counted(len(rest), 'other')}", sum(each.bytes for each in rest)))
-    where = tile_text(tile, plan.target.tiles, plan.target.chips)
+    where = tile_text(tile, plan.target.tiles, plan.profile.target.chips)
     verdict = "fits" if profile.fits else "does not fit"
     terminal.heading(
         f"Fullest tile: {where}, with {used:,} B of {limit:,} B ({percent(used, limit)}): {verdict}"

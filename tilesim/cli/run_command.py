@@ -10,10 +10,11 @@ import numpy as np
 from tilesim.base.dtypes import Array
 from tilesim.base.errors import Error
 from tilesim.cli import terminal
-from tilesim.cli.one_plan import Request, duration
+from tilesim.cli.one_plan import Request
 from tilesim.cli.options import require_writable
 from tilesim.cli.progress_display import working
 from tilesim.cli.status import Status
+from tilesim.display.vocabulary import seconds_text
 from tilesim.formats.arrays import write_arrays
 from tilesim.lab.model_data import Fitted, made_up_inputs
 
@@ -46,7 +47,7 @@ def run(
         write_arrays(output, {**{name: plan.state(name) for name in plan.states}, **outputs})
     terminal.heading(request.title(plan, fitted.dims))
     _show_outputs(outputs)
-    cycles, time, target = plan.profile.cycles, duration(plan.profile.seconds), plan.target
+    cycles, time, target = plan.profile.cycles, seconds_text(plan.profile.seconds), plan.target
     terminal.say(f"\nAn estimated {cycles:,} cycles: {time} at {target.clock_ghz:g} GHz.")
     terminal.say(f"Wrote {output}" if output else "To keep the outputs, pass --output OUT.npz.")
     return Status.FINE

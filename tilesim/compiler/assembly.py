@@ -91,7 +91,14 @@ class _Writer:
                 self._add_source(tensor)
         body = self._body(run_order(self._placement))
         return Draft(
-            self._target, self._variables, body, self._constants, self._preloads, self._io_tiles
+            self._target,
+            self._variables,
+            body,
+            self._constants,
+            self._preloads,
+            self._io_tiles,
+            self._placement.planner.options.members,
+            schedule.graph.spread.remote,
         )
 
     def _body(self, entries: Iterable[blocks.Entry]) -> tree.Sequence[Step]:

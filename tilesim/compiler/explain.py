@@ -27,7 +27,8 @@ def explain(placement: Placement, assembly: Assembly, tensor: Tensor) -> str:
     head = f"{tensor.name!r}: {tensor.dtype} {tensor.shape} {_spread(held)}"
     if placement.planner.target.chips > 1:
         head += f", on chip {placement.chip_of(tensor)}"
-    lines = [*_origin(placement, assembly, tensor)]
+    lines = [*placement.schedule.graph.spread.notes.get(tensor.name, ())]
+    lines += _origin(placement, assembly, tensor)
     if tensor.producer is not None and isinstance(tensor.producer.op, Pin):
         lines = [*_pinned(placement, assembly, tensor.producer)]
     lines += [gain.sentence for gain in placement.gains if tensor in gain.subjects]
@@ -81,6 +82,31 @@ def _kept_copies(placement: Placement, tensor: Tensor) -> Iterator[str]:
                     f"Between runs {node.label} keeps a copy of {source.name!r}:"
                     f" {sizes.sum():,} B {_spread(sizes)}."
                 )
+
+
+def explain_members(placement: Placement) -> str:
+    options, graph, lines = placement.planner.options, placement.schedule.graph, []
+    if (options.replicas or 1) > 1:
+        meeting = "meet in all-reduces of their gradients" if graph.training else "never meet"
+        lines.append(f"{options.replicas} replicas run this plan, and {meeting}.")
+    if options.tensor_parallel > 1:
+        spread = graph.spread
+        lines.append(
+            nothing_shared_note(placement) or f"{options.tensor_parallel} chips share ops."
+        )
+        for name in dict.fromkeys([*spread.sources, *spread.meetings]):
+            lines.append(f"  {name!r}: {' '.join(spread.notes[name])}")
+    return "\n".join(lines)
+
+
+def nothing_shared_note(placement: Placement) -> str:
+    count, spread = placement.planner.options.tensor_parallel, placement.schedule.graph.spread
+    if count == 1 or spread.sources or spread.outputs or spread.meetings:
+        return ""
+    return (
+        "Nothing can be split: the graph has no matmul, convolution or table that can be divided,"
+        f" so each of the {count} tensor-parallel chips does all the work."
+    )
 
 
 def explain_chips(placement: Placement, profile: Profile, reasons: Iterable[str]) -> str:

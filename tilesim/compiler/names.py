@@ -18,7 +18,11 @@ class Names:
         self.written, self.folded, self._schedule = written, folded, schedule
         self.inputs, self.outputs = dict(written.inputs), dict(written.outputs)
         self._compiled = dict(rewritten.tensors)
-        self._written = {new: old for old, new in self._compiled.items() if new.name == old.name}
+        self._written = {
+            new: old
+            for old, new in self._compiled.items()
+            if (new.name, new.shape) == (old.name, old.shape)
+        }
         self._named = {
             **self.outputs,
             **{tensor.name: tensor for tensor in (*schedule.tensors, *written.tensors)},

@@ -91,7 +91,7 @@ def _chip_facts(profile: Profile) -> dict[str, str]:
 
 def _pipeline(profile: Profile) -> Iterator[str]:
     """Chips against time, with the full beats drawn once."""
-    yield f"<div>{summary(profile)} {profile.unused_chips_note()}</div>"
+    yield f"<div>{summary(profile)} {profile.members_note()} {profile.unused_chips_note()}</div>"
     chips, phases = [chip.chip for chip in profile.chips if chip.used], phases_of(profile)
     if len(chips) < 2 or not phases:
         return

@@ -27,6 +27,7 @@ from tilesim.passes.prepare import for_precision, prepare
 from tilesim.passes.rewriter import Rewritten, copy_of
 from tilesim.passes.training import training
 from tilesim.program.profile import Profile
+from tilesim.program.streaming import require_streaming_memory
 from tilesim.strategies import custom
 from tilesim.strategies.custom import Strategy
 from tilesim.strategies.placement import Placement
@@ -51,6 +52,9 @@ def compile(
     micro_batches: int | None = None,
     keep_float: Sequence[str] = (),
     io_tiles: int = 0,
+    replicas: int | None = None,
+    tensor_parallel: int = 1,
+    weight_memory: str = "tiles",
 ) -> Plan:
     """Choose layouts, write the program, and give it addresses. No data is needed."""
     options = Options(
@@ -61,6 +65,9 @@ def compile(
         micro_batches,
         keep_float=keep_float,
         io_tiles=io_tiles,
+        replicas=replicas,
+        tensor_parallel=tensor_parallel,
+        weight_memory=weight_memory,
     )
     return compile_with(graph, target, strategy, options, inplace)
 
@@ -105,6 +112,7 @@ def compile_with(
             split = choose_split(start.graph, planner, rule, partial(planned, rule))
             plan = split.trial if rule is chosen else planned(chosen, split.chips)
             plan.split_reasons = split.reasons
+        require_streaming_memory(plan._assembly.program)
         if options.precision == "half":
             plan._check_halves_by(partial(_in_float32, copy_of(graph).graph, planner))
     planner.forget()
@@ -113,8 +121,9 @@ def compile_with(
 
 def _in_float32(graph: Graph, planner: Planner) -> Plan:
     """The plan that settles a doubt about a run in half."""
-    target = planner.target if is_placed(graph) else replace(planner.target, chips=1)
-    return compile(graph, target, micro_batches=planner.options.micro_batches)
+    options, chips = planner.options, planner.target.chips if is_placed(graph) else 1
+    target = replace(planner.target, chips=chips * (options.replicas or 1))
+    return compile(graph, target, micro_batches=options.micro_batches, replicas=options.replicas)
 
 
 def _planned(

@@ -13,7 +13,13 @@ from tilesim.base.errors import Error, OutOfMemoryError
 from tilesim.base.files import writing
 from tilesim.compiler import op_choices
 from tilesim.compiler.assembly import Assembly
-from tilesim.compiler.explain import explain, explain_chips, explain_variable
+from tilesim.compiler.explain import (
+    explain,
+    explain_chips,
+    explain_members,
+    explain_variable,
+    nothing_shared_note,
+)
 from tilesim.compiler.floors import least_live_bytes
 from tilesim.compiler.names import Names
 from tilesim.compiler.notebook import plan_html
@@ -46,7 +52,7 @@ class Plan:
         self.options = placement.planner.options
         self._names, self._placement, self._assembly = names, placement, assembly
         self._split = split  # the chip of each op, if tilesim has chosen them
-        self._runner = Runner(names, placement.schedule, assembly, self.options.micro_batches)
+        self._runner = Runner(names, placement.schedule, assembly, self.options)
         self.inputs, self.outputs = self._runner.inputs, self._runner.outputs
         self.split_reasons: Callable[[], Iterable[str]] = lambda: ["The model places its own ops."]
 
@@ -54,7 +60,7 @@ class Plan:
         return f"Plan({self.strategy} on {self.target.name}, {self.profile!r})"
 
     def _repr_html_(self) -> str:
-        return plan_html(self.profile, self.target, self.strategy)
+        return plan_html(self.profile, self.profile.target, self.strategy)
 
     @cached_property
     def profile(self) -> Profile:
@@ -114,6 +120,12 @@ class Plan:
     def _variables(self) -> dict[str, Held]:
         return variables_by_name(self._placement)
 
+    @property
+    def notes(self) -> list[str]:
+        """Sentences about chips that are of no use to the plan."""
+        notes = [self.profile.unused_chips_note(), nothing_shared_note(self._placement)]
+        return list(filter(None, notes))
+
     def chip(self, tensor: Tensor | str) -> int:
         """The chip that makes a tensor, or that first holds it."""
         return self._placement.chip_of(self._names.find(tensor))
@@ -127,8 +139,10 @@ class Plan:
                 return explain_variable(placement, self._assembly, found)
             return explain(placement, self._assembly, found)
         sections = [explain(placement, self._assembly, each) for each in placement.schedule.free]
-        if self.target.chips > 1:
+        if self.profile.target.chips > 1:
             sections.insert(0, explain_chips(placement, self.profile, self.split_reasons()))
+        if self.options.members > 1:
+            sections.insert(0, explain_members(placement))
         free = set(placement.schedule.free)
         others = [gain.sentence for gain in placement.gains if free.isdisjoint(gain.subjects)]
         if others:
@@ -158,12 +172,13 @@ class Plan:
     def states(self) -> list[str]:
         return list(self._runner.states)
 
-    def state(self, name: Tensor | str) -> Array:
+    def state(self, name: Tensor | str, replica: int = 0) -> Array:
         """A copy of a state's present value."""
-        return self._runner.state(name.name if isinstance(name, Tensor) else name)
+        return self._runner.state(name.name if isinstance(name, Tensor) else name, replica)
 
-    def set_state(self, name: Tensor | str, array: Any) -> None:
-        self._runner.set_state(name.name if isinstance(name, Tensor) else name, array)
+    def set_state(self, name: Tensor | str, array: Any, replica: int | None = None) -> None:
+        """By default, of every replica."""
+        self._runner.set_state(name.name if isinstance(name, Tensor) else name, array, replica)
 
     def weights(self) -> dict[str, Array]:
         """The trained weights as they are now, by the model's own names.
@@ -178,7 +193,8 @@ class Plan:
             key: self.state(name) if name in states else resolved(first).copy()
             for key, (name, first) in graph.state_dict.items()
         }
-        return entries | {x: self.state(x) for x in graph.training.weights if x not in entries}
+        listed = {name for name, _ in graph.state_dict.values()}
+        return entries | {x: self.state(x) for x in graph.training.weights if x not in listed}
 
     def reset(self) -> None:
         """Put all states back to their first values."""

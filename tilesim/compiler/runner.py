@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -9,34 +10,43 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.base import dtypes, progress
-from tilesim.base.dtypes import FLOAT, HALF, Array
+from tilesim.base import dtypes, limits, progress
+from tilesim.base.dtypes import FLOAT, HALF, Array, DType
 from tilesim.base.errors import Error, OutOfMemoryError, unknown
 from tilesim.base.halves import loses_digits, to_half
+from tilesim.base.limits import Shape
+from tilesim.base.options import Options
 from tilesim.compiler.assembly import Assembly
+from tilesim.compiler.dealer import Dealer
 from tilesim.compiler.half_watch import Doubt, HalfWatch, agree
 from tilesim.compiler.names import Names
 from tilesim.engine.engine import Engine
 from tilesim.engine.host import host_bytes, refusing_memory_errors, require_host_memory
 from tilesim.graph.tensor import Spec, Tensor
 from tilesim.lowering.schedule import Schedule
-from tilesim.program.actions import Stream
 
 
 class Runner:
     """Threads take turns."""
 
     def __init__(
-        self, names: Names, schedule: Schedule, assembly: Assembly, micro_batches: int | None
+        self, names: Names, schedule: Schedule, assembly: Assembly, options: Options
     ) -> None:
         self._names, self._schedule, self._assembly = names, schedule, assembly
-        self.inputs = _for_each_micro_batch(names.inputs, micro_batches)
-        self.outputs = _for_each_micro_batch(names.outputs, micro_batches)
+        self.inputs = _behind(options.leading_axes, names.inputs)
+        self.outputs = _behind(options.leading_axes, names.outputs)
         graph = schedule.graph
         self._masters, self._training = graph.masters, graph.training
         written = {each.name: each.spec for each in names.written.states}
-        on_tiles = {x.name: x.spec for x in graph.states if x.name not in graph.masters.values()}
-        self.states = {name: written.get(name, spec) for name, spec in on_tiles.items()}
+        self.dealer, self._replicas = Dealer(graph.spread, options), options.replicas or 1
+        remote = graph.spread.remote
+        self._held = {name: Spec(x.shape, x.dtype) for name, x in remote.items() if x.is_state}
+        self._held |= {each.name: each.spec for each in graph.states}  # by one member
+        self.states = {
+            name: Spec(self.dealer.whole_shape(name, own.shape), written.get(name, own).dtype)
+            for name in dict.fromkeys([*written, *self._held])
+            if (own := self._held.get(name)) and name not in graph.masters.values()
+        }
         # Under half precision: the same graph in float32, which settles a doubt about a run.
         self.in_float32: Callable[[], Runner] | None = None
         self._engine: Engine | None = None
@@ -56,16 +66,16 @@ class Runner:
                 for name, array in given.items()
             }
             streamed = {
-                name: _as_on_tiles(array, "input", self._schedule.inputs[name])
+                name: _as_on_tiles(array, "input", name, self._schedule.inputs[name].dtype)
                 for name, array in arrays.items()
             }
             engine = self._started()
             scale = self._loss_scale()
-            found = engine.run(streamed)
+            found = engine.run(self.dealer.inputs(streamed))
             try:
                 results = {
-                    name: found[name].reshape(tensor.shape).astype(tensor.dtype, copy=False)
-                    for name, tensor in self.outputs.items()
+                    name: self.dealer.output(name, found, x.shape).astype(x.dtype, copy=False)
+                    for name, x in self.outputs.items()
                 }
                 if self.in_float32 is not None:
                     self._check_halves(arrays, streamed, results)
@@ -75,26 +85,41 @@ class Runner:
                 raise
             return results
 
-    def state(self, name: str) -> Array:
-        spec = self._spec_of(name)
-        step, _ = self._assembly.state_streams[self._masters.get(name, name)]
-        assert isinstance(step.action, Stream)
+    def state(self, name: str, replica: int = 0) -> Array:
+        dtype, held = self._spec_of(name).dtype, self._masters.get(name, name)
+        members = self.dealer.members_of(limits.integer(replica, "replica", 0, self._replicas - 1))
         with self._lock, refusing_memory_errors():
-            engine, array = self._started(), np.empty(spec.shape, step.action.value.dtype)
-            engine.stream(step, array)
-            return array.astype(spec.dtype, copy=False)
+            shares = [np.empty(*self._held[held]) for _ in members]
+            for member, array in zip(members, shares):
+                if held in self._assembly.state_streams:
+                    self._started().stream(self._assembly.state_streams[held][0], array, member)
+                else:
+                    array[...] = self._started().streaming.present[member][held]
+            return self.dealer.whole(held, shares).astype(dtype, copy=False)
 
-    def set_state(self, name: str, values: Any) -> None:
+    def set_state(self, name: str, values: Any, replica: int | None = None) -> None:
+        """By default, of every replica."""
         spec, what = self._spec_of(name), f"state {name!r}"
         array = dtypes.as_numbers(values, what)
         if array.shape != spec.shape:
             raise Error(f"{what} has shape {spec.shape}, and was given one of shape {array.shape}")
         array = dtypes.converted(array, spec.dtype, what)
-        held = [x for x in self._schedule.graph.states if x.name in (name, self._masters.get(name))]
-        streamed = {each.name: _as_on_tiles(array, "state", each) for each in held}
+        replicas = range(self._replicas)
+        if replica is not None:
+            replicas = replicas[limits.integer(replica, "replica", 0, len(replicas) - 1) :][:1]
+        shares = {
+            held: self.dealer.shares(
+                held, _as_on_tiles(array, "state", held, self._held[held].dtype)
+            )
+            for held in (name, self._masters.get(name, name))
+        }
         with self._lock, refusing_memory_errors():
-            for own, each in streamed.items():
-                self._started().stream(self._assembly.state_streams[own][1], each)
+            for held, each in itertools.product(shares, replicas):
+                for member, share in zip(self.dealer.members_of(each), shares[held]):
+                    if held in self._assembly.state_streams:
+                        self._started().stream(self._assembly.state_streams[held][1], share, member)
+                    else:
+                        self._started().streaming.present[member][held][...] = share
 
     def reset(self) -> None:
         with self._lock:
@@ -170,18 +195,19 @@ class Runner:
         self, inputs: Mapping[str, Array], results: Mapping[str, Array], doubt: Doubt
     ) -> str | None:
         twin, engine = self._twin, self._started()
+        states = list(itertools.product(twin.states, range(self._replicas)))
         engine.swap_states()
         try:
-            for name in twin.states:
-                twin.set_state(name, self.state(name))
+            for name, replica in states:
+                twin.set_state(name, self.state(name, replica), replica)
         finally:
             engine.swap_states()
         for name, wanted in twin.run(inputs).items():
             if not agree(results[name], wanted, doubt):
                 return f"output {name!r}"
         # A step of training may have been skipped, and the loss scale answers for it.
-        for name in twin.states if self._loss_scale() is None else ():
-            if not agree(self.state(name), twin.state(name), doubt):
+        for name, replica in states if self._loss_scale() is None else ():
+            if not agree(self.state(name, replica), twin.state(name, replica), doubt):
                 return f"state {name!r}"
         return None
 
@@ -197,17 +223,15 @@ class Runner:
                 raise doubt.refusal(f"although the loss scale has fallen to {scale:.2g}")
 
 
-def _as_on_tiles(array: Array, kind: str, tensor: Tensor) -> Array:
-    if array.dtype == FLOAT and tensor.dtype == HALF:
-        array = to_half(array, kind, tensor.name)
-    return np.require(array, requirements=["C", "A"])
+def _as_on_tiles(array: Array, kind: str, name: str, dtype: DType) -> Array:
+    return to_half(array, kind, name) if array.dtype == FLOAT and dtype == HALF else array
 
 
-def _for_each_micro_batch(tensors: Mapping[str, Tensor], count: int | None) -> Mapping[str, Tensor]:
+def _behind(axes: Shape, tensors: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
     """As a run takes or gives them."""
-    if count is None:
+    if not axes:
         return tensors
     return {
-        name: Tensor(each.graph, each.name, Spec((count, *each.shape), each.dtype))
+        name: Tensor(each.graph, each.name, Spec((*axes, *each.shape), each.dtype))
         for name, each in tensors.items()
     }

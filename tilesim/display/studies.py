@@ -78,12 +78,33 @@ def batch_dim(result: Result) -> str | None:
 
 
 def items_per_second(result: Result) -> float | None:
-    """Each micro-batch is a batch of items, or one item if the model has no batch."""
+    """Each replica's micro-batch is a batch of items, or one if the model has no batch."""
     if not (seconds := result.get("total_seconds") or result.get("seconds")):
         return None
     batch = batch_dim(result)
     items = 1 if batch is None else result["dims"][batch]
-    return float(items * (result.get("micro_batches") or 1) / seconds)
+    return float(items * (result.get("micro_batches") or 1) * replicas_of(result) / seconds)
+
+
+def replicas_of(result: Result) -> int:
+    return int(result.get("replicas") or 1)
+
+
+def scaling(result: Result, study: Sequence[Result]) -> float | None:
+    """Items a second for each replica, as a share of those of the like case with the fewest."""
+
+    def alike(each: Result) -> tuple[str, str, float]:
+        chips = chips_of(each) / replicas_of(each)
+        return title(each, [Axis("replicas"), CHIPS]), each["strategy"], chips
+
+    cases = [each for each in study if items_per_second(each) and alike(each) == alike(result)]
+    if result not in cases:
+        return None
+    own, base = (
+        (items_per_second(each) or 0) / replicas_of(each)
+        for each in (result, min(cases, key=replicas_of))
+    )
+    return own / base
 
 
 def _dims(result: Result) -> Mapping[str, int]:

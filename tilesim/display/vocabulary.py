@@ -57,6 +57,15 @@ def size(count: float) -> str:
     return _scaled(count, ("B", "kB", "MB", "GB", "TB", "PB"))
 
 
+def seconds_text(seconds: float) -> str:
+    amount = seconds * 1e6
+    for unit in ("us", "ms"):
+        if round(amount, 2) < 1000:
+            return f"{amount:.2f} {unit}"
+        amount /= 1000
+    return f"{amount:,.2f} s"
+
+
 def rate(per_second: float) -> str:
     return f"{per_second:,.0f}" if per_second >= 100 else f"{per_second:.3g}"
 

@@ -12,14 +12,15 @@ from typing import NamedTuple
 import numpy as np
 
 from tilesim.base import progress
-from tilesim.base.constants import resolved
 from tilesim.base.dtypes import Array, DType
 from tilesim.base.limits import Shape
+from tilesim.base.members import of_members
 from tilesim.engine.aliases import Aliases, SafeAliases
 from tilesim.engine.host import changing_variables
-from tilesim.engine.launches import Addresses, Launch, work
+from tilesim.engine.launches import Addresses, Host, Launch, work
 from tilesim.engine.memory import Memory, PackedMemory, TileMemory
 from tilesim.engine.phases import Phase, phases
+from tilesim.engine.streaming_memory import StreamingMemory
 from tilesim.engine.tasks import Task, Tasks
 from tilesim.jit.dispatchers import interrupts_deferred
 from tilesim.program import tree
@@ -29,7 +30,7 @@ from tilesim.program.program import Program, Step
 # Python takes over after about so much work, to show progress and to notice Ctrl-C.
 CYCLES_PER_LAUNCH = 100_000_000
 
-_Host = Mapping[str, Mapping[str, Array]]
+Arrays = Mapping[str, Array]
 
 
 @dataclass(eq=False)
@@ -74,6 +75,7 @@ class Engine:
         in_order = [phase for stretch in self._stretches for phase in stretch.phases]
         self.memory = PackedMemory(program, self.aliases, in_order)
         _load(program, self.aliases, self.memory, preloads)
+        self.streaming = StreamingMemory(program)
         self._states = [self.memory.stretch(each) for each in changing_variables(program)]
         self._spares = [np.empty_like(each) for each in self._states]
         addresses = Addresses(self.memory, program.target.tiles)
@@ -103,11 +105,12 @@ class Engine:
         made: list[_Stretch] = []
         cycles = math.inf
         for phase in phases(self._tasks(steps), self.aliases):
-            if cycles > CYCLES_PER_LAUNCH:
+            # All members must have come to a step of a ring before any takes it, or goes on.
+            if cycles > CYCLES_PER_LAUNCH or phase.is_ring:
                 made.append(_Stretch([]))
                 cycles = 0
             made[-1].phases.append(phase)
-            cycles += work(phase.tasks)
+            cycles += math.inf if phase.is_ring else work(phase.tasks)
         self._stretches += made
         return made
 
@@ -119,50 +122,52 @@ class Engine:
             if step in self._rows:
                 yield from self._maker.watching(step, self.peaks[self._rows[step]])
 
-    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        """`inputs` are C-ordered, of the right shapes and dtypes.
+    def run(self, inputs: Sequence[Arrays]) -> list[Arrays]:
+        """Each member's `inputs` are C-ordered, of the right shapes and dtypes.
 
         A run that is refused or interrupted leaves the states as they were.
         """
-        outputs = {name: np.empty(*spec) for name, spec in self._outputs.items()}
-        host = {"stream_in": inputs, "stream_out": outputs}
+        hosts = _hosts(inputs, self._outputs, self.streaming)
         self.peaks.fill(0)
         for state, spare in zip(self._states, self._spares):
             spare[:] = state
         try:
             for done, part in enumerate(self._body):
                 progress.report("Running", done, len(self._body))
-                self._run_part(part, host, None)
+                self._run_part(part, hosts, None)
         except BaseException:
             self.swap_states()
             raise
-        return outputs
+        return [host["stream_out"] for host in hosts]
 
     def swap_states(self) -> None:
         """From those after the last run to those before it, or back again."""
         with interrupts_deferred():
+            self.streaming.swap()
             for state, spare in zip(self._states, self._spares):
                 state[:], spare[:] = spare, state.copy()
 
-    def stream(self, step: Step, array: Array) -> None:
+    def stream(self, step: Step, array: Array, member: int) -> None:
         """Run a stream that is no part of the program, between runs."""
         assert isinstance(step.action, Stream)
         tasks = Tasks(self.program, self.aliases).of(step)
-        _one_by_one(tasks, self.memory, {step.action.kind: {step.action.name: array}})
+        _one_by_one(tasks, self.memory, [(member, {step.action.kind: {step.action.name: array}})])
 
-    def _run_part(self, part: _Part, host: _Host, micro_batch: int | None) -> None:
+    def _run_part(self, part: _Part, hosts: Sequence[Host], micro_batch: int | None) -> None:
         """Only an outermost loop can hold streams, and then its iterations are micro-batches."""
         if isinstance(part, _Stretch):
-            self._launches[part].run(host, micro_batch if self._has_micro_batches else None)
+            micro_batch = micro_batch if self._has_micro_batches else None
+            for member, host in enumerate(hosts):
+                self._launches[part].run(host, member, micro_batch)
             return
         if isinstance(part, _Stages):
             for body, entry in part.pipeline.order():
                 for inner in part.bodies[body]:
-                    self._run_part(inner, host, entry)
+                    self._run_part(inner, hosts, entry)
             return
         for iteration in range(part.times):
             for inner in part.body:
-                self._run_part(inner, host, iteration if micro_batch is None else micro_batch)
+                self._run_part(inner, hosts, iteration if micro_batch is None else micro_batch)
 
 
 class StrictEngine:
@@ -172,19 +177,34 @@ class StrictEngine:
         self.program, self.memory, aliases = program, TileMemory(program), Aliases()
         self._maker = Tasks(program, aliases)
         _load(program, aliases, self.memory, _preloads(program, aliases))
+        self.streaming = StreamingMemory(program)
 
-    def run(
-        self, inputs: Mapping[str, Array], before_step: Callable[[int], None]
-    ) -> dict[str, Array]:
+    def run(self, inputs: Sequence[Arrays], before_step: Callable[[int], None]) -> list[Arrays]:
         """`before_step` is called with each step's index."""
-        outputs = {name: np.empty(*spec) for name, spec in _outputs(self.program).items()}
-        host = {"stream_in": inputs, "stream_out": outputs}
+        hosts = _hosts(inputs, _outputs(self.program), self.streaming)
         numbers, runs = itertools.count(), Counter[int]()
         for index in tree.executed(tree.mapped(self.program.body, lambda _: next(numbers))):
             before_step(index)
-            _one_by_one(self._maker.of(self.program.steps[index]), self.memory, host, runs[index])
+            tasks = self._maker.of(self.program.steps[index])
+            _one_by_one(tasks, self.memory, enumerate(hosts), runs[index])
             runs[index] += 1
-        return outputs
+        return [host["stream_out"] for host in hosts]
+
+
+def _hosts(
+    inputs: Sequence[Arrays], outputs: Mapping[str, tuple[Shape, DType]], remote: StreamingMemory
+) -> list[Host]:
+    """For a run that is about to begin."""
+    remote.swap()
+    return [
+        {
+            "stream_in": own,
+            "stream_out": {name: np.empty(*spec) for name, spec in outputs.items()},
+            "fetch": remote.earlier[member],
+            "store": remote.present[member],
+        }
+        for member, own in enumerate(inputs)
+    ]
 
 
 def _outputs(program: Program) -> dict[str, tuple[Shape, DType]]:
@@ -203,14 +223,19 @@ def _preloads(program: Program, aliases: Aliases) -> list[Task]:
 def _load(program: Program, aliases: Aliases, memory: Memory, preloads: Iterable[Task]) -> None:
     for done, (step, values) in enumerate(program.constants):
         progress.report("Loading constants", done, len(program.constants))
-        array = np.require(resolved(values), requirements=["C", "A"])
-        tasks = Tasks(program, aliases).of(step)
-        _one_by_one(tasks, memory, {"stream_in": {step.purpose.name: array}})
-    _one_by_one(preloads, memory, {})
+        arrays = of_members(values, program.members)
+        hosts = ({"stream_in": {step.purpose.name: array}} for array in arrays)
+        _one_by_one(Tasks(program, aliases).of(step), memory, enumerate(hosts))
+    _one_by_one(preloads, memory, [(member, {}) for member in range(program.members)])
 
 
 def _one_by_one(
-    tasks: Iterable[Task], memory: Memory, host: _Host, micro_batch: int | None = None
+    tasks: Iterable[Task],
+    memory: Memory,
+    hosts: Iterable[tuple[int, Host]],
+    micro_batch: int | None = None,
 ) -> None:
-    for task in tasks:
-        Launch([[task]], Addresses(memory, len(task.active))).run(host, micro_batch)
+    launches = [Launch([[task]], Addresses(memory, len(task.active))) for task in tasks]
+    for member, host in hosts:
+        for launch in launches:
+            launch.run(host, member, micro_batch)

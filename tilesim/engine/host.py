@@ -11,8 +11,9 @@ import psutil
 
 from tilesim.base.dtypes import FLOAT, HALF
 from tilesim.base.errors import OutOfMemoryError
+from tilesim.base.members import ByMember
 from tilesim.program.actions import Copy, Stream
-from tilesim.program.program import Program
+from tilesim.program.program import Program, Remote
 
 WORD_BYTES = 8
 CHECK_BYTES = 3  # for each element of an input, while its conversion is checked
@@ -80,15 +81,25 @@ def host_bytes(program: Program) -> int:
         for step in program.steps
         for slot in (*step.action.reads, *step.action.writes)
     }
-    return (
+    of_each_member = (
         int(program.tile_bytes.sum())
         + sum(elements * _element_bytes(each) for each, elements in streams.items())
+        + sum(int(program.variables[each].bytes.sum()) for each in changing_variables(program))
+    )
+    return (
+        program.members * of_each_member
+        + sum(each.nbytes * _copies(each, program.members) for each in program.remote.values())
         + max(inputs, default=0) * CHECK_BYTES
         + max(constants, default=0)
-        + sum(int(program.variables[each].bytes.sum()) for each in changing_variables(program))
         + sum(transfers.values())
         + len(rows) * program.target.tiles * WORD_BYTES
     )
+
+
+def _copies(remote: Remote, members: int) -> int:
+    if remote.is_state:
+        return 2 * members
+    return members if isinstance(remote.values, ByMember) else 1
 
 
 def _element_bytes(stream: Stream) -> int:

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from tilesim.base.dtypes import Array, Ints
 from tilesim.base.errors import Error
+from tilesim.base.members import Ring
 from tilesim.engine.memory import Memory
 from tilesim.engine.tasks import Bases, HostArray, Operand, Part, Span, Table, Task
 from tilesim.kernels.launching import BASE, NO_HOST_MEMORY, RAISED, launch, read_fault
-from tilesim.program.actions import Compute, Stream
+from tilesim.program.actions import Compute, Stream, Streaming
 from tilesim.program.rows import SharedRows
 from tilesim.program.variables import Value
 
+# A member's arrays for each kind of stream, by name. They hold the micro-batches in turn.
+Host = Mapping[str, Mapping[str, Array]]
 # Less work than this is done sooner than a second thread wakes up.
 PARALLEL_FROM_CYCLES = 50_000
 FAILURES = {
@@ -47,7 +51,7 @@ class Addresses:
         elif isinstance(operand, Span):
             homes = list(map(self.memory.home, operand.variables))
             lowest, per_thread = min(home.base for home in homes), homes[0].per_thread
-            length = (len(self.memory.bytes) - lowest) // itemsize
+            length = (self.memory.member_bytes - lowest) // itemsize
             base, offsets, lengths = self._start + lowest, self._all(0), self._all(length)
         elif isinstance(operand, Bases):
             words = self._bases(operand)
@@ -57,11 +61,8 @@ class Addresses:
             base = operand.data.ctypes.data
             offsets, lengths = self.row(operand.offsets), self.row(operand.lengths)
         else:
-            base, offsets, lengths = (
-                0,
-                self._all(0),
-                self._all(operand.stream.value.layout.elements),
-            )
+            length = math.prod(operand.stream.value.shape)
+            base, offsets, lengths = 0, self._all(0), self._all(length)
         return base, offsets, lengths, itemsize, per_thread
 
     def row(self, words: Array) -> int:
@@ -90,7 +91,9 @@ class Launch:
         edges = itertools.pairwise(itertools.accumulate(map(len, phases), initial=0))
         parallel = (work(phase) >= PARALLEL_FROM_CYCLES for phase in phases)
         self.phases = np.array([(*span, each) for span, each in zip(edges, parallel)], np.int64)
-        self._streams: list[tuple[int, Stream]] = []
+        self._streams: list[tuple[int, Stream | Streaming]] = []
+        self._neighbours: list[tuple[int, Ring, int]] = []
+        on_tiles: list[int] = []
         table: list[tuple[int, ...]] = []
         arrays: list[tuple[int, ...]] = []
         for task in tasks:
@@ -99,19 +102,30 @@ class Launch:
             for operand in task.operands:
                 if isinstance(operand, HostArray):
                     self._streams.append((len(arrays), operand.stream))
+                elif isinstance(operand, Part) and operand.neighbour:
+                    self._neighbours.append((len(arrays), *operand.neighbour))
+                if isinstance(operand, Part | Span):
+                    on_tiles.append(len(arrays))
                 arrays.append(addresses.of(operand))
         self.table, self.arrays = np.array(table, np.int64), np.array(arrays, np.int64)
+        self._on_tiles = np.array(on_tiles, np.int64)
+        self._first_bases = self.arrays[self._on_tiles, BASE]  # in the first member's memory
 
-    def run(self, host: Mapping[str, Mapping[str, Array]], micro_batch: int | None = None) -> None:
-        """`host` has the arrays for each kind of stream. They hold the micro-batches in turn."""
+    def run(self, host: Host, member: int, micro_batch: int | None = None) -> None:
+        memory = self._addresses.memory
+        if memory.member_bytes < len(memory.bytes):
+            self.arrays[self._on_tiles, BASE] = self._first_bases + member * memory.member_bytes
+        for position, ring, way in self._neighbours:
+            ahead = ring.neighbour(member, way) - member
+            self.arrays[position, BASE] += ahead * memory.member_bytes
         for position, stream in self._streams:
             offset = (micro_batch or 0) * stream.cost.host_bytes
             self.arrays[position, BASE] = host[stream.kind][stream.name].ctypes.data + offset
         faults = launch(self.phases, self.table, self.arrays, self._addresses.tiles)
         if faults is not None:
-            raise self._refusal(faults, micro_batch)
+            raise self._refusal(faults, member, micro_batch)
 
-    def _refusal(self, faults: Ints, micro_batch: int | None) -> Error:
+    def _refusal(self, faults: Ints, member: int, micro_batch: int | None) -> Error:
         """Name the first bad value. A tile stops at its fault, so the value is still there."""
         tiles, memory = np.flatnonzero(faults[:, 1]), self._addresses.memory
         task = faults[tiles, 0].min()
@@ -127,7 +141,8 @@ class Launch:
                 )
             offset = int(operand.layout.extents[0][tile]) + index
             home = memory.home(step.variables[operand.slots[0]])
-            value = memory.bytes[home.base + home.offsets[tile] :].view(operand.dtype)[offset]
+            start = member * memory.member_bytes + home.base + home.offsets[tile]
+            value = memory.bytes[start:].view(operand.dtype)[offset]
             flat = operand.layout.element_at(tile, offset)
             found.append((argument, flat, value, operand, call.rules[argument]))
         _, flat, value, operand, rule = min(found, key=lambda fault: fault[:2])
@@ -146,5 +161,4 @@ def _cycles(task: Task) -> float:
     action = task.step.action
     if isinstance(action, Compute):
         return float(action.tile_cycles.sum())
-    cost = action.cost
-    return (cost.exchange_bytes + cost.copy_bytes + cost.host_bytes + cost.link_bytes) / 4
+    return action.cost.moved_bytes / 4

@@ -36,7 +36,10 @@ class Home(NamedTuple):
 
 
 class Memory(Protocol):
+    """Homes are the first member's. Each further one's bytes follow those of the one before."""
+
     bytes: Array
+    member_bytes: int
 
     def home(self, variable: int) -> Home: ...
 
@@ -47,7 +50,8 @@ class TileMemory:
     def __init__(self, program: Program) -> None:
         self.program = program
         sizes = _in_lines(program.tile_bytes)
-        self.bytes = _aligned_bytes(int(sizes.sum()))
+        self.member_bytes = int(sizes.sum())
+        self.bytes = _aligned_bytes(program.members * self.member_bytes)
         self.slabs = (np.cumsum(sizes) - sizes).reshape(-1, program.target.tiles)  # [chip, tile]
 
     def start(self, variable: int) -> Ints:
@@ -98,18 +102,18 @@ class PackedMemory:
         per_thread, zeros = max(buffer_sizes, default=0), np.zeros(program.target.tiles, np.int64)
         for owner, offset in private.items():
             self._homes[owner] = Home(top + offset, zeros, per_thread)
-        needed = top + per_thread * most_threads(program.target.tiles)
-        if needed > program.tile_bytes.sum():  # which is what the plan has asked for
-            require_host_memory(needed)
-        self.bytes = _aligned_bytes(needed)
+        self.member_bytes = max(top + per_thread * most_threads(program.target.tiles), CACHE_LINE)
+        if self.member_bytes > program.tile_bytes.sum():  # which is what the plan has asked for
+            require_host_memory(program.members * self.member_bytes)
+        self.bytes = _aligned_bytes(program.members * self.member_bytes)
 
     def home(self, variable: int) -> Home:
         return self._homes[self._aliases.owner(variable)]
 
     def stretch(self, variable: int) -> Array:
-        """The bytes of a variable that is always live, on all its tiles."""
-        base = self.home(variable).base
-        return self.bytes[base : base + self._sizes.get(self._aliases.owner(variable), 0)]
+        """The bytes of a variable that is always live, on all its tiles, for each member."""
+        base, size = self.home(variable).base, self._sizes.get(self._aliases.owner(variable), 0)
+        return self.bytes.reshape(-1, self.member_bytes)[:, base : base + size]
 
 
 def _in_phases(

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from tilesim.engine.aliases import Aliases
 from tilesim.engine.tasks import Part, Span, Task
+from tilesim.program.actions import RingStep
 
 MOST_TASKS = 24
 
@@ -21,11 +22,16 @@ class Phase:
         self.writes: set[int] = set()
         self.remote_reads: set[int] = set()
 
+    @property
+    def is_ring(self) -> bool:
+        return isinstance(self.tasks[0].step.action, RingStep)
+
 
 def phases(tasks: Iterable[Task], aliases: Aliases) -> Iterator[Phase]:
     """A phase ends before a task that reads, or overwrites, a variable that another tile uses.
 
-    Two variables of one phase must not share an address.
+    A step of a ring reads other members' memory, and has a phase to itself. Two variables of one
+    phase must not share an address.
     """
     phase = Phase()
     for task in tasks:
@@ -35,6 +41,7 @@ def phases(tasks: Iterable[Task], aliases: Aliases) -> Iterator[Phase]:
             len(phase.tasks) == MOST_TASKS
             or remote_reads & phase.writes
             or writes & phase.remote_reads
+            or (phase.tasks and phase.is_ring != isinstance(task.step.action, RingStep))
         ):
             yield phase
             phase = Phase()

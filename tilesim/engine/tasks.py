@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilesim.base.dtypes import HALF, INT64, Array, DType, Ints
+from tilesim.base.members import Ring
 from tilesim.engine.aliases import Aliases, may_write
 from tilesim.kernels import copies
 from tilesim.kernels.launching import Vertex
@@ -17,7 +18,17 @@ from tilesim.layouts import Layout
 from tilesim.layouts.shared_blocks import Groups
 from tilesim.layouts.table import TILE
 from tilesim.layouts.transfers import FROM, TO, host_moves, transfer
-from tilesim.program.actions import Compute, Delivery, Link, Preload, Stream, VertexCall
+from tilesim.program.actions import (
+    Compute,
+    Delivery,
+    Link,
+    Preload,
+    RingStep,
+    Stream,
+    Streaming,
+    VertexCall,
+    ways_round,
+)
 from tilesim.program.program import Program, Step
 from tilesim.program.variables import Params, Value, Whole
 
@@ -33,6 +44,7 @@ class Part(NamedTuple):
     first: Ints | None
     lengths: Ints
     leaders: Ints | None = None
+    neighbour: tuple[Ring, int] | None = None  # the member whose it is, if not the own
 
 
 class Span(NamedTuple):
@@ -61,7 +73,7 @@ class Table(NamedTuple):
 
 class HostArray(NamedTuple):
     dtype: DType
-    stream: Stream
+    stream: Stream | Streaming
 
 
 Operand = Part | Span | Bases | Table | HostArray
@@ -97,8 +109,10 @@ class Tasks:
 
     def of(self, step: Step) -> list[Task]:
         action = step.action
-        if isinstance(action, Stream):
-            return [self._stream(step, action)]
+        if isinstance(action, Stream | Streaming):
+            return [] if action.kind == "prefetch" else [self._stream(step, action)]
+        if isinstance(action, RingStep):
+            return [self._round_ring(step, action, way) for way in (1, -1)]
         if isinstance(action, Compute):
             needed = [call for call in action.calls if not self._aliases.spares(step, call)]
             return [self._call(step, call) for call in needed]
@@ -156,8 +170,15 @@ class Tasks:
         ends = self._part(step, source.bits()), self._part(step, destination.bits())
         return Task(step, copies.mirror, ends, source.layout.tile_elements > 0, [ends[1].variable])
 
-    def _stream(self, step: Step, stream: Stream) -> Task:
-        value, to_host = stream.value.bits(), stream.kind == "stream_out"
+    def _round_ring(self, step: Step, action: RingStep, way: int) -> Task:
+        """The tiles that send this way round receive from the member behind."""
+        source = self._part(step, action.source.bits())._replace(neighbour=(action.ring, -way))
+        to = self._part(step, action.destination.bits())
+        active = (action.tile_bytes > 0) & (ways_round(self._tiles) == way)
+        return Task(step, copies.mirror, (source, to), active, [to.variable])
+
+    def _stream(self, step: Step, stream: Stream | Streaming) -> Task:
+        value, to_host = stream.value.bits(), bool(stream.reads)
         key = value.layout.key, to_host
         if key not in self._streams:
             loops = host_moves(value.layout, to_host)

@@ -17,6 +17,7 @@ from tilesim.base.options import checked_choice, checked_proportion
 from tilesim.graph.blocks import Block
 from tilesim.graph.context import Context, Placing
 from tilesim.graph.split import Split, subject_of
+from tilesim.graph.spread import Spread
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.layouts import Layout
 from tilesim.layouts.mappers import checked_layout
@@ -57,7 +58,8 @@ class Graph:
         # By the name of an op's result, or of that of a part which the op will be expanded into.
         self.pinned_splits: dict[str, Any] = {}
         self.training: Training | None = None
-        # These two are set by passes.
+        # These three are set by passes.
+        self.spread = Spread()
         self.kept_float: set[str] = set()  # inputs, constants and states that stay float32
         self.masters: dict[str, str] = {}  # the float32 state behind each weight's copy in half
         self.bounds: dict[str, tuple[float, float]] = {}

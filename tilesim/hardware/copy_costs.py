@@ -93,7 +93,8 @@ def _cost(totals: Array, groups: Groups, source: Layout, itemsize: int, target: 
 
 def traffic(transfer: Transfer, itemsize: int, target: Target, bins: int) -> Ints:
     """Bytes from each band of tiles to each other, for `bins` equal bands."""
-    groups, band = transfer.groups, np.arange(target.tiles) * bins // target.tiles
+    groups = transfer.groups
+    band = np.arange(len(groups.leader)) * bins // target.tiles  # IO tiles take no part
     _, sizes, _ = _tally(transfer, itemsize, target)
     sender, leader = transfer.moves.home(FROM, TILE), transfer.moves.home(TO, TILE)
     leaders, group = np.unique(groups.leader, return_inverse=True)

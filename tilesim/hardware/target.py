@@ -20,6 +20,9 @@ MAY_BE_ZERO = (
     "launch_cycles",
     "reserved_bytes",
     "link_sync_cycles",
+    "ring_sync_cycles",
+    "streaming_setup_cycles",
+    "streaming_bytes",
 )
 MOST = {"tiles": limits.MAX_TILES, "workers": limits.MAX_TILES, "chips": limits.MAX_CHIPS}
 
@@ -47,6 +50,11 @@ class Target:
     chips: int = 1
     link_gb_per_second: float = 26.5
     link_sync_cycles: int = 600
+    ring_sync_cycles: int = 2400
+    streaming_bytes: int = 2**35
+    streaming_gb_per_second: float = 7.1
+    shared_streaming_gb_per_second: float = 20.0
+    streaming_setup_cycles: int = 21_000
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):

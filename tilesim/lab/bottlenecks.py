@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tilesim.lab.cases import Case
 from tilesim.lab.figures import Result
 
-AS_IT_IS = "as it is"
+AS_IT_IS, STREAMING = "as it is", "Streaming Memory"
 
 
 class Resource(NamedTuple):
@@ -25,9 +25,14 @@ RESOURCES = {
         "twice the rate", ("exchange_bytes_per_cycle", "shared_exchange_bytes_per_cycle")
     ),
     "matrix rate": Resource("twice the MACs", ("half_macs", "half_partial_macs", "float_macs")),
-    "syncs": Resource("half as long", halved=("sync_cycles", "link_sync_cycles")),
+    "syncs": Resource(
+        "half as long", halved=("sync_cycles", "link_sync_cycles", "ring_sync_cycles")
+    ),
     "links": Resource("twice the rate", ("link_gb_per_second",)),
     "host's line": Resource("twice the rate", ("host_gb_per_second",)),
+    STREAMING: Resource(
+        "twice the rate", ("streaming_gb_per_second", "shared_streaming_gb_per_second")
+    ),
 }
 
 
@@ -35,6 +40,8 @@ def variants(case: Case) -> dict[str, Case]:
     """The case itself, and one for each resource."""
     cases, keys = {AS_IT_IS: case}, vars(case.machine())
     for name, resource in RESOURCES.items():
+        if name == STREAMING and case.options.weight_memory != "streaming":
+            continue
         changes = {key: 2 * keys[key] for key in resource.doubled}
         changes |= {key: keys[key] // 2 for key in resource.halved}
         tiles = changes.pop("tiles", case.tiles)

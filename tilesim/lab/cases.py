@@ -14,8 +14,9 @@ from typing import Any
 import tilesim as ts
 from tilesim.base import progress, usercode
 from tilesim.base.errors import Error, unknown
+from tilesim.base.limits import MAX_CHIPS
 from tilesim.base.options import Options
-from tilesim.compiler.fit import PROPORTIONS, is_hopeless
+from tilesim.compiler.fitter import PROPORTIONS, is_hopeless
 from tilesim.compiler.pipeline import compile_with, resolve_strategy
 from tilesim.display.studies import items_per_second
 from tilesim.hardware.target import BUILT_IN
@@ -86,6 +87,11 @@ class Case:
         )
 
 
+def chips_for(target: ts.Target, options: Options) -> int:
+    """Where no count is given, a target of one chip gets one for each member."""
+    return min(options.members, MAX_CHIPS) if target.chips == 1 else target.chips
+
+
 def expand(
     models: Sequence[str],
     dims: Mapping[str, Sequence[int]],
@@ -135,7 +141,7 @@ def expand(
                     target.tiles,
                     strategy,
                     each,
-                    target.chips,
+                    target.chips if chips else chips_for(target, each),
                     changed,
                     fixing,
                 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 
 from tilesim.base.dtypes import Array
 from tilesim.base.errors import Error, unknown
+from tilesim.base.limits import Shape
 from tilesim.display.text import counted
 from tilesim.formats.arrays import SUFFIXES, array_names, read_array
 from tilesim.lab.dims_from_data import Template
@@ -31,9 +33,9 @@ class InputFiles:
         options: Sequence[str],
         own: Sequence[str],
         added: Sequence[str] = (),
-        micro_batches: int | None = None,
+        leading: Shape = (),
     ) -> None:
-        self._own, self._names, self._micro_batches = own, [*own, *added], micro_batches
+        self._own, self._names, self._leading = own, [*own, *added], leading
         self._arrays: dict[str, Array] = {}
         self.pictures: dict[str, list[Path]] = {}
         for option in options:
@@ -52,17 +54,17 @@ class InputFiles:
 
     def array(self, name: str, template: Template, sixteen_bits: bool = False) -> Array:
         """As a run takes it. `template` is the shape of one micro-batch."""
-        count = self._micro_batches
+        leading = self._leading
         if name in self._arrays:
             array = self._arrays[name]
-            if count is not None and array.shape[:1] != (count,):
+            if array.shape[: len(leading)] != leading:
                 raise Error(
-                    f"input {name!r} has shape {array.shape}; with --micro-batches {count}"
-                    f" it needs a leading axis of {count}"
+                    f"input {name!r} has shape {array.shape}; for its replicas and micro-batches"
+                    f" it needs a leading axis of {' and one of '.join(map(str, leading))}"
                 )
             return array
-        batches = _batches(name, self.pictures[name], template, sixteen_bits, count or 1)
-        return batches[0] if count is None else batches
+        batches = _batches(name, self.pictures[name], template, sixteen_bits, math.prod(leading))
+        return batches.reshape(*leading, *batches.shape[1:])
 
     def _split(self, option: str) -> tuple[str | None, Path]:
         """Both a name and a path may hold an equals sign."""

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tilesim.base import progress
 from tilesim.base.errors import Error
 from tilesim.base.options import Options
-from tilesim.compiler.fit import PROPORTIONS, Fitter, is_hopeless, rank
+from tilesim.compiler.fitter import PROPORTIONS, Fitter, is_hopeless, rank
 from tilesim.compiler.plan import Plan
 
 MOST_DOUBLINGS = 40

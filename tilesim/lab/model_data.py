@@ -27,10 +27,10 @@ class Fitted:
 
     def __init__(self, model: Model, given: Dims, paths: Sequence[str], options: Options) -> None:
         model.require_dims(given)
-        self._model, self._micro_batches = model, options.micro_batches
+        self._model, self._leading = model, options.leading_axes
         templates = model.templates(given) if paths else {}
         self._added = [] if options.train is None or TARGET in templates else [TARGET]
-        self._files = InputFiles(paths, list(templates), self._added, options.micro_batches)
+        self._files = InputFiles(paths, list(templates), self._added, self._leading)
         found = {x: self._files.array(x, templates[x]) for x in templates if x in self._files}
         shapes = {name: self._one_batch(array.shape) for name, array in found.items()}
         self.dims = model.completed(model.dims_for(shapes, given) if found else given)
@@ -54,14 +54,13 @@ class Fitted:
         return arrays
 
     def _one_batch(self, shape: Shape) -> Shape:
-        return shape if self._micro_batches is None else shape[1:]
+        return shape[len(self._leading) :]
 
     def _checked(self, name: str, array: Array, spec: Spec | None) -> Array:
         what = f"input {name!r}"
         if spec is not None and self._one_batch(array.shape) == spec.shape:
             return dtypes.converted(array, spec.dtype, what)
-        leading = () if self._micro_batches is None else (self._micro_batches,)
-        needs = "no such input" if spec is None else f"shape {(*leading, *spec.shape)}"
+        needs = "no such input" if spec is None else f"shape {(*self._leading, *spec.shape)}"
         sizes = f" with {dims_text(self.dims)} (see --dim)" if self.dims else ""
         raise Error(f"{what} has shape {array.shape}, but {self._model.name} takes {needs}{sizes}")
 

@@ -6,12 +6,13 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from tilesim.base.dtypes import INT32, Array, DType, Ints
 from tilesim.base.errors import Error
+from tilesim.base.members import Ring
 from tilesim.hardware import copy_costs, footprints, vertex_costs
 from tilesim.hardware.copy_costs import CopyCost
 from tilesim.hardware.footprints import Footprint
@@ -27,10 +28,21 @@ from tilesim.lowering.fragment import Fragment, Work
 from tilesim.lowering.memo import Memo
 from tilesim.lowering.site import Site
 from tilesim.program import tree
-from tilesim.program.actions import Compute, Copy, Cost, Delivery, Link, Preload, VertexCall
+from tilesim.program.actions import (
+    Compute,
+    Copy,
+    Cost,
+    Delivery,
+    Link,
+    Preload,
+    RingStep,
+    Streaming,
+    VertexCall,
+)
 from tilesim.program.variables import Params, Value, Variable, Whole, aligned
 
 COPYING = Footprint(footprints.COPY_VERTEX_BYTES)
+PREFETCH_SHARE = 0.5  # of the IO tiles, which also hold the inputs and outputs
 
 
 class _Launch(NamedTuple):
@@ -106,6 +118,23 @@ class Builder:
         made = self.allocate(value.layout, value.dtype, follows=value)
         self._parts.append(Link(sender, receiver, value, made, self.target))
         return made
+
+    def pass_round(self, value: Value, ring: Ring) -> Value:
+        """Each member sends its value, which is one run on each tile, and gets a neighbour's."""
+        self.end_exchange()
+        made = self.allocate(value.layout, value.dtype, "inbox")
+        self._parts.append(RingStep(ring, value, made, self.target))
+        return made
+
+    def stream(self, kind: Literal["fetch", "store"], name: str, value: Value) -> None:
+        """From or to a tensor in Streaming Memory."""
+        self.end_exchange()
+        io_tiles, ahead = self.site.io_tiles, 0
+        if kind == "fetch" and io_tiles:
+            room = int(PREFETCH_SHARE * io_tiles * self.target.bytes_per_tile)
+            ahead = min(value.layout.elements * value.dtype.itemsize, room)
+            self._parts.append(Streaming("prefetch", name, value, self.target, ahead, io_tiles))
+        self._parts.append(Streaming(kind, name, value, self.target, ahead, io_tiles))
 
     def everywhere(self, value: Value, like: Value) -> Value:
         """All of `value`, in C order, on each tile that holds some of `like`."""

@@ -11,12 +11,12 @@ import numpy as np
 from tilesim.base.dtypes import Ints
 from tilesim.layouts import Layout
 from tilesim.program import tree
-from tilesim.program.actions import Compute, Copy, Delivery, Link, Preload
+from tilesim.program.actions import Compute, Copy, Delivery, Link, Preload, RingStep, Streaming
 from tilesim.program.code import site_bytes
 from tilesim.program.liveness import liveness_of
 from tilesim.program.variables import Value, Variable
 
-Work = Copy | Compute | Link
+Work = Copy | Compute | Link | RingStep | Streaming
 
 
 @dataclass(eq=False)

@@ -49,6 +49,7 @@ class Op:
     mixes_precisions: ClassVar[bool] = False  # whether it takes half and float as they come
     shares_code: ClassVar[bool] = False  # whether equal uses always become Calls of one function
     aligns_gradients: ClassVar[bool] = False  # whether in training they lie like its inputs
+    has_effect: ClassVar[bool] = False  # whether it runs although nothing takes its results
     kept_inputs: ClassVar[frozenset[int]] = frozenset()  # constants whose copies stay on the tiles
 
     @property

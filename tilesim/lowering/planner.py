@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from tilesim.base.errors import Error
 from tilesim.base.options import Options
 from tilesim.graph.tensor import Node, Tensor
+from tilesim.hardware.member_target import member_target
 from tilesim.hardware.target import Target
 from tilesim.layouts import Layout
 from tilesim.layouts.mappers import checked_layout
@@ -45,9 +46,7 @@ class Lowered(NamedTuple):
 class Planner:
     def __init__(self, target: Target, inplace: bool, options: Options | None = None) -> None:
         self.whole_target, self.inplace, self.options = target, inplace, options or Options()
-        if (count := self.options.io_tiles) >= target.tiles:
-            raise Error(f"io_tiles={count} leaves none of the {target.tiles} tiles to compute")
-        self.target = replace(target, tiles=target.tiles - count)  # what the ops have
+        self.target = member_target(target, self.options)  # what the ops have
         self.memory_proportion = self.options.memory_proportion  # a search may plan with less
         self.uses_constants = True  # whether ops may plan for the values of constant indices
         self._memo = Memo()
@@ -82,6 +81,7 @@ class Planner:
                 partials=node.context.options.partials or self.options.partials,
                 memory_proportion=node.context.options.memory_proportion or self.memory_proportion,
                 constants=node.op.constants(node) if self.uses_constants else None,
+                io_tiles=self.options.io_tiles,
             )
             if is_split_pinned(node):
                 self._sites[node] = _with_pinned_split(node, self._sites[node])

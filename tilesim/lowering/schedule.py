@@ -21,7 +21,7 @@ class Schedule:
         self.read = set(self.outputs.values())  # tensors whose values count, not only their layouts
         self.read.update(graph.states)
         for node in graph.nodes:
-            if node.writes:
+            if node.writes or node.op.has_effect:
                 self.read.update(node.outputs)
         self.executed: set[Node] = set()
         needed = self.read | set(self.inputs.values())

@@ -31,6 +31,7 @@ class Site:
     partials: str = "float"
     memory_proportion: float = 0.6  # the share of a tile that the op's temporaries may take
     constants: Hashable = None  # what the op's `constants` gave, if the strategy uses that
+    io_tiles: int = field(default=0, compare=False)  # beside the target's own
 
     def once(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         """`function(*arguments)`, worked out once in a compilation."""

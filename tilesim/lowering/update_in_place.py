@@ -14,7 +14,7 @@ from tilesim.program import tree
 from tilesim.program.actions import Copy
 from tilesim.program.program import Draft, Step
 
-ARRIVALS = ("stream_in", "link")
+ARRIVALS = ("stream_in", "link", "collective", "fetch")
 
 
 def write_in_place(

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tilesim.base import limits
-from tilesim.base.dtypes import INT32
+from tilesim.base.dtypes import INT32, INT64
 from tilesim.base.errors import Error
+from tilesim.base.limits import Shape
+from tilesim.base.members import Ring, Share, by_rank
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Spec, Tensor
 from tilesim.hardware import prices, vertex_costs
@@ -33,7 +36,7 @@ class Dropout(Op):
     rate: float
     seed: int
 
-    def infer(self, x: Tensor, step: Tensor) -> Spec:
+    def infer(self, x: Tensor, step: Tensor, *first: Tensor) -> Spec:
         require_float(self.name, x=x)
         if step.spec != ((), INT32):
             raise Error(
@@ -45,27 +48,58 @@ class Dropout(Op):
     def role(self, index: int, site: Site) -> Role:
         return Role(unwinds=index == 0)
 
-    def lower(self, b: Builder, x: Value, step: Value) -> Value:
+    def flat_indices(self, shape: Shape) -> Layout:
+        return Layout(shape, table.whole(shape), 1)
+
+    def lower(self, b: Builder, x: Value, *numbers: Value) -> Value:
         layout = b.site.linear(b.site.outputs[0]) if x.layout.is_broadcast else x.layout
         out = b.allocate(layout, x.dtype, follows=x)
         local = b.fetch(x, out.layout)
 
         def params() -> Params:
-            loops = walk(out.layout.rows, [Layout(x.shape, table.whole(x.shape), 1)])
+            loops = walk(out.layout.rows, [self.flat_indices(x.shape)])
             header = self.seed, int(self.rate * 2**vertices.RATE_BITS)
             return Params.ragged(loops.records, loops.tile_starts(b.target.tiles), header)
 
         loop = prices.LOOPS["dropout"].of(x.dtype)
         cycles = vertex_costs.elementwise(b.target, loop, 1, out.layout.tile_elements)
         footprint = Footprint(state=vertices.HEADER * FIELD_BYTES)
-        operands = [local, b.everywhere(step, out)]
-        b.compute(vertices.dropout, operands, [out], cycles, params, footprint=footprint)
+        operands = [local, *(b.everywhere(each, out) for each in numbers)]
+        vertex = vertices.dropout if len(numbers) == 1 else vertices.dropout_from
+        b.compute(vertex, operands, [out], cycles, params, footprint=footprint)
         b.may_overwrite([local])
         return out
 
     def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
         """The mask is drawn again, and so takes no memory in between."""
         return self(grad, node.inputs[1])
+
+
+@dataclass(frozen=True)
+class MemberDropout(Dropout):
+    """On one member's part of a tensor. A third input is the flat index of its first element."""
+
+    whole: Shape
+    share: Share | None = None
+
+    @property
+    def name(self) -> str:
+        return "dropout"
+
+    def flat_indices(self, shape: Shape) -> Layout:
+        indices, share = super().flat_indices(self.whole), self.share
+        if share is None:
+            return indices
+        period = min(share.period, self.whole[share.axis])
+        rounds = indices.reshape(share.with_axes(self.whole, share.rounds(self.whole), period))
+        return rounds.slice([*[slice(None)] * (share.axis + 1), slice(share.block)]).reshape(shape)
+
+    def at_rank(self, inputs: Sequence[Tensor], ring: Ring, stride: int) -> Tensor:
+        """Each member's elements come `stride` after those of the member before it."""
+        x, step, *earlier = inputs
+        firsts = by_rank(np.arange(ring.size, dtype=INT64) * stride, ring)
+        first = x.graph.hold(x.graph.fresh_name("first element"), Spec((), INT64), firsts)
+        return self(x, step, first + earlier[0] if earlier else first)
 
 
 def dropout(x: Tensor, rate: float = 0.5, seed: int | None = None, step: Any = None) -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial
 
+from tilesim.base.members import Ring
 from tilesim.base.options import Options
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node
@@ -21,11 +22,15 @@ from tilesim.passes.insert_transfers import insert_transfers
 from tilesim.passes.keep_float import keep_float
 from tilesim.passes.locate_ops import locate
 from tilesim.passes.master_weights import protect_updates
+from tilesim.passes.merge_all_reduces import merge_all_reduces
 from tilesim.passes.outline_stages import outline_stages
 from tilesim.passes.recompute import recompute
 from tilesim.passes.remap_pinned import remap_pinned
+from tilesim.passes.replicate import replicate
 from tilesim.passes.rewriter import Rewritten
 from tilesim.passes.scale_loss import scale_loss
+from tilesim.passes.sharing.share_ops import share_ops
+from tilesim.passes.stream_weights import stream_weights
 
 
 def for_precision(graph: Graph, options: Options) -> Rewritten:
@@ -56,7 +61,23 @@ def in_plain_ops(graph: Graph, planner: Planner) -> Rewritten:
     result = result.then(lambda each: expand_composites(each, options.partials))
     result = result.then(drop_unused_stacks)
     result = result.then(fold_constants).then(lambda each: remap_pinned(each, planner.target.tiles))
-    return result.then(lambda each: close(each, options.micro_batches))
+    return result.then(lambda each: _for_one_member(each, planner)).then(
+        lambda each: close(each, options.micro_batches)
+    )
+
+
+def _for_one_member(graph: Graph, planner: Planner) -> Rewritten:
+    result, options, target = Rewritten.unchanged(graph), planner.options, planner.target
+    if options.tensor_parallel > 1:
+        result = share_ops(graph, options.tensor_parallel, target)
+    if options.replicas not in (None, 1):
+        ring = Ring(options.members // options.tensor_parallel, options.tensor_parallel)
+        result = result.then(lambda each: replicate(each, ring))
+    if options.members > 1:
+        result = result.then(lambda each: merge_all_reduces(each, target))
+    if options.weight_memory == "streaming":
+        result = result.then(lambda each: stream_weights(each, planner))
+    return result
 
 
 def _has_no_half_form(op: Op) -> bool:

@@ -130,8 +130,10 @@ class Rewriter:
         new.training = new.training or old.training
         new.kept_float |= old.kept_float
         new.masters.update(old.masters)
+        new.spread.inherit(old.spread)
         for state, value in old.updates.items():
-            new.updates.setdefault(self.tensors[state], self.tensors[value])
+            if state.name not in new.spread.remote:
+                new.updates.setdefault(self.tensors[state], self.tensors[value])
         for tensor, layout in old.pinned.items():
             if tensor in self.tensors:
                 new.pinned[self.tensors[tensor]] = layout

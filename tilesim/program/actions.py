@@ -15,6 +15,7 @@ from typing import Literal
 import numpy as np
 
 from tilesim.base.dtypes import Array, Ints
+from tilesim.base.members import Ring
 from tilesim.hardware import footprints, vertex_costs
 from tilesim.hardware.copy_costs import CopyCost
 from tilesim.hardware.target import Target
@@ -33,10 +34,17 @@ class Cost:
     host_bytes: int = 0
     link_cycles: int = 0  # a part of `exchange_cycles`
     link_bytes: int = 0
+    streaming_cycles: int = 0  # another part of `exchange_cycles`
+    streaming_bytes: int = 0
 
     @property
     def cycles(self) -> int:
         return self.compute_cycles + self.exchange_cycles + self.sync_cycles
+
+    @property
+    def moved_bytes(self) -> int:
+        on_chip = self.exchange_bytes + self.copy_bytes
+        return on_chip + self.host_bytes + self.link_bytes + self.streaming_bytes
 
     def repeated(self, times: int) -> Cost:
         return self if times == 1 else Cost(*(times * each for each in vars(self).values()))
@@ -229,4 +237,91 @@ class Link:
         )
 
 
-Action = Stream | Copy | Compute | Link
+def ways_round(tiles: int) -> Ints:
+    """For each tile, which neighbour in a ring it sends to: 1 or -1."""
+    return 1 - 2 * (np.arange(tiles) % 2)
+
+
+@dataclass(frozen=True, eq=False)
+class RingStep:
+    """From each tile of every member to the same tile of a neighbour, all at once."""
+
+    ring: Ring
+    source: Value  # one run on each tile
+    destination: Value
+    target: Target
+    kind: Literal["collective"] = "collective"
+
+    @property
+    def reads(self) -> list[int]:
+        return _slots([self.source])
+
+    @property
+    def writes(self) -> list[int]:
+        return _slots([self.destination])
+
+    @cached_property
+    def tile_bytes(self) -> Ints:
+        return self.source.layout.tile_elements * self.source.dtype.itemsize
+
+    @cached_property
+    def cost(self) -> Cost:
+        target, size = self.target, int(self.tile_bytes.sum())
+        onward = int(self.tile_bytes[ways_round(target.tiles) > 0].sum())
+        on_one_link = max(onward, size - onward) if self.ring.size > 2 else size
+        wire = target.cycles_for(on_one_link, target.link_gb_per_second)
+        slowest_tile = math.ceil(self.tile_bytes.max() / target.exchange_bytes_per_cycle)
+        return Cost(
+            exchange_cycles=target.exchange_setup_cycles + max(wire, slowest_tile),
+            sync_cycles=target.ring_sync_cycles,
+            link_cycles=wire,
+            link_bytes=size,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Streaming:
+    """Between Streaming Memory and the tiles.
+
+    A prefetch brings the start of the next fetch as far as the IO tiles, while the chip works.
+    """
+
+    kind: Literal["prefetch", "fetch", "store"]
+    name: str
+    value: Value  # some or all of the tensor
+    target: Target
+    prefetched: int = 0  # bytes
+    io_tiles: int = 0
+
+    @property
+    def reads(self) -> list[int]:
+        return _slots([self.value]) if self.kind == "store" else []
+
+    @property
+    def writes(self) -> list[int]:
+        return _slots([self.value]) if self.kind == "fetch" else []
+
+    @cached_property
+    def tile_bytes(self) -> Ints:
+        sizes = self.value.layout.tile_elements * self.value.dtype.itemsize
+        return sizes * (self.kind != "prefetch")
+
+    @cached_property
+    def cost(self) -> Cost:
+        target, is_ahead = self.target, self.kind == "prefetch"
+        size = self.prefetched if is_ahead else int(self.tile_bytes.sum()) - self.prefetched
+        line = target.cycles_for(size, target.streaming_gb_per_second)
+        line += target.streaming_setup_cycles * (is_ahead or not self.prefetched)
+        if is_ahead:
+            return Cost(exchange_cycles=line, streaming_cycles=line, streaming_bytes=size)
+        busiest = max(self.tile_bytes.max(), self.prefetched / max(self.io_tiles, 1))
+        wire = math.ceil(busiest / target.exchange_bytes_per_cycle)
+        return Cost(
+            exchange_cycles=target.exchange_setup_cycles + max(line, wire),
+            sync_cycles=target.sync_cycles,
+            streaming_cycles=line,
+            streaming_bytes=size,
+        )
+
+
+Action = Stream | Copy | Compute | Link | RingStep | Streaming

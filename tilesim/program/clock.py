@@ -30,6 +30,10 @@ def crossing(sender: int, receiver: int) -> tuple[Hashable, ...]:
     return sender, receiver, *((chip, chip + 1) for chip in range(low, high))
 
 
+def streaming_line(chip: int) -> Hashable:
+    return "the line to Streaming Memory", chip
+
+
 class Clock:
     def __init__(self) -> None:
         self.end = 0
@@ -224,10 +228,11 @@ class Beats(Generic[Leaf]):
 
 def _pieces(table: Timetable[Leaf], chip: int) -> list[tuple[int, Work]]:
     """A stage's runs of slots that use the host's line or do not, each with its first slot."""
-    pieces = []
+    pieces, done = [], 0
     numbered = enumerate(table.slots)
     for streams, run in itertools.groupby(numbered, lambda each: HOST in each[1].work.occupies):
         numbers, slots = zip(*run)
-        cycles = sum(slot.work.cycles for slot in slots)
-        pieces.append((numbers[0], Work((chip, HOST) if streams else (chip,), cycles)))
+        end = max(done, *(slot.start + slot.work.cycles for slot in slots))
+        pieces.append((numbers[0], Work((chip, HOST) if streams else (chip,), end - done)))
+        done = end
     return pieces

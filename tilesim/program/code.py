@@ -14,7 +14,7 @@ from tilesim.base.dtypes import Ints
 from tilesim.hardware import footprints
 from tilesim.hardware.copy_costs import MESSAGE_CODE_BYTES
 from tilesim.hardware.target import Target
-from tilesim.program.actions import Action, Compute, Copy, Link
+from tilesim.program.actions import Action, Compute, Copy, Link, RingStep, Streaming
 from tilesim.program.program import Step
 from tilesim.program.tree import Function, Outline
 from tilesim.program.variables import aligned
@@ -41,6 +41,10 @@ def site_bytes(action: Action, tiles: int) -> Ints:
     elif isinstance(action, Link):
         exchange += MESSAGE_CODE_BYTES * (action.tile_bytes > 0)
         control += footprints.EXCHANGE_CONTROL_BYTES * action.syncs
+    elif isinstance(action, RingStep | Streaming):
+        ends = 2 if isinstance(action, RingStep) else 1
+        exchange += ends * MESSAGE_CODE_BYTES * (action.tile_bytes > 0)
+        control += footprints.EXCHANGE_CONTROL_BYTES * (action.kind != "prefetch")
     else:
         if action.io_tiles:
             exchange += MESSAGE_CODE_BYTES * (action.value.layout.on(tiles).tile_elements > 0)

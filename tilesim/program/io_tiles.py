@@ -9,7 +9,7 @@ import numpy as np
 from tilesim.base.dtypes import Ints
 from tilesim.hardware import footprints
 from tilesim.hardware.copy_costs import MESSAGE_CODE_BYTES
-from tilesim.program.actions import Stream
+from tilesim.program.actions import Stream, Streaming
 from tilesim.program.program import Program
 from tilesim.program.rows import SharedRows
 from tilesim.program.variables import Variable, aligned
@@ -37,26 +37,33 @@ def with_io_tiles(program: Program) -> Program:
     variables = [replace(each, bytes=widened(each.bytes)) for each in program.variables]
     addresses = [widened(each) for each in program.addresses]
     nothing = np.zeros(target.tiles, np.int64)
-    for stream, chip in streams:
-        share = int(aligned(np.array(-(-stream.cost.host_bytes // count))))
-        name = f"{stream.name} on the IO tiles"
-        variables.append(Variable(name, widened(nothing, share), "always_live", chip))
+
+    def hold(name: str, size: int, chip: int) -> None:
+        share = int(aligned(np.array(-(-size // count))))
+        sizes = widened(nothing, share)
+        variables.append(Variable(f"{name} on the IO tiles", sizes, "always_live", chip))
         addresses.append(widened(nothing, tops[chip]))
         tops[chip] += share
+
+    for stream, chip in streams:
+        hold(stream.name, stream.cost.host_bytes, chip)
+    for chip in range(target.chips):
+        own_steps = (x.action for x in program.steps if x.purpose.chip == chip)
+        if size := max((x.prefetched for x in own_steps if isinstance(x, Streaming)), default=0):
+            hold("the next weight", size, chip)
 
     def by_chip(sizes: Ints, on_io_tiles: Ints) -> Ints:
         chips = zip(sizes.reshape(target.chips, -1), on_io_tiles)
         return np.concatenate([widened(*each) for each in chips])
 
+    added = len(variables) - len(program.variables)
     return replace(
         program,
         target=replace(target, tiles=target.tiles + count),
         variables=variables,
         addresses=addresses,
-        first_use=np.pad(program.first_use, (0, len(streams))),
-        last_use=np.pad(
-            program.last_use, (0, len(streams)), constant_values=len(program.steps) - 1
-        ),
+        first_use=np.pad(program.first_use, (0, added)),
+        last_use=np.pad(program.last_use, (0, added), constant_values=len(program.steps) - 1),
         code={part: by_chip(sizes, code[part]) for part, sizes in program.code.items()},
         tile_bytes=by_chip(program.tile_bytes, tops),
     )

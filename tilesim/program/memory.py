@@ -153,5 +153,5 @@ class Memory:
             return ""
         return (
             f"{label} is too large for any one chip: it takes {needs[label]:,} B there by itself,"
-            " and no op is split over chips.\n"
+            " unless tensor_parallel splits it over chips.\n"
         )

@@ -13,17 +13,20 @@ import numpy as np
 
 from tilesim.base import limits
 from tilesim.base.dtypes import Ints
+from tilesim.display.text import counted
 from tilesim.display.vocabulary import unused_text
 from tilesim.hardware import copy_costs
 from tilesim.hardware.copy_costs import CopyCost
+from tilesim.hardware.target import Target
 from tilesim.layouts.streams import in_stream_order
 from tilesim.layouts.transfers import transfer
 from tilesim.program import tree
-from tilesim.program.actions import Compute, Copy, Cost, Delivery, Link, Stream
+from tilesim.program.actions import Compute, Copy, Cost, Delivery, Link, RingStep, Stream, Streaming
 from tilesim.program.clock import Stretch
 from tilesim.program.io_tiles import with_io_tiles
 from tilesim.program.memory import Memory
 from tilesim.program.program import Program, Step
+from tilesim.program.streaming import streaming_memory_bytes
 from tilesim.program.tile_cycles import tile_cycles
 from tilesim.program.timing import ChipProfile, Timing
 from tilesim.program.totals import Total, grouped_totals, layers_of, op_of, type_of
@@ -38,8 +41,18 @@ TOTALS = (
     "copy_bytes",
     "link_cycles",
     "link_bytes",
+    "streaming_cycles",
+    "streaming_bytes",
 )
-SCALARS = (*TOTALS, "max_tile_bytes", "total_bytes", "fits", "seconds", "total_seconds")
+SCALARS = (
+    *TOTALS,
+    "max_tile_bytes",
+    "total_bytes",
+    "fits",
+    "seconds",
+    "total_seconds",
+    "streaming_memory_bytes",
+)
 
 
 @dataclass(frozen=True)
@@ -50,7 +63,7 @@ class StepProfile:
     """
 
     index: int
-    kind: str  # stream_in, copy, compute, link or stream_out
+    kind: str  # stream_in, stream_out, copy, compute, link, collective, prefetch, fetch or store
     op: str  # the type of the op that the step serves
     name: str  # the tensor that this op makes
     tensors: tuple[str, ...]  # those that a copy or a stream moves, the largest first
@@ -71,6 +84,8 @@ class StepProfile:
     peak_cycles: float = 0.0  # what they would take with every tile at its peak rate
     link_cycles: int = 0
     link_bytes: int = 0
+    streaming_cycles: int = 0
+    streaming_bytes: int = 0
     chip: int = 0
     busy_cycles: int = 0
     from_chip: int = 0  # differs from `chip` only for a link
@@ -124,6 +139,9 @@ class Profile:
     timing: Timing = field(compare=False)
     link_cycles: int = 0
     link_bytes: int = 0
+    streaming_cycles: int = 0
+    streaming_bytes: int = 0  # fetched and stored in a run
+    streaming_memory_bytes: int = 0  # held there by the chip that has the most
 
     @classmethod
     def of(cls, program: Program, least_live_bytes: Callable[[], int] = lambda: 0) -> Profile:
@@ -138,6 +156,7 @@ class Profile:
             max_tile_bytes=max(tile_bytes),
             total_bytes=sum(tile_bytes),
             fits=max(tile_bytes) <= program.target.bytes_per_tile,
+            streaming_memory_bytes=streaming_memory_bytes(program),
             tile_bytes=tile_bytes,
             _program=program,
             _whole_chips=whole_chips,
@@ -149,6 +168,16 @@ class Profile:
         return (
             f"Profile(cycles={self.cycles}, max_tile_bytes={self.max_tile_bytes}, fits={self.fits})"
         )
+
+    @property
+    def target(self) -> Target:
+        """The chips that it is of: those of one replica, and of one tensor-parallel share."""
+        return self._whole_chips.target
+
+    @property
+    def members(self) -> int:
+        """How many such sets of chips there are. All run alike."""
+        return self._program.members
 
     @property
     def seconds(self) -> float:
@@ -195,6 +224,13 @@ class Profile:
     @property
     def unused_chips(self) -> list[int]:
         return [chip.chip for chip in self.chips if not chip.used]
+
+    def members_note(self) -> str:
+        """A sentence, if several members run the program."""
+        if self.members == 1:
+            return ""
+        own = counted(self.target.chips, "chip")
+        return f"All figures are of one of {self.members} members, which run alike on {own} each."
 
     def unused_chips_note(self) -> str:
         """A sentence, unless every chip has work."""
@@ -313,6 +349,10 @@ def _step_profile(index: int, step: Step, times: int, cost: Cost, start: int) ->
         moved = [step.tensor_behind(each.source) for each in by_size]
     elif isinstance(action, Link):
         moved = list(step.purpose.inputs)
+    elif isinstance(action, RingStep):
+        moved = list(step.purpose.inputs[:-1])
+    elif isinstance(action, Streaming):
+        moved = [action.name]
     macs, peak_cycles = 0, 0.0
     if isinstance(action, Compute):
         macs = times * action.macs
@@ -326,7 +366,7 @@ def _step_profile(index: int, step: Step, times: int, cost: Cost, start: int) ->
         step.purpose.name,
         tuple(dict.fromkeys(moved)),
         cost.cycles,
-        cost.exchange_bytes + cost.copy_bytes + cost.host_bytes + cost.link_bytes,
+        cost.moved_bytes,
         **vars(cost),
         rearranged_on_host=rearranged,
         part=step.purpose.part,

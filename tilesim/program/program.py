@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import math
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tilesim.base.constants import Values
-from tilesim.base.dtypes import Ints
+from tilesim.base.dtypes import DType, Ints
 from tilesim.base.limits import Shape
 from tilesim.hardware.target import Target
 from tilesim.program import tree
@@ -60,6 +62,19 @@ class Step:
         return value.shape if value.origin is None else self.purpose.input_shapes[value.origin]
 
 
+class Remote(NamedTuple):
+    """A constant or a state in Streaming Memory, with its first values."""
+
+    shape: Shape
+    dtype: DType
+    values: Values
+    is_state: bool
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
 @dataclass(frozen=True, eq=False)
 class Draft:
     """A program before it has addresses."""
@@ -70,6 +85,8 @@ class Draft:
     constants: Sequence[tuple[Step, Values]]  # streamed in once, before the first run
     preloads: Sequence[tuple[Preload, Step]]  # each with a step that binds its slots
     io_tiles: int  # beside the target's own, on each chip
+    members: int  # that each run it, on chips of their own
+    remote: Mapping[str, Remote]
 
 
 @dataclass(frozen=True, eq=False)

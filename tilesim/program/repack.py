@@ -21,7 +21,7 @@ MOST_PAIRS = 500_000_000
 MOST_ADDRESSES = 12_000_000
 # Variables that are live for this share of the steps, such as sums of gradients, are stacked at
 # the bottom, where they are nobody's rivals. Tiny ones, such as statistics, need less.
-LASTING, LASTING_IF_TINY = 0.75, 0.05
+LASTING, LASTING_IF_TINY = 0.6, 0.05
 TINY_BYTES = 8  # on average over the tiles
 
 

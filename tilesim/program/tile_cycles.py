@@ -7,7 +7,7 @@ import numpy as np
 from tilesim.base.dtypes import Array, Ints
 from tilesim.hardware import vertex_costs
 from tilesim.hardware.target import Target
-from tilesim.program.actions import Action, Compute, Copy, Link
+from tilesim.program.actions import Action, Compute, Copy, Link, RingStep, Streaming
 from tilesim.program.program import Step
 
 
@@ -24,7 +24,7 @@ def _on_its_chip(action: Action) -> Array:
     if isinstance(action, Compute):
         active = np.logical_or.reduce([call.active for call in action.calls])
         return np.where(active, target.launch_cycles + np.ceil(action.tile_cycles), 0)
-    if isinstance(action, Link):
+    if isinstance(action, Link | RingStep | Streaming):
         return np.where(action.tile_bytes > 0, action.cost.cycles, 0)
     if not isinstance(action, Copy):
         return np.zeros(target.tiles)

@@ -142,8 +142,10 @@ def _bars_outside(slots: Sequence[Slot[int]], offset: int) -> Iterator[Bar]:
     """One for each unbroken run of a chip's or a link's work."""
     bars: dict[tuple[object, ...], list[Bar]] = defaultdict(list)
     for _, (occupies, cycles), start, _ in (slot for slot in slots if slot.work.cycles):
-        chip, *receiver = (each for each in occupies[:2] if isinstance(each, int))
-        own = bars[occupies]
+        chips = tuple(each for each in occupies[:2] if isinstance(each, int))
+        if not chips:  # a prefetch
+            continue
+        (chip, *receiver), own = chips, bars[chips]
         if own and own[-1].start + own[-1].cycles == start - offset:
             own[-1] = own[-1]._replace(cycles=own[-1].cycles + cycles)
         else:

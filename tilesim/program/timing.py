@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tilesim.program import tree
-from tilesim.program.actions import Cost, Link
-from tilesim.program.clock import HOST, Timetable, Work, crossing
+from tilesim.program.actions import Cost, Link, RingStep, Streaming
+from tilesim.program.clock import HOST, Timetable, Work, crossing, streaming_line
 from tilesim.program.program import Program
 
-CYCLES = ("compute_cycles", "exchange_cycles", "sync_cycles", "link_cycles")
+CYCLES = ("compute_cycles", "exchange_cycles", "sync_cycles", "link_cycles", "streaming_cycles")
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,13 @@ class Timing:
 
     def _work(self, position: int) -> Work:
         step = self._program.steps[position]
-        is_link = isinstance(step.action, Link)
-        return Work(crossing(*step.chips) if is_link else step.chips, step.action.cost.cycles)
+        occupies: tuple[Hashable, ...] = step.chips
+        if isinstance(step.action, Link):
+            occupies = crossing(*step.chips)
+        elif isinstance(step.action, Streaming):
+            line = streaming_line(step.purpose.chip)
+            occupies = (line,) if step.action.kind == "prefetch" else (*occupies, line)
+        return Work(occupies, step.action.cost.cycles)
 
     def _streaming(self, position: int) -> Work:
         work, cycles = self._work(position), self._program.steps[position].action.cost.host_cycles
@@ -66,8 +72,11 @@ class Timing:
             if isinstance(link := step.action, Link):
                 sent[link.sender] += times * int(link.tile_bytes.sum())
                 received[link.receiver] += times * int(link.tile_bytes.sum())
-            else:
+            elif step.action.kind != "prefetch":
                 busy[step.purpose.chip] += times * step.action.cost.cycles
+            if isinstance(step.action, RingStep):
+                for passed in (sent, received):
+                    passed[step.purpose.chip] += times * step.action.cost.link_bytes
         return [
             ChipProfile(
                 chip,

@@ -50,7 +50,7 @@ class Total:
             exchange_cycles=sum(step.exchange_cycles for step in steps),
             sync_cycles=sum(step.sync_cycles for step in steps),
             busy_cycles=sum(step.busy_cycles for step in steps),
-            copy_cycles=sum(step.busy_cycles for step in steps if step.kind in ("copy", "link")),
+            copy_cycles=sum(step.busy_cycles for step in steps if step.kind != "compute"),
             exchange_bytes=sum(step.exchange_bytes for step in steps),
             macs=sum(step.macs for step in steps),
             peak_cycles=sum(step.peak_cycles for step in steps),

@@ -32,7 +32,7 @@ MOST_REPEATS = 2000
 
 def profile_html(plan: Plan, title: str) -> str:
     """One page that needs no other file and no network."""
-    profile, target = plan.profile, plan.target
+    profile, target = plan.profile, plan.profile.target
     steps = profile.busy_steps
     timelines, has_merged_loops = _timelines(profile, target)
     groupings = {"Types of op": type_of, "Single ops": op_of}

@@ -23,6 +23,11 @@ from tilesim.reports.trace_events import (
 
 FIRST_PROCESS = 1
 STAGES_THREAD = len(THREADS) + 1
+# The kinds of step that have a track of their own, with its thread and its name.
+OFF_CHIP = {
+    "collective": (STAGES_THREAD + 1, "Collectives"),
+    **dict.fromkeys(["prefetch", "fetch", "store"], (STAGES_THREAD + 2, "Streaming Memory")),
+}
 MOST_REPEATS = 20_000
 # A pipeline's beats are alike, so few of them are worth their size.
 MOST_REPEATS_IN_BEATS = 5000
@@ -50,7 +55,7 @@ class _Trace:
     """Times are cycles from the start of the run until they are written down."""
 
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._profile, target = plan, plan.profile, plan.target
+        self._plan, self._profile, target = plan, plan.profile, plan.profile.target
         self._table, self._line = plan.profile.timing.with_streams, Clock()
         self._links_process = FIRST_PROCESS + target.chips
         most = MOST_REPEATS if self._table.beats is None else MOST_REPEATS_IN_BEATS
@@ -73,13 +78,15 @@ class _Trace:
                 yield from self._steps([slot], 0)
 
     def _tracks(self) -> Iterator[Event]:
-        target = self._plan.target
+        target, kinds = self._profile.target, {step.kind for step in self._profile.steps}
         for chip in self._live:
             process, alone = FIRST_PROCESS + chip, f"{target.name}, {self._plan.strategy}"
             name = f"Chip {chip}" if target.chips > 1 else alone
             yield metadata("process_name", process, 0, name=name)
             for phase, thread in THREADS.items():
                 yield from track(process, thread, TRACKS[phase])
+            for thread, row in sorted({OFF_CHIP[kind] for kind in kinds & OFF_CHIP.keys()}):
+                yield from track(process, thread, row)
             if self._table.beats is not None:
                 yield from track(process, STAGES_THREAD, "Stages")
         if self._link_threads:
@@ -139,7 +146,12 @@ class _Trace:
                 facts = details(step, step.cycles)
                 yield self._slice(name, "link", place, step.start, step.cycles, facts)
                 continue
-            yield self._counter(step)
+            if step.kind != "prefetch":
+                yield self._counter(step)
+            if step.kind in OFF_CHIP:
+                place, facts = (process, OFF_CHIP[step.kind][0]), details(step, step.cycles)
+                yield self._slice(name, step.kind, place, step.start, step.cycles, facts)
+                continue
             parts = list(spans(step, with_streams=not overlaps))
             if overlaps and step.host_cycles:
                 start = self._line.start(Work((HOST,), step.host_cycles))

@@ -30,8 +30,8 @@ def test_a_sweep_is_one_table_with_items_a_second_and_no_lone_winner(tilesim, mo
     assert text.count("items/s") == 2 and "winner" not in text
     rows = [row.split() for row in text.splitlines() if row.endswith("fits")]
     for row, result, size, items in zip(rows, results, "2435", (2, 4, 1, 1), strict=True):
-        assert result["items_per_second"] == pytest.approx(items / result["seconds"])
-        assert row[0] == size and f"{items / result['seconds']:,.0f}" in row
+        assert result["items_per_second"] == pytest.approx(items / result["total_seconds"])
+        assert row[0] == size and f"{items / result['total_seconds']:,.0f}" in row
         assert f"{result['seconds'] * 1e6:.2f}" in row
 
 

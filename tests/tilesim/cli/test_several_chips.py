@@ -176,3 +176,12 @@ def test_chips_that_only_stream_have_no_picture(capsys):
     show_chips(ts.compile(g, ts.Target(tiles=4, chips=2)))
     shown = capsys.readouterr().out
     assert "Each chip works as soon" in shown and "|" not in shown
+
+
+def test_compare_shows_how_replicas_scale(tilesim):
+    model = "mlp-training --dim hidden=32 --tiles 16 --train sgd --loss mse"
+    text = tilesim(f"compare {model} --replicas 1,4 --strategy unwind --csv c.csv").out
+    one, four = csv.DictReader(Path("c.csv").read_text().splitlines())
+    assert (one["chips"], four["chips"]) == ("1", "4")
+    share = float(one["total_seconds"]) / float(four["total_seconds"])
+    assert share < 0.99 and f"{share:.0%}" in text and "scaling" in text

@@ -18,7 +18,7 @@ CHIP = ts.Target.named("mk2", tiles=4)
 EXPORTS = {
     "tilesim": """Error Graph OutOfMemoryError Plan Profile Search Strategy Target Tensor compile
         extend fit from_torch gradients layouts load ops save training""",
-    "tilesim.layouts": "Layout Region blocked from_intervals linear",
+    "tilesim.layouts": "Layout Region blocked by_rows from_intervals linear partitioned",
     "tilesim.kernels": "fault read vertex write",
     "tilesim.extend": """Builder Composite Footprint Node Op Params Role Site Spec Value ViewOp
         fault read vertex write""",
@@ -72,9 +72,13 @@ def test_plans_do_not_depend_on_the_hash_seed():
 def test_compiling_leaves_the_graph_unchanged(strategy):
     g = ts.Graph()
     g.output("y", ops.remap(g.input("x", (40, 3), "float32")) + 1)
-    before = {name: copy.copy(part) for name, part in vars(g).items()}
+
+    def parts():
+        return {name: copy.copy(getattr(x, "body", x)) for name, x in vars(g).items()}
+
+    before = parts()
     ts.compile(g, CHIP, strategy)
-    assert vars(g) == before
+    assert parts() == before
 
 
 def test_a_plan_ignores_later_changes_to_its_graph_and_its_arrays():

@@ -13,6 +13,7 @@ from tilesim.base.constants import Deferred
 from tilesim.base.dtypes import Array, Ints
 from tilesim.base.errors import Error
 from tilesim.base.limits import MAX_BOXES
+from tilesim.base.members import ByMember
 from tilesim.graph.tensor import Tensor
 from tilesim.lowering.op import ViewOp
 from tilesim.ops.indexing.indices import in_range, rows_of
@@ -74,6 +75,8 @@ def _is_exact(tensor: Tensor) -> bool:
         return False
     if node is None:
         held = tensor.graph.constants.held.get(tensor)
-        return held is not None and not (is_float and isinstance(held, Deferred))
+        if held is None or isinstance(held, ByMember):
+            return False
+        return not (is_float and isinstance(held, Deferred))
     is_computed_float = is_float and not isinstance(node.op, ViewOp)
     return len(node.outputs) == 1 and node.op.can_evaluate and not is_computed_float

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Spec, Tensor, Write
 from tilesim.layouts import Layout
 from tilesim.lowering.builder import Builder
@@ -44,3 +45,12 @@ class Averaged(ViewOp):
 
     def forward(self, layout: Layout) -> Layout:
         return layout
+
+
+def after_means(graph: Graph) -> set[Tensor]:
+    """The tensors that a run makes once, from its mean gradients."""
+    found: set[Tensor] = set()
+    for node in graph.nodes:
+        if isinstance(node.op, Averaged) or not found.isdisjoint(node.inputs):
+            found.update(node.outputs)
+    return found

@@ -1,0 +1,117 @@
+"""The search for a plan that fits, by means that leave the model as it is."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tilesim.base import progress
+from tilesim.base.dtypes import FLOAT
+from tilesim.base.limits import MAX_CHIPS
+from tilesim.base.options import Options
+from tilesim.compiler.pipeline import compile_with
+from tilesim.compiler.plan import Plan
+from tilesim.display.settings import chosen_options
+from tilesim.display.text import counted, dims_text
+from tilesim.graph.graph import Graph
+from tilesim.hardware.target import Target
+from tilesim.passes.locate_ops import is_placed
+
+PROPORTIONS = (1.0, 0.6, 0.4, 0.25, 0.15, 0.08)
+GROWTH = 1.25  # of the number of chips, from one try to the next
+
+
+def rank(plan: Plan) -> tuple[int, int]:
+    profile = plan.profile
+    return 0 if profile.fits else profile.max_tile_bytes, profile.cycles
+
+
+def is_hopeless(plan: Plan) -> bool:
+    """Whether the live tensors alone, spread evenly, are too much."""
+    return plan.profile.floors.max_tile_bytes > plan.target.bytes_per_tile
+
+
+class Fitter:
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self._graph, self._target = graph, target
+
+    def fastest(self, options: Options) -> Plan:
+        """Or the smallest plan that was found, if none fits."""
+        best, chips = self.by_rule(options), self._target.chips
+        if not best.profile.fits and options.members == 1 and not is_placed(self._graph):
+            counts = [count for count in range(2, chips + 1) if chips % count == 0]
+            shared = (self.by_rule(replace(options, tensor_parallel=x), 0.6, 3) for x in counts)
+            best = next((plan for plan in shared if plan.profile.fits), best)
+        return self._searched(
+            best, replace(best.options, memory_proportion=options.memory_proportion)
+        )
+
+    def _searched(self, best: Plan, options: Options) -> Plan:
+        if is_hopeless(best):
+            return best
+        for each in dict.fromkeys([options, best.options]):
+            best = min(best, self.compiled("search", each), key=rank)
+        if not best.profile.fits:
+            best = min(best, self.compiled("search-memory", options), key=rank)
+        return best
+
+    def by_rule(self, options: Options, most: float = 1.0, tries: int = len(PROPORTIONS)) -> Plan:
+        """`unwind` at falling memory proportions, until one fits. This takes no search."""
+        plans = []
+        for proportion in [each for each in PROPORTIONS if each <= most][:tries]:
+            plans.append(self.compiled("unwind", replace(options, memory_proportion=proportion)))
+            if plans[-1].profile.fits or is_hopeless(plans[-1]):
+                break
+        return min(plans, key=rank)
+
+    def remedies(self, options: Options) -> Iterator[Plan]:
+        """The best plan under each change that `fastest` may not make itself."""
+        on_more_chips = self.on_fewest_chips(options, least=self._target.chips + 1)
+        changes = []
+        if options.train is not None and not options.recompute:
+            options = replace(options, recompute=True)
+            changes.append(options)
+        has_floats = any(tensor.dtype == FLOAT for tensor in self._graph.tensors)
+        if has_floats and options.precision != "half":
+            options = replace(options, precision="half")
+            changes.append(options)
+        if options.partials != "half":
+            options = replace(options, partials="half")
+            changes.append(options)
+        yield from map(self.fastest, changes)
+        if on_more_chips is not None:
+            yield on_more_chips
+
+    def on_fewest_chips(self, options: Options, least: int = 1) -> Plan | None:
+        """None if no number of chips holds the model, or if it places its own ops."""
+        if is_placed(self._graph) or options.members > 1:
+            return None
+        floor = self._on(1).compiled("unwind", options).profile.floors.max_tile_bytes
+        least = chips = max(least, math.ceil(floor / self._target.bytes_per_tile))
+        if least > MAX_CHIPS:
+            return None
+        while not (best := self._on(chips).by_rule(options)).profile.fits:
+            if chips == least and not self._on(MAX_CHIPS).by_rule(options).profile.fits:
+                return None
+            chips = min(math.ceil(GROWTH * chips), MAX_CHIPS)
+        for fewer in range(chips - 1, least - 1, -1):
+            if not (plan := self._on(fewer).fitting(options)).profile.fits:
+                break
+            best = plan
+        return best
+
+    def fitting(self, options: Options) -> Plan:
+        """As `fastest`, but content with any plan that fits."""
+        plan = self.by_rule(options)
+        return plan if plan.profile.fits else self._searched(plan, options)
+
+    def _on(self, chips: int) -> Fitter:
+        return Fitter(self._graph, replace(self._target, chips=chips))
+
+    def compiled(self, strategy: str, options: Options) -> Plan:
+        chosen = dims_text(chosen_options(vars(options)))
+        progress.report(
+            f"Trying {strategy} on {counted(self._target.chips, 'chip')} {chosen}".strip()
+        )
+        return compile_with(self._graph, self._target, strategy, options)

@@ -1,0 +1,1 @@
+"""Tensor parallelism: which ops the members share, and the collectives between them."""
