@@ -1,7 +1,7 @@
 """The names of `tilesim` that need Numba."""
 
 from tilesim.compiler.fit import fit
-from tilesim.compiler.pipeline import compile
+from tilesim.compiler.pipeline import compile, compile_together
 from tilesim.compiler.plan import Plan
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Tensor
@@ -21,6 +21,7 @@ __all__ = [
     "Target",
     "Tensor",
     "compile",
+    "compile_together",
     "fit",
     "gradients",
     "training",

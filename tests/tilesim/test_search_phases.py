@@ -10,6 +10,7 @@ from tests.support.oracle import random_layout
 from tests.support.running import run_on_garbage
 from tilesim import layouts, ops
 from tilesim.compiler.assembly import assemble
+from tilesim.compiler.machine import Machine
 from tilesim.compiler.names import Names
 from tilesim.lowering.planner import Planner
 from tilesim.lowering.schedule import Schedule
@@ -36,7 +37,8 @@ def editor_of(graph):
 def plan_of(graph, editor):
     placement = editor.placement
     names = Names(graph, graph, Rewritten.unchanged(graph), placement.schedule)
-    return ts.Plan("by hand", names, placement, assemble(placement), {})
+    assembly = assemble(placement)
+    return ts.Plan("by hand", names, placement, assembly, {}, Machine([assembly.program]))
 
 
 def kinds(plan):

@@ -264,6 +264,30 @@ def explain(
 
 
 @app.command()
+@with_flags()
+def generate(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="llama, hf:NAME or hf:FOLDER.")],
+    flags: Flags,
+    prompt: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Without it, only the figures are given.")
+    ] = None,
+    tokens: Annotated[int, typer.Option(metavar="N", min=1, help="The most to generate.")] = 20,
+    as_json: Json = False,
+    target: Target = "mk2",
+    tiles: Tiles = None,
+    chips: Chips = None,
+    settings: Settings = None,
+    strategy: Strategy = "unwind",
+    dim: Dims = None,
+) -> None:
+    """Generate text on the tiles, and give the time to the first token and tokens a second."""
+    from tilesim.cli import generate_command, one_plan
+
+    request = one_plan.Request.of(model, strategy, flags, (target, tiles, chips, settings), dim)
+    raise typer.Exit(generate_command.generate(request, prompt, tokens, as_json))
+
+
+@app.command()
 def check(
     baseline: Annotated[
         Path, typer.Argument(metavar="BASELINE.json", help="What compare --json printed.")

@@ -19,6 +19,12 @@ HEADERS = {
     "max_tile_bytes": "fullest tile B",
     "total_bytes": "total B",
 }
+DECODER_HEADERS = {
+    "cycles": "cycles",
+    "first_token_seconds": "first token",
+    "tokens_per_second": "tokens/s",
+    "max_tile_bytes": "fullest tile B",
+}
 STYLES = {"winner": "bold green", "fits": "", "misfit": "yellow", "failed": "red"}
 REMARKS = {"winner": "* winner", "failed": "failed"}
 
@@ -38,6 +44,8 @@ def _show_study(study: Sequence[Result]) -> None:
     # A sweep trades a column for its rate, to stay as narrow as it can.
     left_out = "total_bytes" if axes else "items_per_second"
     fields = [field for field in HEADERS if field != left_out]
+    if is_decoder := any("tokens_per_second" in result for result in study):
+        fields = list(DECODER_HEADERS)
     scales = Axis("replicas") in axes
     rows, styles = [], []
     for contest in studies.contests(study):
@@ -52,14 +60,14 @@ def _show_study(study: Sequence[Result]) -> None:
     headers = [
         *(axis.name for axis in axes),
         "strategy",
-        *map(HEADERS.__getitem__, fields),
+        *map((HEADERS | DECODER_HEADERS).__getitem__, fields),
         *(["scaling"] if scales else []),
         "result",
     ]
     numbers = [column for column in range(len(headers)) if column != len(axes)]
     terminal.heading(studies.title(study[0], without=axes))
     terminal.table(headers, rows, numbers, styles)
-    if axes:
+    if axes and not is_decoder:
         terminal.say(_item_note(study), "dim")
     if scales:
         terminal.say(
@@ -79,9 +87,9 @@ def _figure(result: Result, field: str) -> str:
     value = result.get(field)
     if value is None:
         return ""
-    if field == "seconds":
+    if field.endswith("seconds"):
         return seconds_text(value)
-    return rate(value) if field == "items_per_second" else f"{value:,}"
+    return rate(value) if field.endswith("per_second") else f"{value:,}"
 
 
 def _remark(result: Result, contest: Sequence[Result]) -> str:

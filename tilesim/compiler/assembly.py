@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -48,13 +48,33 @@ class Assembly:
 
 
 def assemble(placement: Placement) -> Assembly:
-    writer = _Writer(placement)
-    draft = writer.draft()
-    if placement.planner.inplace:
-        draft, notes = _in_place(draft, writer)
-    else:
-        notes = dict.fromkeys(writer.may_overwrite, "It is out of place, because inplace=False.")
-    return Assembly(allocate(share_code(draft)), writer.purposes, notes, writer.state_streams)
+    return assemble_together([placement], {})[0]
+
+
+def assemble_together(
+    placements: Sequence[Placement], keys: Mapping[Tensor, Hashable]
+) -> list[Assembly]:
+    """Constants and states with equal keys are one variable."""
+    variables: Sequence[Variable] = []
+    shared = dict[Hashable, int]()
+    written = []
+    for placement in placements:
+        writer = _Writer(placement, list(variables), keys, shared)
+        draft = writer.draft()
+        if placement.planner.inplace:
+            draft, notes = _in_place(draft, writer)
+        else:
+            notes = dict.fromkeys(
+                writer.may_overwrite, "It is out of place, because inplace=False."
+            )
+        draft = share_code(draft)
+        variables = draft.variables
+        written.append((draft, writer, notes))
+    programs = allocate([replace(draft, variables=variables) for draft, _, _ in written])
+    return [
+        Assembly(program, writer.purposes, notes, writer.state_streams)
+        for program, (_, writer, notes) in zip(programs, written)
+    ]
 
 
 def _in_place(draft: Draft, writer: _Writer) -> tuple[Draft, dict[Node, str]]:
@@ -71,10 +91,16 @@ def _in_place(draft: Draft, writer: _Writer) -> tuple[Draft, dict[Node, str]]:
 class _Writer:
     """Numbers the variables, and binds each fragment's slots to them."""
 
-    def __init__(self, placement: Placement) -> None:
+    def __init__(
+        self,
+        placement: Placement,
+        variables: list[Variable],
+        keys: Mapping[Tensor, Hashable],
+        shared: dict[Hashable, int],
+    ) -> None:
         self._placement, self._target = placement, placement.planner.target
         self._io_tiles = placement.planner.options.io_tiles
-        self._variables: list[Variable] = []
+        self._variables, self._keys, self._shared = variables, keys, shared
         self._number: dict[Home, int] = {}
         self._constants: list[tuple[Step, Values]] = []
         self._preloads: list[tuple[Preload, Step]] = []
@@ -132,12 +158,19 @@ class _Writer:
         sizes = site.once(variable_bytes, placed.layout, tensor.dtype.itemsize)
         kind: Kind = "temporary" if values is None else "always_live"
         chip = self._placement.chip_of(tensor)
-        self._declare(source_home(tensor), Variable(tensor.name, sizes, kind, chip))
-        if values is not None:
-            self._constants.append((self._stream("constant", tensor.name, tensor, placed), values))
+        home, key = source_home(tensor), self._keys.get(tensor, tensor)
+        is_new = key not in self._shared
+        if is_new:
+            self._declare(home, Variable(tensor.name, sizes, kind, chip))
+        self._number[home] = self._shared.setdefault(key, len(self._variables) - 1)
+        if values is None:
+            return
+        loading = self._stream("constant", tensor.name, tensor, placed)
+        if is_new:
+            self._constants.append((loading, values))
         if tensor in schedule.graph.states:
             reading = self._stream("output", tensor.name, tensor, placed)
-            self.state_streams[tensor.name] = reading, self._constants[-1][0]
+            self.state_streams[tensor.name] = reading, loading
 
     def _stream_parts(self, kind: Literal["input", "output"], name: str) -> Iterator[Part]:
         placement, schedule = self._placement, self._placement.schedule

@@ -10,31 +10,20 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tilesim.base import catalog, usercode
+from tilesim.base import catalog, limits, usercode
 from tilesim.base.errors import Error, unknown
 from tilesim.base.options import Options
-from tilesim.compiler.assembly import assemble
-from tilesim.compiler.names import Names
 from tilesim.compiler.plan import Plan
-from tilesim.graph.graph import Graph
-from tilesim.graph.tensor import Node
+from tilesim.compiler.programs import Programs, rule_behind
+from tilesim.graph.graph import Graph, Together
 from tilesim.hardware.target import Target, resolve_target
 from tilesim.lowering.planner import Planner, blaming_own_ops
-from tilesim.lowering.schedule import Schedule
-from tilesim.passes.fold_parameters import fold_parameters
 from tilesim.passes.locate_ops import is_placed, require_chips
-from tilesim.passes.prepare import for_precision, prepare
-from tilesim.passes.rewriter import Rewritten, copy_of
 from tilesim.passes.training import training
-from tilesim.program.profile import Profile
 from tilesim.program.streaming import require_streaming_memory
-from tilesim.strategies import custom
 from tilesim.strategies.custom import Strategy
-from tilesim.strategies.placement import Placement
-from tilesim.strategies.rules import by_rule
 from tilesim.strategies.saved.reader import Choices, is_choices_file
 from tilesim.strategies.saved.subject import subject_of
-from tilesim.strategies.search import search
 from tilesim.strategies.search.search import SEARCHES, Search
 from tilesim.strategies.splitting.choose_split import choose_split
 
@@ -72,6 +61,30 @@ def compile(
     return compile_with(graph, target, strategy, options, inplace)
 
 
+def compile_together(
+    graphs: Mapping[str, Graph],
+    target: Target | str | os.PathLike[str] = "mk2",
+    strategy: Strategy | Search | str = "unwind",
+    inplace: bool = True,
+    *,
+    runs: Mapping[str, int] = {},
+    **options: Any,
+) -> dict[str, Plan]:
+    """Plans by name, which share the chips, and their constants and states of equal name.
+
+    `runs` says how often each runs, for choosing layouts. The `options` are those of `compile`.
+    """
+    if not isinstance(graphs, Mapping) or not graphs:
+        raise Error(f"compile_together: expected a dict of graphs by name, found {graphs!r}")
+    for name in options.keys() - (compile.__kwdefaults__ or {}).keys():
+        raise unknown("compile option", name, compile.__kwdefaults__ or {})
+    for name, count in runs.items():
+        if name not in graphs:
+            raise unknown("program", name, graphs)
+        limits.integer(count, f"runs of {name!r}", 1)
+    return _compiled(Together(graphs, runs), target, strategy, Options(**options), inplace)
+
+
 def compile_with(
     graph: Graph,
     target: Target | str | os.PathLike[str],
@@ -79,9 +92,7 @@ def compile_with(
     options: Options,
     inplace: bool = True,
 ) -> Plan:
-    if not isinstance(graph, Graph):
-        raise Error(f"compile: expected a Graph, found {type(graph).__name__}")
-    chosen = resolve_strategy(strategy)
+    _require_graph(graph)
     if options.train is not None:
         graph = training(
             graph,
@@ -90,33 +101,55 @@ def compile_with(
             recompute=options.recompute,
             master_weights=options.master_weights,
         )
+    together = graph.together or Together({"": graph})
+    plans = _compiled(together, target, strategy, options, inplace)
+    return next(plans[name] for name, each in together.graphs.items() if each is graph)
+
+
+def _require_graph(graph: object) -> None:
+    if not isinstance(graph, Graph):
+        raise Error(f"compile: expected a Graph, found {type(graph).__name__}")
+
+
+def _compiled(
+    together: Together,
+    target: Target | str | os.PathLike[str],
+    strategy: Strategy | Search | Choices | str | os.PathLike[str],
+    options: Options,
+    inplace: bool,
+) -> dict[str, Plan]:
+    chosen = resolve_strategy(strategy)
     planner = Planner(resolve_target(target), bool(inplace), options)
-    if not graph.outputs and not graph.updates:
-        raise Error("the graph has no outputs; name one with g.output(name, tensor)")
-    require_chips(graph, planner.target.chips)
+    for graph in together.graphs.values():
+        _require_graph(graph)
+        if not graph.outputs and not graph.updates:
+            raise Error("the graph has no outputs; name one with g.output(name, tensor)")
+        require_chips(graph, planner.target.chips)
     with blaming_own_ops(), _collector_paused():
-        folded = fold_parameters(graph)
+        programs = Programs(together, planner)
+        lead = programs.lead
         if isinstance(chosen, Choices):
-            chosen.require(subject_of(folded.graph, planner))
-        start = folded.then(lambda each: for_precision(each, options))
-        planned = partial(_planned, graph, folded.graph, start, planner)
-        if planner.target.chips == 1 or is_placed(graph):
-            plan = planned(chosen)
-        elif isinstance(chosen, Choices) and (chips := chosen.split(start.graph)) is not None:
-            plan = planned(chosen, chips)
+            if len(together.graphs) > 1:
+                raise Error(f"{chosen.name} has the choices of one program, and these are several")
+            chosen.require(subject_of(lead.folded, planner))
+        if planner.target.chips == 1 or is_placed(lead.start.graph):
+            plan = programs.planned(chosen)
+        elif isinstance(chosen, Choices) and (chips := chosen.split(lead.start.graph)) is not None:
+            plan = programs.planned(chosen, chips)
             plan.split_reasons = lambda: [f"The split is from {chosen.name}."]
         else:
             # The split is found under a rule. Any other strategy then works within it.
-            rule = chosen.rule if isinstance(chosen, Choices) else chosen
-            rule = rule if isinstance(rule, str) else "unwind"
-            split = choose_split(start.graph, planner, rule, partial(planned, rule))
-            plan = split.trial if rule is chosen else planned(chosen, split.chips)
+            rule = rule_behind(chosen)
+            split = choose_split(lead.start.graph, planner, rule, partial(programs.planned, rule))
+            plan = split.trial if rule is chosen else programs.planned(chosen, split.chips)
             plan.split_reasons = split.reasons
-        require_streaming_memory(plan._assembly.program)
-        if options.precision == "half":
-            plan._check_halves_by(partial(_in_float32, copy_of(graph).graph, planner))
+        plans = dict(plan.together or {lead.name: plan})
+        require_streaming_memory(*(each._assembly.program for each in plans.values()))
+        for each in programs.all if options.precision == "half" else ():
+            graph = programs.shared.alike(each.written).graph
+            plans[each.name]._check_halves_by(partial(_in_float32, graph, planner))
     planner.forget()
-    return plan
+    return {name: plans[name] for name in together.graphs}
 
 
 def _in_float32(graph: Graph, planner: Planner) -> Plan:
@@ -124,30 +157,6 @@ def _in_float32(graph: Graph, planner: Planner) -> Plan:
     options, chips = planner.options, planner.target.chips if is_placed(graph) else 1
     target = replace(planner.target, chips=chips * (options.replicas or 1))
     return compile(graph, target, micro_batches=options.micro_batches, replicas=options.replicas)
-
-
-def _planned(
-    graph: Graph,
-    subject: Graph,
-    start: Rewritten,
-    planner: Planner,
-    chosen: Strategy | Search | Choices | str,
-    chips: Mapping[Node, int] = {},
-) -> Plan:
-    rewritten = start.then(lambda each: prepare(each, planner, chips))
-    schedule = Schedule(rewritten.graph, planner)
-    names = Names(graph, subject, rewritten, schedule)
-    if isinstance(chosen, str):
-        name, placement = chosen, by_rule.place(schedule, planner, chosen)
-    elif isinstance(chosen, Search):
-        name, placement = chosen.name, search.place(schedule, planner, chosen, _measure)
-    elif isinstance(chosen, Choices):
-        name, placement = chosen.name, chosen.place(schedule, planner)
-    else:
-        name = custom.name_of(chosen)
-        placement = custom.place(schedule, planner, chosen, names.as_written)
-    split = {node.outputs[0].name: chip for node, chip in chips.items()}
-    return Plan(name, names, placement, assemble(placement), split)
 
 
 @contextmanager
@@ -160,10 +169,6 @@ def _collector_paused() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
-
-
-def _measure(placement: Placement) -> Profile:
-    return Profile.of(assemble(placement).program)
 
 
 def resolve_strategy(strategy: Any) -> Strategy | Search | Choices | str:

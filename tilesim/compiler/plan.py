@@ -21,6 +21,7 @@ from tilesim.compiler.explain import (
     nothing_shared_note,
 )
 from tilesim.compiler.floors import least_live_bytes
+from tilesim.compiler.machine import Machine
 from tilesim.compiler.names import Names
 from tilesim.compiler.notebook import plan_html
 from tilesim.compiler.printed_names import Held, variables_by_name
@@ -47,12 +48,14 @@ class Plan:
         placement: Placement,
         assembly: Assembly,
         split: Mapping[str, int],
+        machine: Machine,
     ):
         self.target, self.strategy = placement.planner.whole_target, strategy
         self.options = placement.planner.options
         self._names, self._placement, self._assembly = names, placement, assembly
         self._split = split  # the chip of each op, if tilesim has chosen them
-        self._runner = Runner(names, placement.schedule, assembly, self.options)
+        self._runner = Runner(names, placement.schedule, assembly, self.options, machine)
+        self.together: Mapping[str, Plan] = {}  # all that were compiled together, if any were
         self.inputs, self.outputs = self._runner.inputs, self._runner.outputs
         self.split_reasons: Callable[[], Iterable[str]] = lambda: ["The model places its own ops."]
 
@@ -74,7 +77,17 @@ class Plan:
     @property
     def host_bytes(self) -> int:
         """The host memory that a run takes, for the tiles, the outputs and its own tables."""
-        return self._runner.host_bytes
+        return self._runner.machine.host_bytes
+
+    @property
+    def resident_bytes(self) -> tuple[int, int]:
+        """Of the constants and of the states, on all chips and in Streaming Memory."""
+        schedule, sizes = self._placement.schedule, [0, 0]
+        for tensor in filter(schedule.is_resident, schedule.read):
+            sizes[tensor in schedule.graph.states] += tensor.nbytes
+        for remote in schedule.graph.spread.remote.values():
+            sizes[remote.is_state] += remote.nbytes
+        return self.options.members * sizes[0], self.options.members * sizes[1]
 
     @property
     def savings(self) -> list[Saving]:
@@ -158,6 +171,8 @@ class Plan:
         """Write what the strategy chose. `compile` takes the file as a strategy."""
         if not is_choices_file(os.fspath(path)):
             raise Error(f"plan.save: the name of a file of choices ends in .json, unlike {path}")
+        if self.together:
+            raise Error("plan.save: choices are of one program, and this plan is one of several")
         subject = subject_of(self._names.folded, self._placement.planner)
         with writing(path) as file:
             file.write(choices_text(self._placement, self.strategy, subject, self._split).encode())
@@ -198,8 +213,8 @@ class Plan:
 
     def reset(self) -> None:
         """Put all states back to their first values."""
-        self._runner.reset()
+        self._runner.machine.reset()
 
     def _check_halves_by(self, in_float32: Callable[[], Plan]) -> None:
         """For `compile`: how to plan the same graph in float32, should a run need checking."""
-        self._runner.in_float32 = lambda: in_float32()._runner
+        self._runner.check_halves_by(lambda: in_float32()._runner)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import threading
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
@@ -19,18 +18,21 @@ from tilesim.base.options import Options
 from tilesim.compiler.assembly import Assembly
 from tilesim.compiler.dealer import Dealer
 from tilesim.compiler.half_watch import Doubt, HalfWatch, agree
+from tilesim.compiler.machine import Machine
 from tilesim.compiler.names import Names
-from tilesim.engine.engine import Engine
-from tilesim.engine.host import host_bytes, refusing_memory_errors, require_host_memory
+from tilesim.engine.host import refusing_memory_errors, require_host_memory
 from tilesim.graph.tensor import Spec, Tensor
 from tilesim.lowering.schedule import Schedule
 
 
 class Runner:
-    """Threads take turns."""
-
     def __init__(
-        self, names: Names, schedule: Schedule, assembly: Assembly, options: Options
+        self,
+        names: Names,
+        schedule: Schedule,
+        assembly: Assembly,
+        options: Options,
+        machine: Machine,
     ) -> None:
         self._names, self._schedule, self._assembly = names, schedule, assembly
         self.inputs = _behind(options.leading_axes, names.inputs)
@@ -42,25 +44,26 @@ class Runner:
         remote = graph.spread.remote
         self._held = {name: Spec(x.shape, x.dtype) for name, x in remote.items() if x.is_state}
         self._held |= {each.name: each.spec for each in graph.states}  # by one member
+        hidden = {*graph.masters.values(), *graph.spread.counters}
         self.states = {
             name: Spec(self.dealer.whole_shape(name, own.shape), written.get(name, own).dtype)
             for name in dict.fromkeys([*written, *self._held])
-            if (own := self._held.get(name)) and name not in graph.masters.values()
+            if (own := self._held.get(name)) and name not in hidden
         }
         # Under half precision: the same graph in float32, which settles a doubt about a run.
-        self.in_float32: Callable[[], Runner] | None = None
-        self._engine: Engine | None = None
-        self._lock = threading.RLock()
+        self._in_float32: Callable[[], Runner] | None = None
+        self.machine, self._program, self._lock = machine, assembly.program, machine.lock
+        self._started = machine.started
 
-    @cached_property
-    def host_bytes(self) -> int:
-        return host_bytes(self._assembly.program)
+    def check_halves_by(self, in_float32: Callable[[], Runner]) -> None:
+        self._in_float32 = in_float32
+        self.machine.watched[self._program] = lambda: self._watch.steps
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         given = self._checked(inputs)
         with self._lock, refusing_memory_errors():
-            if self._engine is None:  # before any input is expanded
-                require_host_memory(self.host_bytes)
+            if self.machine.engine is None:  # before any input is expanded
+                require_host_memory(self.machine.host_bytes)
             arrays = {
                 name: dtypes.converted(array, self.inputs[name].dtype, f"input {name!r}")
                 for name, array in given.items()
@@ -71,17 +74,17 @@ class Runner:
             }
             engine = self._started()
             scale = self._loss_scale()
-            found = engine.run(self.dealer.inputs(streamed))
+            found = engine.run(self._program, self.dealer.inputs(streamed))
             try:
                 results = {
                     name: self.dealer.output(name, found, x.shape).astype(x.dtype, copy=False)
                     for name, x in self.outputs.items()
                 }
-                if self.in_float32 is not None:
+                if self._in_float32 is not None:
                     self._check_halves(arrays, streamed, results)
                     self._check_gradients(scale)
             except BaseException:
-                engine.swap_states()
+                engine.swap_states(self._program)
                 raise
             return results
 
@@ -94,7 +97,7 @@ class Runner:
                 if held in self._assembly.state_streams:
                     self._started().stream(self._assembly.state_streams[held][0], array, member)
                 else:
-                    array[...] = self._started().streaming.present[member][held]
+                    array[...] = self._streamed(held)[member]
             return self.dealer.whole(held, shares).astype(dtype, copy=False)
 
     def set_state(self, name: str, values: Any, replica: int | None = None) -> None:
@@ -119,23 +122,15 @@ class Runner:
                     if held in self._assembly.state_streams:
                         self._started().stream(self._assembly.state_streams[held][1], share, member)
                     else:
-                        self._started().streaming.present[member][held][...] = share
+                        self._streamed(held)[member][...] = share
 
-    def reset(self) -> None:
-        with self._lock:
-            self._engine = None
+    def _streamed(self, name: str) -> list[Array]:
+        return self._started().streaming.present[self._program.remote[name]]
 
     def _spec_of(self, name: str) -> Spec:
         if name not in self.states:
             raise unknown("state", name, self.states)
         return self.states[name]
-
-    def _started(self) -> Engine:
-        if self._engine is None:
-            require_host_memory(self.host_bytes)
-            watched = [] if self.in_float32 is None else self._watch.steps
-            self._engine = Engine(self._assembly.program, watched)
-        return self._engine
 
     def _checked(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         if not isinstance(inputs, Mapping):
@@ -165,14 +160,14 @@ class Runner:
 
     @cached_property
     def _twin(self) -> Runner:
-        assert self.in_float32 is not None
-        return self.in_float32()
+        assert self._in_float32 is not None
+        return self._in_float32()
 
     def _check_halves(
         self, given: Mapping[str, Array], streamed: Mapping[str, Array], results: dict[str, Array]
     ) -> None:
         """Refuse a run in which halves left their range, unless float32 gives the same."""
-        doubt = self._watch.first_doubt(self._started().peaks)
+        doubt = self._watch.first_doubt(self._started().peaks[self._program])
         for name, array in given.items():
             is_halved = array.dtype != streamed[name].dtype
             if (
@@ -196,12 +191,12 @@ class Runner:
     ) -> str | None:
         twin, engine = self._twin, self._started()
         states = list(itertools.product(twin.states, range(self._replicas)))
-        engine.swap_states()
+        engine.swap_states(self._program)
         try:
             for name, replica in states:
                 twin.set_state(name, self.state(name, replica), replica)
         finally:
-            engine.swap_states()
+            engine.swap_states(self._program)
         for name, wanted in twin.run(inputs).items():
             if not agree(results[name], wanted, doubt):
                 return f"output {name!r}"
@@ -218,7 +213,7 @@ class Runner:
     def _check_gradients(self, scale: float | None) -> None:
         """A step whose gradients overflow is skipped, until they do so with no scale at all."""
         if scale is not None and scale <= 1:
-            doubt = self._watch.first_doubt(self._started().peaks, backward=True)
+            doubt = self._watch.first_doubt(self._started().peaks[self._program], backward=True)
             if doubt is not None and doubt.overflowed:
                 raise doubt.refusal(f"although the loss scale has fallen to {scale:.2g}")
 

@@ -20,12 +20,12 @@ from tilesim.engine.host import changing_variables
 from tilesim.engine.launches import Addresses, Host, Launch, work
 from tilesim.engine.memory import Memory, PackedMemory, TileMemory
 from tilesim.engine.phases import Phase, phases
-from tilesim.engine.streaming_memory import StreamingMemory
+from tilesim.engine.streaming_memory import StreamingMemory, stored_by
 from tilesim.engine.tasks import Task, Tasks
 from tilesim.jit.dispatchers import interrupts_deferred
 from tilesim.program import tree
 from tilesim.program.actions import Stream
-from tilesim.program.program import Program, Step
+from tilesim.program.program import Program, Step, joined
 
 # Python takes over after about so much work, to show progress and to notice Ctrl-C.
 CYCLES_PER_LAUNCH = 100_000_000
@@ -54,15 +54,21 @@ _Part = _Stretch | _Loop | _Stages
 
 
 class Engine:
-    """Holds the tiles' data with the constants loaded. Its caller lets one run use it at a time.
+    """Holds the tiles' data for some programs, with the constants loaded.
 
-    It notes the largest half that each of the `watched` steps writes.
+    Its caller lets one run use it at a time. It notes the largest half that each of the `watched`
+    steps writes.
     """
 
-    def __init__(self, program: Program, watched: Sequence[Step] = ()) -> None:
-        self.program, self._outputs = program, _outputs(program)
-        self._rows = {step: row for row, step in enumerate(watched)}
-        self.peaks = np.zeros((len(watched), program.target.tiles), np.uint16)  # as bits
+    def __init__(
+        self, programs: Sequence[Program], watched: Mapping[Program, Sequence[Step]]
+    ) -> None:
+        self.program = program = joined(programs)
+        tiles = program.target.tiles
+        self.peaks = {
+            key: np.zeros((len(x), tiles), np.uint16) for key, x in watched.items()
+        }  # bits
+        self._rows = {x: y for key in watched for x, y in zip(watched[key], self.peaks[key])}
         self._has_micro_batches = any(
             isinstance(step.action, Stream) and times > 1
             for step, times in zip(program.steps, program.times)
@@ -71,11 +77,12 @@ class Engine:
         preloads = _preloads(program, self.aliases)
         self._maker, self._prepared = Tasks(program, self.aliases), 0
         self._stretches: list[_Stretch] = []
-        self._body = self._prepare(program.body)
+        self._bodies = {each: self._prepare(each.body) for each in programs}
         in_order = [phase for stretch in self._stretches for phase in stretch.phases]
         self.memory = PackedMemory(program, self.aliases, in_order)
         _load(program, self.aliases, self.memory, preloads)
         self.streaming = StreamingMemory(program)
+        self._hosts = {each: _Hosts(each, self.streaming) for each in programs}
         self._states = [self.memory.stretch(each) for each in changing_variables(program)]
         self._spares = [np.empty_like(each) for each in self._states]
         addresses = Addresses(self.memory, program.target.tiles)
@@ -120,30 +127,31 @@ class Engine:
             self._prepared += 1
             yield from self._maker.of(step)
             if step in self._rows:
-                yield from self._maker.watching(step, self.peaks[self._rows[step]])
+                yield from self._maker.watching(step, self._rows[step])
 
-    def run(self, inputs: Sequence[Arrays]) -> list[Arrays]:
+    def run(self, program: Program, inputs: Sequence[Arrays]) -> list[Arrays]:
         """Each member's `inputs` are C-ordered, of the right shapes and dtypes.
 
         A run that is refused or interrupted leaves the states as they were.
         """
-        hosts = _hosts(inputs, self._outputs, self.streaming)
-        self.peaks.fill(0)
+        hosts, body = self._hosts[program].of_run(inputs), self._bodies[program]
+        if program in self.peaks:
+            self.peaks[program].fill(0)
         for state, spare in zip(self._states, self._spares):
             spare[:] = state
         try:
-            for done, part in enumerate(self._body):
-                progress.report("Running", done, len(self._body))
+            for done, part in enumerate(body):
+                progress.report("Running", done, len(body))
                 self._run_part(part, hosts, None)
         except BaseException:
-            self.swap_states()
+            self.swap_states(program)
             raise
         return [host["stream_out"] for host in hosts]
 
-    def swap_states(self) -> None:
+    def swap_states(self, program: Program) -> None:
         """From those after the last run to those before it, or back again."""
         with interrupts_deferred():
-            self.streaming.swap()
+            self.streaming.swap(self._hosts[program].stored)
             for state, spare in zip(self._states, self._spares):
                 state[:], spare[:] = spare, state.copy()
 
@@ -177,11 +185,11 @@ class StrictEngine:
         self.program, self.memory, aliases = program, TileMemory(program), Aliases()
         self._maker = Tasks(program, aliases)
         _load(program, aliases, self.memory, _preloads(program, aliases))
-        self.streaming = StreamingMemory(program)
+        self._hosts = _Hosts(program, StreamingMemory(program))
 
     def run(self, inputs: Sequence[Arrays], before_step: Callable[[int], None]) -> list[Arrays]:
         """`before_step` is called with each step's index."""
-        hosts = _hosts(inputs, _outputs(self.program), self.streaming)
+        hosts = self._hosts.of_run(inputs)
         numbers, runs = itertools.count(), Counter[int]()
         for index in tree.executed(tree.mapped(self.program.body, lambda _: next(numbers))):
             before_step(index)
@@ -191,20 +199,27 @@ class StrictEngine:
         return [host["stream_out"] for host in hosts]
 
 
-def _hosts(
-    inputs: Sequence[Arrays], outputs: Mapping[str, tuple[Shape, DType]], remote: StreamingMemory
-) -> list[Host]:
-    """For a run that is about to begin."""
-    remote.swap()
-    return [
-        {
-            "stream_in": own,
-            "stream_out": {name: np.empty(*spec) for name, spec in outputs.items()},
-            "fetch": remote.earlier[member],
-            "store": remote.present[member],
-        }
-        for member, own in enumerate(inputs)
-    ]
+class _Hosts:
+    """The host's arrays that a program's streams go between."""
+
+    def __init__(self, program: Program, streaming: StreamingMemory) -> None:
+        self._remote, self._streaming = program.remote, streaming
+        self._outputs, self.stored = _outputs(program), stored_by(program)
+
+    def of_run(self, inputs: Sequence[Arrays]) -> list[Host]:
+        """For each member. Streaming Memory is then as it will be once the run has ended."""
+        memory, named = self._streaming, self._remote.items()
+        earlier = {name: memory.present[each] for name, each in named}
+        memory.swap(self.stored)
+        return [
+            {
+                "stream_in": own,
+                "stream_out": {name: np.empty(*spec) for name, spec in self._outputs.items()},
+                "fetch": {name: arrays[member] for name, arrays in earlier.items()},
+                "store": {name: memory.present[each][member] for name, each in named},
+            }
+            for member, own in enumerate(inputs)
+        ]
 
 
 def _outputs(program: Program) -> dict[str, tuple[Shape, DType]]:

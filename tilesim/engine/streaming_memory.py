@@ -2,25 +2,40 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from tilesim.base import progress
 from tilesim.base.dtypes import Array
 from tilesim.base.members import of_members
-from tilesim.program.program import Program
+from tilesim.program.actions import Streaming
+from tilesim.program.program import Program, Remote
 
 
 class StreamingMemory:
-    """A run fetches from `earlier` and stores in `present`, so that it can be taken back."""
+    """Each tensor has an array for each member.
+
+    What a run overwrites stays in `spare`, so that the run can be taken back.
+    """
 
     def __init__(self, program: Program) -> None:
-        self.earlier: list[dict[str, Array]] = [{} for _ in range(program.members)]
-        self.present: list[dict[str, Array]] = [{} for _ in range(program.members)]
-        for done, (name, remote) in enumerate(program.remote.items()):
+        self.present: dict[Remote, list[Array]] = {}
+        self.spare: dict[Remote, list[Array]] = {}
+        for done, remote in enumerate(program.remote.values()):
             progress.report("Loading Streaming Memory", done, len(program.remote))
-            for member, array in enumerate(of_members(remote.values, program.members)):
-                self.present[member][name] = array.copy() if remote.is_state else array
-                self.earlier[member][name] = np.empty_like(array) if remote.is_state else array
+            arrays = list(of_members(remote.values, program.members))
+            self.present[remote] = [x.copy() for x in arrays] if remote.is_state else arrays
+            if remote.is_state:
+                self.spare[remote] = list(map(np.empty_like, arrays))
 
-    def swap(self) -> None:
-        self.earlier, self.present = self.present, self.earlier
+    def swap(self, stored: Iterable[Remote]) -> None:
+        for remote in stored:
+            self.present[remote], self.spare[remote] = self.spare[remote], self.present[remote]
+
+
+def stored_by(program: Program) -> set[Remote]:
+    actions = (step.action for step in program.steps)
+    return {
+        program.remote[x.name] for x in actions if isinstance(x, Streaming) and x.kind == "store"
+    }

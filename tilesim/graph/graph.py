@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -39,6 +39,13 @@ class Training(NamedTuple):
     loss_scale: str | None = None  # the state that a pass has put in the seed's place
 
 
+class Together(NamedTuple):
+    """Graphs by name that are compiled together, and how often each runs if more than once."""
+
+    graphs: Mapping[str, Graph]
+    runs: Mapping[str, int] = {}
+
+
 class Graph:
     """Inputs, constants, the ops on them in the order of the schedule, and named outputs."""
 
@@ -51,6 +58,8 @@ class Graph:
         self.constants: Constants[Tensor] = Constants()
         self.states: dict[Tensor, Values] = {}  # with their first values
         self.updates: dict[Tensor, Tensor] = {}  # each state's value after a run
+        self.per_micro_batch: set[str] = set()  # names of states
+        self.together: Together | None = None  # with this graph among them
         self.literals: set[str] = set()  # names of constants that are no weights of the model
         # Each key of a module's `state_dict`: the name of its tensor, and its first values.
         self.state_dict: dict[str, tuple[str, Values]] = {}
@@ -122,11 +131,51 @@ class Graph:
     def recomputes(self) -> bool:
         return self.training is not None and self.training.recomputes
 
-    def state(self, name: str, array: Any, layout: Layout | None = None) -> Tensor:
+    def state(
+        self, name: str, array: Any, layout: Layout | None = None, *, per_micro_batch: bool = False
+    ) -> Tensor:
         """A tensor that stays on the tiles from run to run. It starts as `array`."""
         tensor = self.constant(name, array, layout)
         self.states[tensor] = self.constants.held.pop(tensor)
+        if per_micro_batch:
+            self.per_micro_batch.add(name)
         return tensor
+
+    def carry(
+        self, input: Tensor | str, output: Tensor | str, *, per_micro_batch: bool = True
+    ) -> Tensor:
+        """Make an input a state that starts as zeros, and whose next value was an output.
+
+        An output that is longer along one axis, as a growing cache is, loses its first entries.
+        """
+        state = self._named(input, self.inputs, "input")
+        new = self._named(output, self.outputs, "output")
+        if self.inputs.get(state.name) is not state:
+            raise Error(f"carry: {state.name!r} is no input")
+        growth = [size - own for size, own in zip(new.shape, state.shape) if size != own]
+        is_alike = (new.dtype, new.ndim) == (state.dtype, state.ndim)
+        if not is_alike or len(growth) > 1 or sum(growth) < 0:
+            raise Error(
+                f"carry: input {state.name!r} is {state.dtype} of shape {state.shape}, but its next"
+                f" value is {new.dtype} of shape {new.shape}; it may only be longer, on one axis"
+            )
+        shown = [name for name, x in self.outputs.items() if x is new]
+        for name in [output] if isinstance(output, str) else shown:
+            del self.outputs[name]
+        del self.inputs[state.name]
+        self.states[state] = np.broadcast_to(np.zeros((), state.dtype), state.shape)
+        if per_micro_batch:
+            self.per_micro_batch.add(state.name)
+        self.update(state, new[tuple(slice(a - b, a) for a, b in zip(new.shape, state.shape))])
+        return state
+
+    def _named(self, given: Tensor | str, among: Mapping[str, Tensor], kind: str) -> Tensor:
+        if not isinstance(given, str):
+            self.require_own(given, "carry")
+            return given
+        if given not in among:
+            raise unknown(kind, given, among)
+        return among[given]
 
     def hold_state(self, name: str, spec: Spec, values: Values) -> Tensor:
         """As `hold`, for a state."""

@@ -15,7 +15,7 @@ from tilesim.base.files import read_text, writing
 from tilesim.base.options import Options
 from tilesim.display.settings import options_of
 from tilesim.lab.cases import Case
-from tilesim.lab.figures import GATED, Result
+from tilesim.lab.figures import GATED, GATED_IF_THERE, Result
 from tilesim.lab.results import FORMAT, LISTED, baseline_text
 from tilesim.lab.revisions import FIRST_REVISION
 from tilesim.lab.target_keys import Changes, changed_target
@@ -128,6 +128,7 @@ def _figures(result: Result) -> Result:
     if "error" in result:
         raise Error(f"it records a failed case ({result['error']}); fix it and record it again")
     figures: Result = {name: _count(result, name) for name in GATED}
+    figures |= {name: _count(result, name) for name in GATED_IF_THERE if name in result}
     figures["fits"] = _field(result, "fits", bool)
     figures["cost_revision"] = _count({"cost_revision": FIRST_REVISION, **result}, "cost_revision")
     if "ops" in result:

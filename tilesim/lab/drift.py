@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tilesim.base.errors import Error
 from tilesim.display.text import counted
-from tilesim.lab.figures import GATED, Result
+from tilesim.lab.figures import GATED, GATED_IF_THERE, Result
 from tilesim.lab.op_pairs import Share, paired
 
 MOST_OPS = 5
@@ -44,7 +44,8 @@ def checked_tolerance(percent: object) -> float:
 def drift(old: Result, new: Result, tolerance: float) -> list[Change]:
     """The gated figures that moved, either way, by more than `tolerance` percent of the old."""
     allowed = Fraction(str(tolerance)) / 100  # exact, so that the limit itself passes
-    moved = [name for name in GATED if abs(new[name] - old[name]) > allowed * old[name]]
+    gated = [name for name in (*GATED, *GATED_IF_THERE) if name in old and name in new]
+    moved = [name for name in gated if abs(new[name] - old[name]) > allowed * old[name]]
     ops = _ops(old, new) if moved else []
     changes = [Change(name, old[name], new[name], _causes(ops, name)) for name in moved]
     if old["fits"] != new["fits"]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import tilesim as ts
 from tilesim.base import catalog
+from tilesim.lab.generation import decoder_figures, is_decoder
 from tilesim.lowering.op import ViewOp
 from tilesim.program.profile import SCALARS
 from tilesim.strategies.gains import savings_record
@@ -15,6 +16,7 @@ from tilesim.strategies.gains import savings_record
 Result = dict[str, Any]
 
 GATED = ("cycles", "exchange_bytes", "total_bytes", "max_tile_bytes")
+GATED_IF_THERE = ("prompt_cycles", "decode_cycles")  # of a decoder
 # Memory that belongs to no op.
 OVERHEADS = {"code_and_stack": "code and stack", "gaps": "gaps"}
 IDENTITY = "id"  # in an op's share: a checksum of what the op is
@@ -30,6 +32,7 @@ def totals(plan: ts.Plan) -> Result:
 
 def figures(plan: ts.Plan) -> Result:
     notes = {
+        **(decoder_figures(plan.together) if is_decoder(plan) else {}),
         "unused_chips": plan.profile.unused_chips,
         "savings": savings_record(plan.savings, plan.started_from, plan.profile.cycles),
     }

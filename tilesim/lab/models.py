@@ -7,19 +7,23 @@ import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import tilesim as ts
 from tilesim.base import dtypes, usercode
 from tilesim.base.errors import Error, unknown
+from tilesim.base.limits import integer
 from tilesim.formats.fixed_inputs import Fixed, checked_names, with_fixed_inputs
 from tilesim.formats.torch import from_torch, is_module, pretrained
 from tilesim.lab import dims_from_data
 from tilesim.lab.dims_from_data import Dims, Shapes, Template
 from tilesim.workloads import WORKLOADS
+from tilesim.workloads.decoders import decoder
 
 HUB = "hf:"
+DEFAULT_PROMPT, DEFAULT_CONTEXT = 32, 256
 
 
 class Model(ABC):
@@ -41,6 +45,10 @@ class Model(ABC):
 
     def build_fixed(self, dims: Dims, fixed: Fixed) -> ts.Graph:
         return with_fixed_inputs(self.build(dims), fixed)
+
+    def require_decoder(self) -> None:
+        if not {"prompt", "context"} <= self.defaults.keys():
+            raise Error(f"{self.name} is no decoder; give llama, or a language model hf:NAME")
 
     def require_dims(self, names: Iterable[str]) -> None:
         for name in names:
@@ -120,17 +128,46 @@ class NamedAxesModel(Model):
 
 
 class HubModel(NamedAxesModel):
+    """With `prompt` or `context` among its dims, a language model is a decoder with a cache."""
+
     def __init__(self, name: str) -> None:
-        self.name, self._pretrained = name, pretrained(name.removeprefix(HUB))
+        self.name, self.pretrained = name, pretrained(name.removeprefix(HUB))
+        from tilesim.formats.torch.decoders import longest_context, why_no_decoder
         from tilesim.formats.torch.pretrained_inputs import inputs_of
 
-        self._axes, defaults = inputs_of(self._pretrained.module)
-        self.defaults = dict(defaults)
+        module = self.pretrained.module
+        self._axes, self._plain = inputs_of(module)
+        self._lack, self._longest = why_no_decoder(module), longest_context(module)
+        context = min(DEFAULT_CONTEXT, self._longest or DEFAULT_CONTEXT)
+        self._decoding = {"batch": 1, "prompt": min(DEFAULT_PROMPT, context), "context": context}
+        self.defaults = dict(self._plain) if self._lack else {**self._plain, **self._decoding}
+
+    def require_decoder(self) -> None:
+        if self._lack:
+            raise Error(f"{self.name} is no decoder: {self._lack}")
+
+    def completed(self, given: Dims) -> dict[str, int]:
+        self.require_dims(given)
+        if given.keys() <= self._plain.keys():
+            return {**self._plain, **given}
+        if "sequence" in given:
+            raise Error(f"{self.name}: a decoder has a prompt and a context, and no dim 'sequence'")
+        return {**self._decoding, **given}
 
     def build(self, dims: Dims) -> ts.Graph:
+        from tilesim.formats.torch.decoders import step_graph
         from tilesim.formats.torch.pretrained_inputs import graph_of
 
-        return graph_of(self._pretrained, self.completed(dims))
+        sizes = self.completed(dims)
+        if "context" not in sizes:
+            return graph_of(self.pretrained, sizes)
+        batch, prompt, context = (integer(sizes[x], f"dim {x!r}", 1) for x in self._decoding)
+        if context > (self._longest or context):
+            raise Error(
+                f"{self.name}: the prompt and its tokens need a context of {context:,}, and the"
+                f" model's is {self._longest:,}"
+            )
+        return decoder(partial(step_graph, self.pretrained, batch, context), prompt, context)
 
 
 class OnnxModel(NamedAxesModel):

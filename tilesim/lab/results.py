@@ -15,6 +15,7 @@ from tilesim.program.profile import SCALARS
 FORMAT = 2
 # What the list of options may name.
 LISTED = ("chips", *DEFAULT_OPTIONS, "set", "fixed")
+DECODER_FIELDS = ("first_token_seconds", "tokens_per_second", "weight_bytes", "cache_bytes")
 FORMULA_STARTS = ("=", "+", "-", "@")
 # The document, its results, a result, its ops: each op is then one line of a diff.
 OPEN_LEVELS = 4
@@ -37,6 +38,7 @@ def csv_text(results: Sequence[Result], more: Sequence[str] = ()) -> str:
     keys = dict.fromkeys(key for result in results for key in result.get("set", ()))
     fields = ["model", "dims", "target", "tiles", "strategy", *SCALARS]
     fields += ["items_per_second", "bytes_per_tile", "cost_revision", *LISTED]
+    fields += [name for name in DECODER_FIELDS if any(name in result for result in results)]
     fields += ["fits_at_proportion", *more, "error"]
     text = io.StringIO()
     writer = csv.writer(text)

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tilesim.base.errors import Error
+from tilesim.base.members import Share
 from tilesim.base.options import Options
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.hardware.member_target import member_target
@@ -49,6 +50,8 @@ class Planner:
         self.target = member_target(target, self.options)  # what the ops have
         self.memory_proportion = self.options.memory_proportion  # a search may plan with less
         self.uses_constants = True  # whether ops may plan for the values of constant indices
+        # How another program has shared out the tensors that this one has too. None is whole.
+        self.given_shares: Mapping[str, Share | None] = {}
         self._memo = Memo()
         self._sites: dict[Node, Site] = {}
         self._roles: dict[Node, list[Role]] = {}

@@ -30,6 +30,7 @@ from tilesim.passes.replicate import replicate
 from tilesim.passes.rewriter import Rewritten
 from tilesim.passes.scale_loss import scale_loss
 from tilesim.passes.sharing.share_ops import share_ops
+from tilesim.passes.stack_states import stack_states
 from tilesim.passes.stream_weights import stream_weights
 
 
@@ -61,15 +62,15 @@ def in_plain_ops(graph: Graph, planner: Planner) -> Rewritten:
     result = result.then(lambda each: expand_composites(each, options.partials))
     result = result.then(drop_unused_stacks)
     result = result.then(fold_constants).then(lambda each: remap_pinned(each, planner.target.tiles))
-    return result.then(lambda each: _for_one_member(each, planner)).then(
-        lambda each: close(each, options.micro_batches)
-    )
+    result = result.then(lambda each: _for_one_member(each, planner))
+    result = result.then(lambda each: stack_states(each, options.micro_batches))
+    return result.then(lambda each: close(each, options.micro_batches))
 
 
 def _for_one_member(graph: Graph, planner: Planner) -> Rewritten:
     result, options, target = Rewritten.unchanged(graph), planner.options, planner.target
     if options.tensor_parallel > 1:
-        result = share_ops(graph, options.tensor_parallel, target)
+        result = share_ops(graph, options.tensor_parallel, target, planner.given_shares)
     if options.replicas not in (None, 1):
         ring = Ring(options.members // options.tensor_parallel, options.tensor_parallel)
         result = result.then(lambda each: replicate(each, ring))

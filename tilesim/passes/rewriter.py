@@ -126,13 +126,14 @@ class Rewriter:
         new.input_notes.update(old.input_notes)
         new.pinned_splits.update(old.pinned_splits)
         new.literals |= old.literals
+        new.per_micro_batch |= old.per_micro_batch
         new.state_dict.update(old.state_dict)
         new.training = new.training or old.training
         new.kept_float |= old.kept_float
         new.masters.update(old.masters)
         new.spread.inherit(old.spread)
         for state, value in old.updates.items():
-            if state.name not in new.spread.remote:
+            if self.tensors.get(state) in new.states:  # and not in a stack or Streaming Memory
                 new.updates.setdefault(self.tensors[state], self.tensors[value])
         for tensor, layout in old.pinned.items():
             if tensor in self.tensors:

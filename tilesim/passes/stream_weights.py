@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from tilesim.base.members import Share
-from tilesim.graph.blocks import Entry, Function, nodes_of
+from tilesim.graph.blocks import Entry, nodes_of
 from tilesim.graph.context import Context, Written
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Tensor
@@ -101,7 +101,7 @@ class _Streamer:
             or nodes[0].outputs[0] in rewriter.tensors
         ):
             return
-        if len(nodes) > 1 or not self._add_in_parts(entry, nodes[0]):
+        if len(nodes) > 1 or not self._add_in_parts(nodes[0]):
             local = {}
             for node in nodes:
                 for tensor, role in zip(node.inputs, self._planner.roles(node)):
@@ -139,7 +139,7 @@ class _Streamer:
         with self._graph.within(_context("fetch", tensor, near)):
             return Fetch(tensor.name, tensor.spec, tuple(box))(self._dummy)
 
-    def _add_in_parts(self, entry: Entry, node: Node) -> bool:
+    def _add_in_parts(self, node: Node) -> bool:
         """A matmul by columns of its weight, or a gather by columns of its table."""
         size = max((x.nbytes for x in node.inputs if x in self._lazy), default=0)
         count = _parts_for(size, self._planner.target)
@@ -152,12 +152,8 @@ class _Streamer:
         context = replace(node.context, prefix=f"{whole.name}/", part_of=node.written)
         for number in range(-(-whole.shape[share.axis] // share.block)):
             inputs = self._parts_of(node, division, number, node.context)
-            with graph.within(context):
-                if isinstance(entry, Function):
-                    with graph.inside(Function(Written(node.op.name, f"{whole.name}/{number}"))):
-                        parts.append(node.op(*inputs))
-                else:
-                    parts.append(node.op(*inputs))
+            with graph.within(context):  # and in no function, which would copy the part in
+                parts.append(node.op(*inputs))
         with graph.within(context):
             self._rewriter.replace(node, [concat(parts, share.axis)])
         return True
@@ -207,7 +203,9 @@ class _Streamer:
 def _streamed(graph: Graph) -> Iterator[Tensor]:
     """Indices are part of the program, and a cache is a state that each micro-batch changes."""
     after_mean = after_means(graph)
-    states = (x for x in graph.states if graph.updates.get(x) in after_mean)
+    changing = {x.name for x, new in graph.updates.items() if new not in after_mean}
+    changing |= graph.per_micro_batch
+    states = (x for x in graph.states if x.name not in changing)
     for tensor in (*graph.constants, *states):
         is_number = tensor.dtype.kind == "f" or tensor.dtype.itemsize == 1
         is_matrix = sum(size > 1 for size in tensor.shape) > 1

@@ -12,6 +12,7 @@ import heapq
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -28,20 +29,28 @@ from tilesim.program.variables import Variable
 LARGE_GAPS = 0.01  # as a share of all that a tile holds
 
 
-def allocate(draft: Draft) -> Program:
-    outline, variables = Outline(draft.body), draft.variables
+def allocate(drafts: Sequence[Draft]) -> list[Program]:
+    """They have the same variables. All their code is resident, and temporaries share addresses."""
+    outlines, target = [Outline(draft.body) for draft in drafts], drafts[0].target
+    codes = [code_by_part(outlines, target, chip) for chip in range(target.chips)]
+    programs = [_allocated(*each, codes) for each in zip(drafts, outlines)]
+    top = np.max([each.tile_bytes for each in programs], axis=0)
+    return [replace(each, tile_bytes=top) for each in programs]
+
+
+def _allocated(draft: Draft, outline: Outline[Step], codes: Sequence[dict[str, Ints]]) -> Program:
+    variables = draft.variables
     lifetimes = liveness_of(outline).lifetimes()
     for index, variable in enumerate(variables):
         if variable.kind == "always_live":
             lifetimes[index] = Extent(0, len(outline.leaves) - 1)
 
     addresses: dict[int, Ints] = {}
-    codes, tops = [], []
-    for chip in range(draft.target.chips):
-        codes.append(code_by_part(outline, draft.target, chip))
+    tops = []
+    for chip, code in enumerate(codes):
         own = [index for index in lifetimes if variables[index].chip == chip]
         calls = [each for each in outline.calls if chip in outline.leaves[each[1].first].chips]
-        base = np.sum(list(codes[-1].values()), axis=0)
+        base = np.sum(list(code.values()), axis=0)
         placed, top = _on_one_chip(own, calls, variables, lifetimes, base)
         addresses.update(placed)
         tops.append(top)

@@ -68,8 +68,24 @@ def vertex_code_bytes(actions: Iterable[Action], tiles: int) -> Ints:
     return sum(sizes.values(), np.zeros(tiles, np.int64))
 
 
-def code_by_part(outline: Outline[Step], target: Target, chip: int = 0) -> dict[str, Ints]:
-    """One chip's parts add up to an aligned size; the stack has the padding."""
+def code_by_part(outlines: Iterable[Outline[Step]], target: Target, chip: int) -> dict[str, Ints]:
+    """Of all these programs. One chip's parts add up to an aligned size; the stack has the rest."""
+    sites, control = Counter[Action](), 0
+    for outline in outlines:
+        own, size = _sites(outline, chip)
+        sites.update(own)
+        control += size
+    totals = np.zeros((len(SITE_PARTS), target.tiles), np.int64)
+    for action, count in sites.items():
+        totals += count * site_bytes(action, target.tiles)
+    code = {"vertex_code": vertex_code_bytes(sites, target.tiles), **dict(zip(SITE_PARTS, totals))}
+    code["control_code"] += control
+    held = np.sum(list(code.values()), axis=0)
+    return {"stack": aligned(target.reserved_bytes + held) - held, **code}
+
+
+def _sites(outline: Outline[Step], chip: int) -> tuple[Counter[Action], int]:
+    """How many places have each action, and the bytes of control code for loops and Calls."""
     is_here = [chip in step.chips for step in outline.leaves]
     sites = Counter(step.action for step, here in zip(outline.leaves, is_here) if here)
     loops = sum(any(is_here[first : last + 1]) for first, last in outline.repeats)
@@ -81,16 +97,8 @@ def code_by_part(outline: Outline[Step], target: Target, chip: int = 0) -> dict[
             sites.subtract(step.action for step in body.leaves)
             loops -= len(body.repeats)
         called.add(call.function)
-    totals = np.zeros((len(SITE_PARTS), target.tiles), np.int64)
-    for action, count in sites.items():
-        totals += count * site_bytes(action, target.tiles)
-    code = {"vertex_code": vertex_code_bytes(sites, target.tiles), **dict(zip(SITE_PARTS, totals))}
-    code["control_code"] += loops * footprints.LOOP_CONTROL_BYTES
-    code["control_code"] += (
-        len(calls) + _stage_calls(outline, chip)
-    ) * footprints.CALL_CONTROL_BYTES
-    size = np.sum(list(code.values()), axis=0)
-    return {"stack": aligned(target.reserved_bytes + size) - size, **code}
+    calling = (len(calls) + _stage_calls(outline, chip)) * footprints.CALL_CONTROL_BYTES
+    return sites, loops * footprints.LOOP_CONTROL_BYTES + calling
 
 
 def _stage_calls(outline: Outline[Step], chip: int) -> int:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from tilesim.base.constants import Values
 from tilesim.base.dtypes import DType, Ints
@@ -62,7 +63,8 @@ class Step:
         return value.shape if value.origin is None else self.purpose.input_shapes[value.origin]
 
 
-class Remote(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Remote:
     """A constant or a state in Streaming Memory, with its first values."""
 
     shape: Shape
@@ -99,3 +101,30 @@ class Program(Draft):
     # These two go over the tiles of all chips.
     code: dict[str, Ints]  # the bytes of the stack and of each kind of code
     tile_bytes: Ints
+
+
+def joined(programs: Sequence[Program]) -> Program:
+    """Programs with the same variables, one after another. This is for the host's bookkeeping."""
+    if len(programs) == 1:
+        return programs[0]
+    starts = np.cumsum([0, *(len(each.steps) for each in programs)])
+    first, last = (
+        np.full_like(programs[0].first_use, starts[-1]),
+        -np.ones_like(programs[0].last_use),
+    )
+    for start, each in zip(starts, programs):
+        is_used = each.first_use <= each.last_use
+        first = np.where(is_used, np.minimum(first, start + each.first_use), first)
+        last = np.where(is_used, start + each.last_use, last)
+    remote = {each: None for program in programs for each in program.remote.values()}
+    return replace(
+        programs[0],
+        body=tree.Sequence(tuple(part for each in programs for part in each.body.parts)),
+        constants=[x for each in programs for x in each.constants],
+        preloads=[x for each in programs for x in each.preloads],
+        remote={str(number): each for number, each in enumerate(remote)},
+        steps=[x for each in programs for x in each.steps],
+        times=[x for each in programs for x in each.times],
+        first_use=first,
+        last_use=last,
+    )

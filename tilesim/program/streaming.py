@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from tilesim.base.errors import OutOfMemoryError
 from tilesim.program.actions import Streaming
-from tilesim.program.program import Program
+from tilesim.program.program import Program, Remote
 
 
-def streaming_memory_bytes(program: Program) -> int:
+def streaming_memory_bytes(*programs: Program) -> int:
     """Of the chip that has the most. Each holds what it fetches or stores."""
-    held: list[set[str]] = [set() for _ in range(program.target.chips)]
-    for step in program.steps if program.remote else ():
-        if isinstance(step.action, Streaming):
-            held[step.purpose.chip].add(step.action.name)
-    return max(sum(program.remote[name].nbytes for name in names) for names in held)
+    held: list[set[Remote]] = [set() for _ in range(programs[0].target.chips)]
+    for program in programs:
+        for step in program.steps if program.remote else ():
+            if isinstance(step.action, Streaming):
+                held[step.purpose.chip].add(program.remote[step.action.name])
+    return max(sum(each.nbytes for each in own) for own in held)
 
 
-def require_streaming_memory(program: Program) -> None:
-    needed, size = streaming_memory_bytes(program), program.target.streaming_bytes
+def require_streaming_memory(*programs: Program) -> None:
+    needed, size = streaming_memory_bytes(*programs), programs[0].target.streaming_bytes
     if needed > size:
         raise OutOfMemoryError(
             f"the plan keeps {needed:,} B in one chip's Streaming Memory, which holds {size:,} B;"

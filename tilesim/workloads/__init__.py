@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import tilesim as ts
-from tilesim.workloads import images, message_passing, models, networks, splines
+from tilesim.workloads import images, llama, message_passing, models, networks, splines
 
 WORKLOADS: dict[str, Callable[..., ts.Graph]] = {
     "image-pipeline": images.image_pipeline,
@@ -21,4 +21,5 @@ WORKLOADS: dict[str, Callable[..., ts.Graph]] = {
     "bert": models.bert,
     "gpt2": models.gpt2,
     "vit": models.vit,
+    "llama": llama.llama,
 }

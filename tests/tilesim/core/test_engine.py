@@ -36,7 +36,7 @@ def test_short_cuts_are_taken_and_change_no_bit(strategy, parallel, monkeypatch)
     for _ in range(2):
         assert plan.run(inputs)["y"].tobytes() == strict.tobytes()
 
-    engine, program = plan._runner._engine, plan._assembly.program
+    engine, program = plan._runner.machine.engine, plan._assembly.program
     used = {each for step in program.steps for each in step.reads}
     homes = [engine.memory.home(each) for each in used]
     assert any(home.per_thread for home in homes), "no block lies in a thread's own buffer"

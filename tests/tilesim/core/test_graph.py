@@ -17,7 +17,7 @@ from tilesim import layouts, ops
 CHIP = ts.Target.named("mk2", tiles=4)
 EXPORTS = {
     "tilesim": """Error Graph OutOfMemoryError Plan Profile Search Strategy Target Tensor compile
-        extend fit from_torch gradients layouts load ops save training""",
+        compile_together extend fit from_torch gradients layouts load ops save training""",
     "tilesim.layouts": "Layout Region blocked by_rows from_intervals linear partitioned",
     "tilesim.kernels": "fault read vertex write",
     "tilesim.extend": """Builder Composite Footprint Node Op Params Role Site Spec Value ViewOp

@@ -41,6 +41,21 @@ class Pretrained:
         """As `from_torch`, for `self.module` or a module around it."""
         return load_module(module, args, kwargs, self._deferred)
 
+    def tokenizer(self) -> Any:
+        source = self._source
+        with self._blaming("its tokenizer cannot be loaded"), _without_progress_bars():
+            tokenizer = transformers.AutoTokenizer.from_pretrained(
+                source.name, revision=source.revision or "main", trust_remote_code=False
+            )
+        if len(tokenizer) <= len(tokenizer.all_special_ids):  # as made from no files
+            raise Error(f"{self._label}: it has no tokenizer; save one beside the model")
+        return tokenizer
+
+    def end_tokens(self) -> list[int]:
+        """Those after which generating stops."""
+        ends = getattr(self.config.get_text_config(), "eos_token_id", None)
+        return [] if ends is None else [ends] if isinstance(ends, int) else list(ends)
+
     def _deferred(self, x: torch.Tensor) -> Deferred | None:
         keys = self._keys.get(id(x))
         return Deferred(functools.partial(self._read, keys, tuple(x.shape))) if keys else None

@@ -109,6 +109,27 @@ class PutEntry(Op):
 
 
 @dataclass(frozen=True)
+class WithEntry(Op):
+    """A clone of a stack, with one entry written over. Where it can be the stack, it is."""
+
+    def infer(self, stack: Tensor, entry: Tensor, position: Tensor) -> Spec:
+        return stack.spec
+
+    def lower(self, b: Builder, stack: Value, entry: Value, position: Value) -> Value:
+        count = stack.shape[0]
+        layout = _entry_layout(_first_entry(stack.layout), count, entry.dtype.itemsize)
+        entry = b.fetch(entry, layout)
+        position = b.everywhere(position, entry)
+        b.end_exchange()
+        out = b.copy(stack, repeated(layout, count))
+        b.end_exchange()
+        if stack.layout.key == out.layout.key:
+            b.may_overwrite([stack])
+        b.put_entry(entry, position, out)
+        return out
+
+
+@dataclass(frozen=True)
 class EndIteration(Op):
     """A loop's last node, through which all its results leave.
 

@@ -35,8 +35,11 @@ ELEMENTS_PER_CYCLE = 2  # of a tile, in a plain elementwise op
 class Forms:
     """What follows for each tensor from the nodes that are divided."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, given: Mapping[str, Share | None]) -> None:
         self.graph = graph
+        self.given = {
+            x: given[x.name] for x in (*graph.constants, *graph.states) if x.name in given
+        }
         self.divided: ChainMap[Node, Division] = ChainMap()
         self.takers: dict[Tensor, list[tuple[Node, int]]] = defaultdict(list)
         for node in graph.nodes:
@@ -50,6 +53,8 @@ class Forms:
     def made(self, tensor: Tensor) -> Form:
         """An input, a constant or a state is shared out if all its takers want the same share."""
         node = tensor.producer
+        if tensor in self.given:
+            return self.given[tensor]
         if node is None:
             forms = self._taken(tensor)
             return forms.pop() if len(forms) == 1 else None
@@ -67,8 +72,10 @@ class Forms:
         }
 
 
-def choose_forms(graph: Graph, members: int, target: Target) -> Forms:
-    forms = Forms(graph)
+def choose_forms(
+    graph: Graph, members: int, target: Target, given: Mapping[str, Share | None]
+) -> Forms:
+    forms = Forms(graph, given)
     _Chooser(forms, members, target).divide_large_ops()
     _put_off_sums(forms)
     return forms
@@ -216,12 +223,13 @@ class _Chooser:
         """Of the collectives that the tensor needs. An output counts as wanted whole."""
         made, target, members = self._forms.made(tensor), self._target, self._members
         wanted = self._forms.wanted(tensor) | ({None} if tensor in self._forms.shown else set())
-        if made is None or wanted <= {made} or tensor.producer is None:
+        if made is None or wanted <= {made}:
             return 0
         # Each way round the ring carries half of a piece.
         wire = target.cycles_for(tensor.nbytes / members / 2, target.link_gb_per_second)
         walks = 2 if isinstance(made, Partial) and None in wanted else 1
-        return tensor.producer.times * walks * (members - 1) * (target.ring_sync_cycles + wire)
+        times = tensor.producer.times if tensor.producer else 1
+        return times * walks * (members - 1) * (target.ring_sync_cycles + wire)
 
 
 def _divides_one_of(weights: list[Tensor], node: Node, division: Division) -> bool:

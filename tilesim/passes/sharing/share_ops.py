@@ -6,7 +6,7 @@ wherever a tensor is made in one form and wanted in another.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -31,9 +31,11 @@ from tilesim.passes.sharing.regions import Forms, choose_forms
 from tilesim.passes.sharing.ways import Form, Partial
 
 
-def share_ops(graph: Graph, members: int, target: Target) -> Rewritten:
+def share_ops(
+    graph: Graph, members: int, target: Target, given: Mapping[str, Share | None]
+) -> Rewritten:
     def shared(pruned: Graph) -> Rewritten:
-        return _Sharer(choose_forms(pruned, members, target), Ring(members)).rewritten()
+        return _Sharer(choose_forms(pruned, members, target, given), Ring(members)).rewritten()
 
     return prune(graph).then(shared)
 
