@@ -185,3 +185,15 @@ def test_a_pipeline_of_decoders_holds_a_cache_for_each_sequence():
         return decoder_figures(plan.together)["cache_bytes"]
 
     assert caches(9) - caches(4) == 5 * 2 * 2 * 3 * 8 * 4 * 4
+
+
+def test_a_large_tied_head_is_rearranged_a_part_at_a_time():
+    table, index = whole(1000, 64), np.array([5, 999])
+    g = ts.Graph()
+    words = g.constant("words", table)
+    g.output("y", ops.gather(words, g.input("index", (2,), "int32")) @ ops.transpose(words))
+    target = chips(bytes_per_tile=60_000)
+    assert not ts.compile(g, target).profile.fits
+    g.cuts_tied_heads = True
+    found = ts.compile(g, target).run({"index": index})["y"]
+    np.testing.assert_array_equal(found, table[index] @ table.T)

@@ -59,6 +59,7 @@ class Graph:
         self.states: dict[Tensor, Values] = {}  # with their first values
         self.updates: dict[Tensor, Tensor] = {}  # each state's value after a run
         self.per_micro_batch: set[str] = set()  # names of states
+        self.cuts_tied_heads = False  # for models whose code is not their user's to change
         self.together: Together | None = None  # with this graph among them
         self.literals: set[str] = set()  # names of constants that are no weights of the model
         # Each key of a module's `state_dict`: the name of its tensor, and its first values.

@@ -13,6 +13,7 @@ from tilesim.lowering.op import Op
 from tilesim.lowering.planner import Planner
 from tilesim.passes.align_residuals import join_alignments
 from tilesim.passes.close_run import close
+from tilesim.passes.cut_tied_heads import cut_tied_heads
 from tilesim.passes.drop_unused_stacks import drop_unused_stacks
 from tilesim.passes.expand_composites import expand_composites
 from tilesim.passes.fold_constants import fold_constants
@@ -78,6 +79,8 @@ def _for_one_member(graph: Graph, planner: Planner) -> Rewritten:
         result = result.then(lambda each: merge_all_reduces(each, target))
     if options.weight_memory == "streaming":
         result = result.then(lambda each: stream_weights(each, planner))
+    elif graph.cuts_tied_heads:
+        result = result.then(lambda each: cut_tied_heads(each, target))
     return result
 
 

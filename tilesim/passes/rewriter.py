@@ -125,6 +125,7 @@ class Rewriter:
         new.bounds.update(old.bounds)
         new.input_notes.update(old.input_notes)
         new.pinned_splits.update(old.pinned_splits)
+        new.cuts_tied_heads = old.cuts_tied_heads
         new.literals |= old.literals
         new.per_micro_batch |= old.per_micro_batch
         new.state_dict.update(old.state_dict)

@@ -30,5 +30,6 @@ def decoder(
             graph.constants.held[tensor] = weights.get(tensor.name, graph.constants.held[tensor])
         with graph.scope("head"):
             graph.output("token", ops.cast(ops.argmax(graph.outputs.pop("logits"), -1), "int32"))
+        graph.cuts_tied_heads = True
         graph.together = Together(graphs, {DECODE: max(context - prompt, 1)})
     return graphs[DECODE if choice("decoding", decoding, range(2)) else PROMPT]

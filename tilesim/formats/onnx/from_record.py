@@ -67,6 +67,7 @@ def restore(
         graph.output(name, tensors[tensor])
     for state, new in record.get("updates", {}).items():
         graph.update(tensors[state], tensors[new])
+    graph.cuts_tied_heads = bool(record.get("cuts_tied_heads"))
     graph.per_micro_batch.update(tensors[name].name for name in record.get("per_micro_batch", ()))
     graph.input_notes.update(record.get("input_notes", {}))
     graph.training = _training(record, tensors)

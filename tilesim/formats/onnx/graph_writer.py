@@ -35,6 +35,8 @@ def write_graph(w: Writer, graph: Graph, names: Mapping[Tensor, str]) -> Record:
         record["splits"] = graph.pinned_splits
     if graph.updates:
         record["updates"] = {state.name: new.name for state, new in graph.updates.items()}
+    if graph.cuts_tied_heads:
+        record["cuts_tied_heads"] = True
     if own := sorted(x.name for x in graph.states if x.name in graph.per_micro_batch):
         record["per_micro_batch"] = own
     if graph.training is not None:

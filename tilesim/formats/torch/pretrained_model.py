@@ -39,7 +39,9 @@ class Pretrained:
 
     def graph(self, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Graph:
         """As `from_torch`, for `self.module` or a module around it."""
-        return load_module(module, args, kwargs, self._deferred)
+        graph = load_module(module, args, kwargs, self._deferred)
+        graph.cuts_tied_heads = True
+        return graph
 
     def tokenizer(self) -> Any:
         source = self._source
