@@ -10,6 +10,7 @@ import time
 import pytest
 
 import tilesim as ts
+from bench.fidelity import INFERENCE
 from bench.timing import cpu_timer
 from tests.support.networks import shufflenet
 from tilesim.base.catalog import RULES
@@ -47,15 +48,31 @@ def test_searches(name, in_turn):
     assert profiles["search-memory"].max_tile_bytes == least
 
 
-@pytest.mark.parametrize(("strategy", "most"), [("search-layouts", 0.95), ("search", 0.85)])
-def test_gains(strategy, most, report):
-    for rule, goal in (("unwind", most), ("popart", None)):
-        ratio = statistics.geometric_mean(
-            planned(name, strategy).profile.cycles / planned(name, rule).profile.cycles
-            for name in NETWORKS
-        )
-        report(f"{strategy} / {rule}, cycles in percent", 100 * ratio, goal and 100 * goal)
-        assert ratio < 1
+@pytest.mark.parametrize(
+    ("label", "strategy", "most"),
+    [
+        ("layouts", "search-layouts", 95),
+        ("layouts and memory", ts.Search(fuses=False), 85),
+        ("layouts, memory and fusing", "search", 78),
+    ],
+)
+def test_gains(label, strategy, most, report):
+    ratio = statistics.geometric_mean(
+        planned(name, strategy).profile.cycles / planned(name, "popart").profile.cycles
+        for name in NETWORKS
+    )
+    report(f"{label} / popart, cycles in percent", 100 * ratio, most)
+    assert ratio < 1
+
+
+def test_gains_on_the_rows_from_silicon(report):
+    ratios = []
+    for row in INFERENCE:
+        found = row.profile("search")
+        ratios.append(found.cycles / row.profile("popart").cycles)
+        print(f"{row.name}: {ratios[-1]:.3f}")
+        assert found.fits
+    report("search / popart, cycles in percent", 100 * statistics.geometric_mean(ratios), 88)
 
 
 @pytest.mark.parametrize("name", NETWORKS)

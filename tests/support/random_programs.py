@@ -250,7 +250,9 @@ class RandomProgram:
         if self.starts_again:
             plan.reset()
             feeds, results = self._check_run(plan, 0)
-            for name, strict in run_on_garbage(plan, plan._runner._checked(feeds)).items():
+            streams = plan._placement.schedule.inputs
+            on_tiles = {name: np.asarray(feeds[name], streams[name].dtype) for name in feeds}
+            for name, strict in run_on_garbage(plan, on_tiles).items():
                 np.testing.assert_array_equal(np.ravel(strict), np.ravel(results[name]), name)
         return plan
 

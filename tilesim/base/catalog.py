@@ -5,8 +5,8 @@ STRATEGIES = {
     "direct": "a direct consumer creates the layout; else linear",
     "unwind": "creators' layouts are carried back through views and elementwise ops",
     "popart": "PopART's choice: as unwind, with PopART's own, fewer, roles",
-    "search": "a search for the fewest cycles that fit",
-    "search-layouts": "the same search, but no op keeps copies of constants",
+    "search": "a search for the fewest cycles that fit, which also fuses ops",
+    "search-layouts": "the same search, with no fusing and no kept copies of constants",
     "search-memory": "a search for the emptiest fullest tile",
 }
 RULES = ("linear", "direct", "unwind", "popart")

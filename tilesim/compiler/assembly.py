@@ -12,6 +12,7 @@ from tilesim.graph import blocks
 from tilesim.graph.context import Written
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.builder import variable_bytes
+from tilesim.lowering.drop_homes import without_unread_homes
 from tilesim.lowering.fragment import Fragment
 from tilesim.lowering.overwrite_inputs import overwrite_dead_inputs
 from tilesim.lowering.planner import Home, Placed
@@ -68,6 +69,8 @@ def assemble_together(
                 writer.may_overwrite, "It is out of place, because inplace=False."
             )
         draft = share_code(draft)
+        if homeless := {x.name for x in placement.schedule.free if placement.may_lose_home(x)}:
+            draft = without_unread_homes(draft, homeless)
         variables = draft.variables
         written.append((draft, writer, notes))
     programs = allocate([replace(draft, variables=variables) for draft, _, _ in written])

@@ -17,6 +17,7 @@ from tilesim.compiler.assembly import Assembly
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.op import Op, ViewOp
 from tilesim.lowering.schedule import Schedule
+from tilesim.ops.elementwise.fused import Fused
 from tilesim.ops.elementwise.op import Elementwise
 from tilesim.ops.reductions.reduce import Reduce
 from tilesim.passes.float_needs import only_used_by
@@ -91,11 +92,18 @@ def agree(found: Array, wanted: Array, doubt: Doubt) -> bool:
 
 
 def _absorbs_minus_infinity(op: Op, index: int) -> bool:
-    return op.name == "exp" or (isinstance(op, Reduce) and op.kind == "max")
+    *before, last = _formulas(op)
+    return (last == "exp" and MASKING.issuperset(before)) or (
+        isinstance(op, Reduce) and op.kind == "max"
+    )
 
 
 def _hands_mask_on(op: Op, index: int) -> bool:
-    return isinstance(op, ViewOp) or op.name in MASKING
+    return isinstance(op, ViewOp) or MASKING.issuperset(_formulas(op))
+
+
+def _formulas(op: Op) -> list[str]:
+    return [term.op.name for term in op.expression.terms] if isinstance(op, Fused) else [op.name]
 
 
 def _writes_halves(step: Step) -> bool:
@@ -110,7 +118,7 @@ def _is_backward(node: Node) -> bool:
 def _has_shrunk(node: Node, peaks: Mapping[Node, int]) -> bool:
     if peaks[node]:
         return True
-    if isinstance(node.op, Elementwise) and node.op.name not in SHRINKING:
+    if isinstance(node.op, Elementwise) and SHRINKING.isdisjoint(_formulas(node.op)):
         return False
     operands = [_maker(each) for each in node.inputs if each.dtype.kind == "f"]
     return bool(operands) and all(each is None or peaks.get(each, 1) for each in operands)

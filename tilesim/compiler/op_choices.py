@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tilesim.base import limits
@@ -12,6 +13,7 @@ from tilesim.graph.split import Split, subject_of
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout
 from tilesim.lowering.op import Way
+from tilesim.ops.windows.finished import Finished
 from tilesim.strategies.placement import Placement
 from tilesim.strategies.search.wishes import consumers_of, wish_of
 
@@ -24,7 +26,7 @@ def wish(placement: Placement, names: Names, tensor: Tensor | str, index: int) -
     listed = ", ".join(f"{place} is {each.name!r}" for place, each in enumerate(inputs))
     what = f"wish: the index of an input of {made.producer.label} ({listed})"
     index = limits.integer(index, what, 0, len(inputs) - 1)
-    parts = _parts(placement, names, made)
+    parts = [_stand_in(names, node) for node in _parts(names, made)]
     taking = consumers_of(placement, names.find(inputs[index]), among=parts)
     taking.sort(key=lambda consumer: consumer.index != index)
     return next(filter(None, (wish_of(placement, each) for each in taking)), None)
@@ -33,29 +35,38 @@ def wish(placement: Placement, names: Names, tensor: Tensor | str, index: int) -
 def splits(placement: Placement, names: Names, tensor: Tensor | str) -> list[Split]:
     made, found = names.given(tensor), []
     subject = subject_of(made)
-    for node, part in _parts(placement, names, made).items():
-        if part is None:
-            raise Error(
-                f"splits: the search has rewritten {made.name!r} into {node.label};"
-                " ask a plan of another strategy, and the search will keep the split that you pin"
-            )
-        for option, cycles, size, chosen in _ways(placement, node):
+    for node in _parts(names, made):
+        part = node.outputs[0].name.removeprefix(made.name)
+        for option, cycles, size, chosen in _ways_of_part(placement, node, _stand_in(names, node)):
             text = "its own first choice" if option is None else str(option)
-            found.append(
-                Split(text, round(cycles), round(size), chosen, part, plain(option), subject)
-            )
+            figures = round(cycles), round(size), chosen
+            found.append(Split(text, *figures, part, plain(option), subject))
     return sorted(found, key=lambda split: (split.cycles, split.bytes))
 
 
-def _parts(placement: Placement, names: Names, made: Tensor) -> dict[Node, str | None]:
-    """The nodes that do an op's work, each with what its name adds to that of the op's result."""
-    found = names.find(made)
-    nodes: dict[Node, str | None] = {}
-    for node in placement.schedule.nodes if made.producer else ():
-        name = node.outputs[0].name
-        if made.name in (node.written.name, name) and name.startswith(made.name):
-            nodes[node] = name.removeprefix(made.name)
-    return nodes or ({found.producer: None} if found.producer else {})
+def _parts(names: Names, made: Tensor) -> list[Node]:
+    """The nodes that do an op's work, before any search changed them."""
+    names.find(made)  # which refuses a tensor that is not in the plan
+    found = [
+        node
+        for node in names.unchanged.nodes
+        if made.name in (node.written.name, node.outputs[0].name)
+        and node.outputs[0].name.startswith(made.name)
+    ]
+    return found or list(filter(None, [made.producer]))
+
+
+def _stand_in(names: Names, node: Node) -> Node | None:
+    return names.planned(node.outputs[0]).producer
+
+
+def _ways_of_part(placement: Placement, node: Node, stand_in: Node | None) -> Sequence[Way]:
+    """A product that was merged with others has its own ways still, and uses none of them."""
+    if stand_in is not None and stand_in in placement.lowered:
+        doing = stand_in.op.product if isinstance(stand_in.op, Finished) else stand_in.op
+        if doing == node.op:
+            return _ways(placement, stand_in)
+    return [way._replace(is_chosen=False) for way in node.op.splits(placement.planner.site(node))]
 
 
 def _ways(placement: Placement, node: Node) -> list[Way]:

@@ -150,7 +150,11 @@ class Plan:
             found = self._printed(tensor)
             if isinstance(found, Held):
                 return explain_variable(placement, self._assembly, found)
-            return explain(placement, self._assembly, found)
+            text = explain(placement, self._assembly, found)
+            name = tensor if isinstance(tensor, str) else tensor.name
+            if name != found.name and name in self._names.fates:
+                return f"{name!r} {self._names.fates[name]} {found.name!r}.\n\n{text}"
+            return text
         sections = [explain(placement, self._assembly, each) for each in placement.schedule.free]
         if self.profile.target.chips > 1:
             sections.insert(0, explain_chips(placement, self.profile, self.split_reasons()))

@@ -79,6 +79,12 @@ class Programs:
             rivals = [(each.schedule, each.planner, each.source.runs) for each in prepared]
             winners = settle_layouts(rivals, keys, rule_behind(chosen))
         placements = [_placed(each, chosen) for each in prepared]
+        for number, placement in enumerate(placements):
+            if (rewrites := placement.rewrites) is not None:
+                later = rewrites.result.tensors
+                keys = {later.get(tensor, tensor): key for tensor, key in keys.items()}
+                names = prepared[number].names.after(rewrites, placement.schedule)
+                prepared[number] = prepared[number]._replace(names=names)
         self._give_reasons(placements, keys, winners)
         assemblies = assemble_together(placements, keys)
         machine = Machine([each.program for each in assemblies], self.shared.checks)

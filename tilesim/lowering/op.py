@@ -92,6 +92,10 @@ class Op:
         """All its ways to split the work, for a user to choose from, if it can estimate them."""
         return ()
 
+    def frontier(self, site: Site) -> Sequence[Way]:
+        """Its fast ways of each size, the fastest first, for a search that is short of memory."""
+        return ()
+
     def saved_option(self, saved: Any, site: Site, layouts: Sequence[Layout]) -> Hashable:
         """The option that a file gives as plain values."""
         for tight in (False, True):

@@ -81,6 +81,7 @@ class Planner:
                 self.target,
                 None,
                 self._memo,
+                precision=self.options.precision,
                 partials=node.context.options.partials or self.options.partials,
                 memory_proportion=node.context.options.memory_proportion or self.memory_proportion,
                 constants=node.op.constants(node) if self.uses_constants else None,

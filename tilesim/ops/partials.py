@@ -59,10 +59,12 @@ def sum_into(
     work: Callable[[Value], None],
     anywhere: bool = False,
     largest: bool = False,
+    leaves: Callable[[Value], None] | None = None,
 ) -> None:
     """As `summed`, into `out`, which lies as `stored_once(blocks)` does unless `anywhere`.
 
-    With `largest` it takes the maximum of the partials, and not their sum.
+    With `largest` it takes the maximum of the partials, and not their sum. `leaves` is given the
+    partials of the last stage in place of a vertex, and must itself launch one that sums them.
     """
     groups = b.groups(blocks)
     if not groups.shared and wide == out.dtype:
@@ -72,7 +74,10 @@ def sum_into(
     vertex = reductions.float_partials(largest)
     if wide.kind != "f":
         vertex = reductions.add_integer_partials
+    last = leaves or (lambda inbox: _combine(b, vertex, inbox, out))
     if not groups.shared:
+        if leaves is not None:
+            return leaves(partials)
         cycles = vertex_costs.cast(b.target, wide, out.dtype, blocks.tile_elements)
         return b.compute(vertex, [partials], [out], cycles)
     if anywhere:  # in one stage, in which each tile fetches all partials of its part
@@ -80,7 +85,7 @@ def sum_into(
         wanted[:, 0, COUNT] = count
         wanted[:, 0, STRIDE] = out.layout.tile_elements[out.layout.row_tiles]
         made = _numbered(blocks.rows, groups.position[blocks.row_tiles])
-        return _combine(b, vertex, _fetched(b, partials, count, made, wanted), out)
+        return last(_fetched(b, partials, count, made, wanted))
 
     # From here a block is just a run of numbers, and each partial a row of one matrix.
     tiles = groups.members[blocks.tile_elements[groups.members] > 0]
@@ -113,7 +118,10 @@ def sum_into(
             grains = vertex_costs.ceil_div(length, grain)
             begin, end = (np.minimum(grains * (place + i) // size * grain, length) for i in (0, 1))
             result = b.allocate(matrix(teams, team, 1, begin, end), wide, "partials")
-        _combine(b, vertex, b.fetch(partials, matrix(count, first, rows, begin, end)), result)
+        inbox = b.fetch(partials, matrix(count, first, rows, begin, end))
+        if result is out:
+            return last(inbox)
+        _combine(b, vertex, inbox, result)
         partials, count, mine = result, teams, team
     return None
 

@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from tilesim.base.dtypes import Ints
 from tilesim.display.settings import chosen_options
 from tilesim.display.vocabulary import CODE_PARTS, KINDS
@@ -19,6 +21,7 @@ from tilesim.reports import chip_charts, profile_charts, render
 from tilesim.reports.charts import HEADROOM, Json, limit_marks
 from tilesim.reports.packed_arrays import packed, packed_runs
 from tilesim.reports.spans import has_long_loops, steps_in
+from tilesim.reports.stages import stages_of
 from tilesim.strategies.gains import savings_record
 
 if TYPE_CHECKING:
@@ -79,6 +82,7 @@ def profile_html(plan: Plan, title: str) -> str:
         timeline_rows=max(len(each["layout"]["yaxis"]["tickvals"]) for each in timelines.values()),
         used_chips=chip_charts.used(profile),
         summary=summary(profile),
+        stages=stages_of(profile),
         links=links,
         most_linked=MOST_LINKED,
         copies=copies,
@@ -158,6 +162,7 @@ def _memory(profile: Profile, target: Target) -> Json:
         "stepChips": [sorted({step.from_chip, step.chip}) for step in profile.steps],
         "limit": limit,
         "fullest": profile.memory.fullest_tile,
+        "fullestOfChip": np.reshape(profile.tile_bytes, (target.chips, -1)).argmax(axis=1).tolist(),
         "headroom": HEADROOM,
         "limitMarks": [limit_marks(each, each) for each in (limit, limit * target.tiles)],
         "zoomed": profile_charts.memory_view(profile.max_tile_bytes, target),

@@ -22,6 +22,11 @@ class Kind(StrEnum):
     ORDER = "another order of the ops"
     LATE_INPUTS = "inputs streamed in at their first use"
     LEVELLING = "constants moved to emptier tiles"
+    GUARDS = "ops left out that can change nothing"
+    SCALES = "scales folded into constants"
+    MERGING = "products that share an operand, as one"
+    FUSING = "elementwise ops fused, with each other or a product's sums"
+    ROOM = "faster splits, as far as there is room"
     SIDE_EFFECTS = "what single moves did to calls and to waiting"
 
 

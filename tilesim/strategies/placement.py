@@ -17,6 +17,7 @@ from tilesim.lowering.schedule import Schedule
 from tilesim.lowering.site import Site
 from tilesim.ops.views.remap import Remap
 from tilesim.strategies.gains import Gain
+from tilesim.strategies.rewrites import Rewrites
 
 
 class Reason(Protocol):
@@ -50,6 +51,8 @@ class Placement:
         self.landings: dict[Node, Layout] = {}  # where an op delivers its result
         self.inlined: set[Written] = set()  # ops that have code of their own, and are no Calls
         self.late_inputs = False  # whether each input is streamed in at its first use
+        self.drops_homes = False  # whether a constant that only kept copies need has no home
+        self.rewrites: Rewrites | None = None  # which made the schedule's graph, if any did
         # What follows.
         self.made: dict[Tensor, Placed] = {}
         self.placed: dict[Tensor, Placed] = {}  # as its consumers find it
@@ -71,6 +74,11 @@ class Placement:
             if isinstance(value, dict | set | list):
                 setattr(other, name, value.copy())
         return other
+
+    def may_lose_home(self, tensor: Tensor) -> bool:
+        """A pinned constant lies where it is told to, and another program may read it there."""
+        graph = self.schedule.graph
+        return self.drops_homes and tensor in graph.constants and tensor not in graph.pinned
 
     def function_of(self, node: Node) -> Written | None:
         """The op whose Call the node may be a part of."""
@@ -106,7 +114,7 @@ class Placement:
 
     def site(self, node: Node) -> Site:
         site = self.planner.site(node, self.options.get(node))
-        wanted = self.preloaded.get(node) or node.op.kept_inputs
+        wanted = self.preloaded.get(node, frozenset()) | node.op.kept_inputs
         return replace(site, preloaded=wanted & self.constant_inputs(node)) if wanted else site
 
     def constant_inputs(self, node: Node) -> frozenset[int]:

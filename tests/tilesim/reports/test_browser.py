@@ -13,6 +13,7 @@ from tilesim.display.vocabulary import KINDS, PHASES
 from tilesim.lab.cases import Case
 from tilesim.lab.figures import figures
 from tilesim.reports import compare_html, profile_html
+from tilesim.workloads import WORKLOADS
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
@@ -350,4 +351,23 @@ def test_a_comparison_says_what_the_search_changed(opened):
         )
         saved = table.locator("tbody td:nth-child(2)").all_inner_texts()
         assert sum(int(each.replace(",", "")) for each in saved) == rule - found.profile.cycles > 0
+    assert_holds_up(page)
+
+
+@pytest.mark.parametrize("opened", ["touch"], indirect=True)
+def test_a_pipeline_has_its_stages_and_each_chip_its_fullest_tile(opened):
+    g = WORKLOADS["bert"](layers=2, hidden=64, sequence=8, per_chip=1)
+    plan = ts.compile(ts.training(g, "mse"), ts.Target(tiles=16, chips=3), micro_batches=6)
+    page, profile = opened(profile_html(plan, "t"), width=390), plan.profile
+    assert column(page, "stages", 2) == ["0", "1", "2", "1", "0"]
+    layers = [each.split(", ")[0] for each in column(page, "stages", 3)]
+    assert layers == ["embeddings", "layer0", "layer1", "layer0", "embeddings"]
+    each_time = [s for s in profile.steps if s.chip == 2 and s.times >= 6 and s.kind != "link"]
+    assert column(page, "stages", 4)[2] == f"{sum(s.busy_cycles for s in each_time) // 6:,}"
+    for chip in (2, 1):
+        sizes = profile.tile_bytes[16 * chip : 16 * chip + 16]
+        page.tap(f"#chips [data-chip='{chip}']")
+        expect(page.locator("#tile-title")).to_contain_text(
+            f"Tile {sizes.index(max(sizes))} of chip {chip}: {max(sizes):,} B"
+        )
     assert_holds_up(page)

@@ -113,17 +113,24 @@ class Elementwise(Op):
         return limits.integer(saved, "its leading input", LINEAR, len(site.inputs) - 1)
 
     def lower(self, b: Builder, *inputs: Value) -> Value:
-        site, spec = b.site, b.site.outputs[0]
-        leaders = _leaders(site, [value.layout for value in inputs])
-        if site.option == LINEAR or not leaders:
-            out = b.allocate(site.linear(spec), spec.dtype)
-        else:
-            leader = inputs[next((i for i in leaders if i == site.option), leaders[0])]
-            out = b.allocate(leader.layout.reshape(spec.shape), spec.dtype, follows=leader)
+        out = self._result(b, inputs)
         operands = [_bring(b, value, out.layout) for value in inputs]
         self._compute(b, out, operands)
         b.may_overwrite([operand.value for operand in operands])
         return out
+
+    def _result(self, b: Builder, inputs: Sequence[Value]) -> Value:
+        site, spec = b.site, b.site.outputs[0]
+        leaders = _leaders(site, [value.layout for value in inputs])
+        if site.option == LINEAR or not leaders:
+            return b.allocate(site.linear(spec), spec.dtype)
+        leader = inputs[next((i for i in leaders if i == site.option), leaders[0])]
+        return b.allocate(leader.layout.reshape(spec.shape), spec.dtype, follows=leader)
+
+    def loop(self, site: Site) -> prices.Rate:
+        if self.formula.name == "cast":
+            return vertex_costs.cast_loop(site.inputs[0].dtype, self.dtype)
+        return prices.LOOPS[self.formula.name].of(streamed_dtype(site))
 
     def evaluate(self, *arrays: Array) -> Array:
         operands = [distinct(array) for array in arrays]
@@ -173,12 +180,10 @@ class Elementwise(Op):
     def _cycles(self, site: Site, out: Value, runs: Loops | None) -> Any:
         """`runs` is None where each tile's part is one run of every operand."""
         target, elements = site.target, out.layout.tile_elements
-        dtype = _streamed_dtype(site)
+        dtype, loop = streamed_dtype(site), self.loop(site)
         if self.formula.name == "cast":
-            loop = vertex_costs.cast_loop(site.inputs[0].dtype, out.dtype)
             cycles = vertex_costs.cast(target, site.inputs[0].dtype, out.dtype, elements)
         else:
-            loop = prices.LOOPS[self.formula.name].of(dtype)
             cycles = vertex_costs.elementwise(target, loop, len(site.inputs), elements)
         if runs is None:
             return cycles
@@ -199,9 +204,7 @@ class ByChannel(Elementwise):
             return super().wish(index, site, known)
         if known[0].is_broadcast or 0 not in _full_sized(site):
             return None
-        shape, dtype = site.inputs[index]
-        needed, _ = _projected(known[0].reshape(site.outputs[0].shape), shape, site)
-        return each_once(needed, dtype.itemsize)
+        return beside(known[0].reshape(site.outputs[0].shape), site.inputs[index], site)
 
 
 @dataclass(frozen=True)
@@ -211,7 +214,7 @@ class Scaling(Elementwise):
     kept_inputs = frozenset([1])
 
 
-def _streamed_dtype(site: Site) -> DType:
+def streamed_dtype(site: Site) -> DType:
     """The dtype that sets the pace. What is broadcast stays in a register, and does not."""
     streamed = [site.inputs[index].dtype for index in _full_sized(site)] + [site.outputs[0].dtype]
     if site.inputs[-1].dtype.kind != "f":
@@ -237,6 +240,11 @@ class _Operand:
         return self.value if self.parallel else self.value.whole(buffer)
 
 
+def beside(result: Layout, spec: Spec, site: Site) -> Layout | None:
+    """For an input that is broadcast: each element on a tile that needs it."""
+    return each_once(_projected(result, spec.shape, site)[0], spec.dtype.itemsize)
+
+
 def _projected(layout: Layout, shape: Shape, site: Site) -> tuple[Layout, Layout]:
     """What each tile needs of a tensor of `shape` that is broadcast, and its view from `layout`."""
     needed, view = site.once(shared_blocks.project, layout, broadcast_axes(shape, layout.shape))
@@ -244,13 +252,19 @@ def _projected(layout: Layout, shape: Shape, site: Site) -> tuple[Layout, Layout
 
 
 def _bring(b: Builder, value: Value, layout: Layout) -> _Operand:
+    if not broadcast_axes(value.shape, layout.shape):
+        value = value if value.shape == layout.shape else value.reshape(layout.shape)
+        if value.layout.key != layout.key and _runs_along(value.layout, layout):
+            return _Operand(value, value.layout, False)
+    return fetched(b, value, layout)
+
+
+def fetched(b: Builder, value: Value, layout: Layout) -> _Operand:
+    """With the boxes of the output's `layout`."""
     if broadcast_axes(value.shape, layout.shape):
         needed, view = _projected(layout, value.shape, b.site)
         return _Operand(b.fetch(value, needed), view, True)
-    if value.shape != layout.shape:
-        value = value.reshape(layout.shape)
-    if value.layout.key != layout.key and _runs_along(value.layout, layout):
-        return _Operand(value, value.layout, False)
+    value = value if value.shape == layout.shape else value.reshape(layout.shape)
     return _Operand(b.fetch(value, layout), layout, True)
 
 

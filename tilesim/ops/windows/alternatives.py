@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tilesim.hardware.target import Target
 from tilesim.layouts import Layout
 from tilesim.layouts.table import START
 from tilesim.lowering.op import Way
@@ -22,6 +23,7 @@ MORE_PASSES = (1, 2, 4)
 WORTH_STAYING = 1.2
 # So many times the room is tried, if that is so many times as fast.
 MORE_ROOM, WORTH_ROOM = 2, 1.1
+SIZES = (1, 1.25, 1.6, 2.5, 10)  # as multiples of the least
 
 
 def alternatives(problem: Problem, site: Site, first: Partition, lying: Layout) -> list[Partition]:
@@ -41,6 +43,18 @@ def every_way(problem: Problem, site: Site, chosen: Partition) -> list[Way]:
                 is_chosen = replace(partition, order=chosen.order) == chosen
                 found.append(Way(chosen if is_chosen else partition, *figures, is_chosen))
     return list({way.option: way for way in found}.values())
+
+
+def fastest_by_size(problem: Problem, target: Target, most_passes: int) -> list[Way]:
+    """For each number of passes, the ways that no smaller one beats, thinned out by size."""
+    found = []
+    for passes in (1, *(each for each in partitions.PASS_COUNTS if each <= most_passes)):
+        for axis in partitions.pass_axes(problem, target, passes):
+            ways = partitions.ways(problem, target, axis, passes)
+            cycles, memory = ways.estimates.scores, ways.estimates.memory
+            best = {int(ways.estimates.within(x * memory.min()).argmin()) for x in SIZES}
+            found += [Way(ways.partition(way), cycles[way], memory[way], False) for way in best]
+    return sorted(found, key=lambda way: (way.cycles, way.bytes))
 
 
 def _promising(problem: Problem, site: Site, first: Partition) -> list[Partition]:

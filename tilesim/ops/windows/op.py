@@ -20,7 +20,7 @@ from tilesim.lowering.site import Site
 from tilesim.ops.grid import Arrangement
 from tilesim.ops.partials import sum_into
 from tilesim.ops.windows import blocks, costs, partitions
-from tilesim.ops.windows.alternatives import alternatives, every_way
+from tilesim.ops.windows.alternatives import alternatives, every_way, fastest_by_size
 from tilesim.ops.windows.problem import INPUT, OUTPUT, WEIGHT, Partition, Pass, Problem
 from tilesim.ops.windows.shared_operands import rearranged_first
 from tilesim.program.variables import Value
@@ -29,6 +29,8 @@ MATRIX_VERTEX_BYTES = 1100
 PER_CHANNEL_VERTEX_BYTES = 600
 # A sliding window has an entry in its list of work for each row of outputs.
 LINE_STATE_BYTES = 3 * FIELD_BYTES
+
+Leaves = Callable[[Value], None] | None
 
 
 class WindowOp(Op):
@@ -44,6 +46,12 @@ class WindowOp(Op):
         layout = blocks.created(problem, partition, site.target, index, site.remembered)
         return arrangements[index].backward(layout)
 
+    def result_layout(self, site: Site) -> Layout:
+        """Where its split would leave the result, in one pass."""
+        problem, partition, arrangements = self._planned(site)
+        stored = site.once(blocks.stored, problem, partition, site.target, OUTPUT, ())
+        return site.once(Arrangement.backward, arrangements[-1], stored)
+
     def options(self, site: Site, layouts: Sequence[Layout]) -> Sequence[Hashable]:
         problem, partition, arrangements = self._planned(site)
         lying = site.once(Arrangement.forward, arrangements[INPUT], layouts[INPUT])
@@ -53,6 +61,11 @@ class WindowOp(Op):
         problem, partition, _ = self._planned(site)
         return every_way(problem, site, partition)
 
+    def frontier(self, site: Site) -> Sequence[Way]:
+        problem, partition, _ = self._planned(site)
+        most_passes = 2 * partition.passes if partition.passes > 1 else 1
+        return site.once(fastest_by_size, problem, site.target, most_passes)
+
     def saved_option(self, saved: Any, site: Site, layouts: Sequence[Layout]) -> Hashable:
         return partitions.checked_partition(saved, self.form(site)[0].at(site), site.target)
 
@@ -61,7 +74,8 @@ class WindowOp(Op):
         is_summed_once = partition.passes == 1 or partition.pass_axis == "k"
         return is_summed_once and partition.summed > 1
 
-    def lower(self, b: Builder, *inputs: Value) -> Value:
+    def lower(self, b: Builder, *inputs: Value, leaves: Leaves = None) -> Value:
+        """`leaves` is as for `sum_into`. It is called only if the result is summed at once."""
         site, spec = b.site, b.site.outputs[0]
         if not all(value.layout.elements for value in inputs):
             nothing = -math.inf if self.form(site)[0].kind == "max" else 0
@@ -74,9 +88,9 @@ class WindowOp(Op):
         ]
         if b.output_layouts and self.can_land(site):
             landing = site.once(Arrangement.forward, arrangements[-1], b.output_layouts[0])
-            out = _Steps(b, problem, partition, landing).write(operands)
+            out = _Steps(b, problem, partition, landing).write(operands, leaves)
             return out.view(b.output_layouts[0])
-        out = _Steps(b, problem, partition).write(operands)
+        out = _Steps(b, problem, partition).write(operands, leaves)
         return out.view(site.once(Arrangement.backward, arrangements[-1], out.layout))
 
     def _planned(self, site: Site) -> tuple[Problem, Partition, Sequence[Arrangement]]:
@@ -103,14 +117,17 @@ class _Steps:
     ) -> None:
         self._b, self._problem, self._partition, self._landing = b, problem, partition, landing
         self._column_cuts: blocks.Cuts = ()
+        self._leaves: Leaves = None
 
-    def write(self, operands: Sequence[Value]) -> Value:
+    def write(self, operands: Sequence[Value], leaves: Leaves) -> Value:
         b, problem = self._b, self._problem
         passes = problem.passes(b.target, self._partition)
         has_all_columns = len(passes) == 1 or self._partition.pass_axis != "n"
         if problem.saves_code and has_all_columns and WEIGHT not in b.site.preloaded:
             lying = operands[WEIGHT].layout
             self._column_cuts = b.site.once(blocks.channel_cuts, problem, b.target, lying)
+        if len(passes) == 1 or self._partition.pass_axis == "k":
+            self._leaves = leaves
         if len(passes) == 1:
             return self._one_pass(problem, operands)
         if self._partition.pass_axis == "k":
@@ -145,7 +162,16 @@ class _Steps:
         b, needed = self._b, self._needed(problem, OUTPUT)
         out = b.allocate(self._landing or self._stored(problem, OUTPUT), problem.result_dtype)
         wide, lands = problem.partial_dtype(self._partition.summed > 1), self._landing is not None
-        sum_into(b, needed, wide, out, work, anywhere=lands, largest=problem.kind == "max")
+        sum_into(
+            b,
+            needed,
+            wide,
+            out,
+            work,
+            anywhere=lands,
+            largest=problem.kind == "max",
+            leaves=self._leaves,
+        )
         return out
 
     def _stacks(self, run: Sequence[Pass], operands: Sequence[Value]) -> list[Value]:

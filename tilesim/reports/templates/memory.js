@@ -65,14 +65,14 @@ function chooseTile(number) {
   tile = number;
   if (byId("tile").valueAsNumber !== tile) byId("tile").value = tile;
   byId("scope").options[1].textContent = `All tiles${ofChip(chip)}`;
-  byId("scope").options[0].textContent = `${tileName()}${chip === FULLEST.chip && tile === FULLEST.tile ? ", the fullest" : ""}`;
+  byId("scope").options[0].textContent = `${tileName()}${tile === DATA.fullestOfChip[chip] ? ", the fullest" : ""}`;
   byId("scope").selectedIndex = 0;
   const drawings = [drawLiveness(), Plotly.relayout("memory", { "shapes[0].x0": tile, "shapes[0].x1": tile })];
   describeTile();
   return Promise.all(drawings);
 }
 
-function chooseChip(number, itsTile) {
+function chooseChip(number, itsTile = DATA.fullestOfChip[number]) {
   chip = number;
   if (CHIPS > 1) byId("chip").selectedIndex = chip;
   return Promise.all([drawMemory(), chooseTile(itsTile)]);
@@ -136,7 +136,10 @@ async function startMemory() {
   await chooseChip(chip, tile);
   byId("zoom")?.addEventListener("change", drawMemory);
   byId("tile").addEventListener("input", ({ target }) => target.validity.valid && chooseTile(target.valueAsNumber));
-  byId("chip")?.addEventListener("change", ({ target }) => chooseChip(target.selectedIndex, tile));
+  byId("chip")?.addEventListener("change", ({ target }) => chooseChip(target.selectedIndex));
+  for (const name of document.querySelectorAll("[data-chip]")) {
+    name.addEventListener("click", () => chooseChip(Number(name.dataset.chip)));
+  }
   byId("tile").addEventListener("change", ({ target }) => target.reportValidity());
   byId("fullest").addEventListener("click", () => chooseChip(FULLEST.chip, FULLEST.tile));
   onClick("memory", TILES, chooseTile);

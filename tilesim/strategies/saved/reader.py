@@ -23,6 +23,7 @@ from tilesim.lowering.planner import Planner
 from tilesim.lowering.schedule import Schedule
 from tilesim.passes.locate_ops import placed_ops
 from tilesim.strategies.placement import Placement, Stated
+from tilesim.strategies.rewrites import replayed
 from tilesim.strategies.saved import FORMAT
 from tilesim.strategies.saved.format_1 import comparable, migrated
 from tilesim.strategies.saved.subject import Record, differences
@@ -96,6 +97,9 @@ class _Reader:
         self._file, self._tiles = file, planner.target.tiles
         self._reason = Stated(f"Its layout is from {name}, as {file['strategy']!r} chose it.")
         self._decoded: dict[tuple[str, Shape], Layout] = {}
+        rewrites = replayed(schedule.graph, file["rewrites"]) if file.get("rewrites") else None
+        if rewrites is not None:
+            schedule = Schedule(rewrites.result.graph, planner)
         self._nodes = {node.outputs[0].name: node for node in schedule.nodes}
         if file["order"] is not None:
             schedule = _ordered(schedule, file["order"])
@@ -103,6 +107,8 @@ class _Reader:
         if not file.get("constant_indices"):
             planner = planner.without_constants()
         self._placement = Placement(schedule, planner.with_proportion(proportion))
+        self._placement.rewrites = rewrites
+        self._placement.drops_homes = bool(file.get("drops_homes"))
 
     def placed(self) -> Placement:
         placement, file = self._placement, self._file

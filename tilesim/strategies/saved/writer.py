@@ -44,6 +44,8 @@ def choices_text(
         "constant_indices": placement.planner.uses_constants,
         "late_inputs": placement.late_inputs,
         "split": {name: chip for (_, before), (name, chip) in steps if chip != before},
+        "drops_homes": placement.drops_homes,
+        "rewrites": {} if placement.rewrites is None else placement.rewrites.record(),
         "tensors": {each.name: layouts.name(placement.layouts[each]) for each in schedule.free},
         "remaps": {
             each.name: layouts.name(placement.remaps[each])

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 
+from tilesim.strategies.gains import Kind
 from tilesim.strategies.search.phases import Outcome, Phases
 
 # A plan that needs over this many times a tile's memory is past saving.
@@ -66,6 +66,12 @@ def _near_miss(_: Phases, outcome: Outcome) -> bool:
     return limit < outcome.profile.max_tile_bytes < WITHIN_REACH * limit
 
 
+def _was_squeezed(_: Phases, outcome: Outcome) -> bool:
+    return any(
+        gain.bytes > 0 and gain.kind is not Kind.LEVELLING for gain in outcome.placement.gains
+    )
+
+
 def _is_quick(phases: Phases, _: Outcome) -> bool:
     return phases.setting.is_quick
 
@@ -78,11 +84,17 @@ _SLIM = [
     _when([Phases.wants_memory], phase)
     for phase in (Phases.lower_proportion, Phases.stream_late, Phases.reorder)
 ]
-_SPEED_UP = _when([_fits], Phases.inline_with_room, Phases.plan_chains)
+_SPEED_UP = _when([_fits], Phases.inline_with_room, Phases.use_room, Phases.plan_chains)
 # After the single moves, because it fits the constants around whatever else the tiles then hold.
 _LEVEL = _when([Phases.wants_memory], Phases.level)
+_RELAX = _when([], Phases.inline, Phases.use_room, Phases.inline, Phases.single_moves)
 _RESCUE = _when([_fits], _SPEED_UP, Phases.single_moves)
-_KEEP = partial(Phases.single_moves, keeping=True)
+_KEEP = _when(
+    [],
+    Phases.keep_copies,
+    _when([_was_squeezed], Phases.use_room),
+    Phases.moves_with_copies,
+)
 
 _LEAN = _course("memory", _from_rules(*_SLIM, Phases.partition), _LEVEL)
 _FAST = _course(
@@ -102,7 +114,13 @@ _FROM_FAST_PLANS = [
 ]
 _LEANEST = _course("memory", _LEAN, _when([_is_quick], *_FROM_FAST_PLANS), Phases.inline)
 _LAST_RESORT = _when([_is_quick, _near_miss], _or_else(_LEANEST, _RESCUE))
-_FASTEST = _course("cycles", _FAST, _LAST_RESORT, _when([_fits, _may_keep], _KEEP))
+_FASTEST = _course(
+    "cycles",
+    _FAST,
+    _LAST_RESORT,
+    _when([_fits, _was_squeezed], _RELAX),
+    _when([_fits, _may_keep], _KEEP),
+)
 # Speeding the leanest plan up can make it leaner still.
 _SPED_UP = _when([_is_quick, _of(_FAST, _near_miss)], _or_else(_FASTEST))
 COURSES = {"cycles": _FASTEST, "memory": _course("memory", _LEANEST, _SPED_UP)}

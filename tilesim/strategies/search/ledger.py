@@ -74,6 +74,9 @@ class Ledger:
         _maxima(self._live, self._constant, self._chips, rows, tiles)
         return rows, tiles
 
+    def fullest(self, chip: int) -> int:
+        return int(self.loads()[0][self._chips == chip].max(initial=0))
+
     def row(self, entry: Node | Tensor) -> int:
         """A node's row, or that of a tensor's first consumer."""
         if isinstance(entry, Node) and self._placement.is_added(entry):
@@ -166,6 +169,8 @@ class Ledger:
         rows: slice | None = slice(lifetime.first + 1, max(lifetime.last, 0))
         if isinstance(maker, Tensor):
             size = variable_bytes(placement.streamed[maker].layout, maker.dtype.itemsize)
+            if placement.may_lose_home(maker) and not self._liveness.users(home):
+                return
             if placement.schedule.is_resident(maker):
                 rows = None
         elif maker in self._entered:

@@ -13,6 +13,7 @@ from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout, blocked
 from tilesim.lowering.op import ViewOp
 from tilesim.lowering.planner import is_split_pinned
+from tilesim.ops.windows.finished import OPERANDS, Finished
 from tilesim.strategies.gains import Kind
 from tilesim.strategies.search.editor import Editor, Move
 from tilesim.strategies.search.wishes import consumers_of, wish_of
@@ -121,6 +122,9 @@ def _other_landings(editor: Editor, nodes: Twins) -> Iterator[Move]:
         if not node.op.can_land(placement.site(node)):
             continue
         result = node.outputs[0]
+        for layout in _residual_layouts(editor, node):
+            wanted.setdefault(layout.key, {})[node] = layout
+            takers.setdefault(layout.key, node)
         for consumer in consumers_of(placement, result)[:MOST_LANDINGS]:
             wish = wish_of(placement, consumer) if editor.moves_data(consumer) else None
             if wish is not None and wish.key != placement.made[result].layout.key:
@@ -132,6 +136,19 @@ def _other_landings(editor: Editor, nodes: Twins) -> Iterator[Move]:
     if landed := tuple(node for node in nodes if node in placement.landings):
         text = "leaves its result on the tiles of its own choice"
         yield _move_of(Kind.LANDING, landed, text, landings=dict.fromkeys(landed))
+
+
+def _residual_layouts(editor: Editor, node: Node) -> Iterator[Layout]:
+    """Where the tensors lie that a finished product copies to add to its sums."""
+    placement = editor.placement
+    copied = placement.lowered[node].fragment.copies.values()
+    for index, tensor in enumerate(node.inputs if isinstance(node.op, Finished) else ()):
+        layout, is_added = (
+            placement.placed[tensor].layout,
+            index not in OPERANDS and index in copied,
+        )
+        if is_added and tensor.shape == node.outputs[0].shape and not layout.is_broadcast:
+            yield layout.packed()
 
 
 def _other_layouts(editor: Editor, tensor: Tensor, tile_loads: Ints | None) -> Iterator[Move]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from tilesim.base.errors import Error
@@ -18,14 +19,18 @@ from tilesim.strategies.search.descent import Descent
 from tilesim.strategies.search.editor import Editor, Move
 from tilesim.strategies.search.graph_partitions import partition_moves
 from tilesim.strategies.search.inline_calls import call_cycles, worth_inlining
+from tilesim.strategies.search.keep_copies import Keeper
 from tilesim.strategies.search.level_constants import level
 from tilesim.strategies.search.op_orders import leanest_order
+from tilesim.strategies.search.use_room import Climber
 
 # Each proportion is this share of the room that the one before used.
 PROPORTION_STEP, MOST_PROPORTIONS = 0.55, 4
 MOST_SLOWING_FOR_ROOM = 0.01  # for each group of constants that is moved
 # Pieces of planning, which take about 100 kB each on 1,472 tiles.
 MOST_REMEMBERED = 5000
+MOST_FILLINGS, WORTH_FILLING = 4, 0.03
+FEW_TRIES, MOST_TRIES = 4, 24  # of splits for each kind of op
 
 Measure = Callable[[Placement], Profile]
 
@@ -169,6 +174,36 @@ class Phases:
         except Error:  # an op refuses what follows from it
             return start
         return self._better(start, editor.placement, move)
+
+    def use_room(self, start: Outcome) -> Outcome:
+        tries = MOST_TRIES if self.setting.is_quick else FEW_TRIES
+        return self._within_limit(start, partial(Climber, tries=tries))
+
+    def keep_copies(self, start: Outcome) -> Outcome:
+        return self._within_limit(start, Keeper)
+
+    def moves_with_copies(self, start: Outcome) -> Outcome:
+        """A move may free memory by the way, which more copies can then have."""
+        best = self.single_moves(start, keeping=True)
+        freed = start.profile.max_tile_bytes - best.profile.max_tile_bytes
+        is_much = freed > WORTH_FILLING * start.placement.planner.target.bytes_per_tile
+        return self.keep_copies(best) if is_much else best
+
+    def _within_limit(
+        self, start: Outcome, kind: Callable[[Editor, int], Keeper | Climber]
+    ) -> Outcome:
+        """The ledger is an estimate. Where it was too hopeful, leave more to spare."""
+        placement, size = start.placement.copy(), start.placement.planner.target.bytes_per_tile
+        filler, spare = kind(Editor(placement), start.profile.max_tile_bytes), 0
+        for _ in range(MOST_FILLINGS):
+            move = filler.fill(size - spare if self._bounded else math.inf)
+            if not move.options:
+                break
+            tried = self._judged(start, placement.copy(), move)
+            if not self.wants_memory(tried):
+                return min(start, tried, key=self.rank)
+            spare = 2 * spare + tried.profile.max_tile_bytes - size
+        return start
 
     def single_moves(self, start: Outcome, keeping: bool = False) -> Outcome:
         return self.descend(start, self.budget, keeping)[0]

@@ -14,7 +14,8 @@ from tilesim.lowering.planner import Planner
 from tilesim.lowering.schedule import Schedule
 from tilesim.strategies.placement import Placement, Stated
 from tilesim.strategies.rules import by_rule
-from tilesim.strategies.search.courses import COURSES
+from tilesim.strategies.search.choose_rewrites import choose_rewrites
+from tilesim.strategies.search.courses import COURSES, WITHIN_REACH
 from tilesim.strategies.search.moves import kind_of
 from tilesim.strategies.search.phases import Measure, Outcome, Phases, Setting
 
@@ -37,6 +38,7 @@ class Search:
     objective: str = "cycles"
     moves: int | None = None
     keeps_constants: bool = True  # whether copies of constants may stay on the tiles
+    fuses: bool | None = None  # whether it may change the graph; by default, if it keeps constants
 
     def __post_init__(self) -> None:
         if self.objective not in COURSES:
@@ -45,10 +47,14 @@ class Search:
             limits.integer(self.moves, "the search's budget of moves", 0)
 
     @property
+    def may_fuse(self) -> bool:
+        return self.keeps_constants if self.fuses is None else self.fuses
+
+    @property
     def name(self) -> str:
         if self.objective == "memory":
             return "search-memory"
-        return "search" if self.keeps_constants else "search-layouts"
+        return "search" if self.keeps_constants or self.may_fuse else "search-layouts"
 
 
 SEARCHES = {each.name: each for each in (Search(), Search(keeps_constants=False), Search("memory"))}
@@ -65,16 +71,44 @@ def place(schedule: Schedule, planner: Planner, search: Search, measure: Measure
         key = tuple(placement.layouts[tensor].key for tensor in schedule.free)
         if key not in starts:
             starts[key] = Outcome(placement, measure(placement))
-    phases = Phases(search.objective, _setting(search, list(starts.values()), measure))
-    start = min(starts.values(), key=phases.rank)
-    best, profile = start if search.moves == 0 else COURSES[search.objective](phases, start)
-    first_layouts = {each.placement.rule: each.placement.layouts for each in starts.values()}
-    if is_put_off and (linear := _linear_within(schedule, planner, profile.max_tile_bytes)):
-        first_layouts["linear"] = linear.layouts
-        if measure(linear).max_tile_bytes < profile.max_tile_bytes:
-            best = linear
-    _record(best, dict(first_layouts[best.rule]))
+    if search.objective == "cycles" and search.moves != 0 and search.may_fuse:
+        return _with_rewrites(search, list(starts.values()), measure)
+    best, profile = _searched(search, list(starts.values()), measure)
+    linear = _linear_within(schedule, planner, profile.max_tile_bytes) if is_put_off else None
+    if linear is not None and measure(linear).max_tile_bytes < profile.max_tile_bytes:
+        _record(linear, linear.layouts)
+        return linear
     return best
+
+
+def _searched(search: Search, starts: list[Outcome], measure: Measure) -> Outcome:
+    phases = Phases(search.objective, _setting(search, starts, measure))
+    start = min(starts, key=phases.rank)
+    best = start if search.moves == 0 else COURSES[search.objective](phases, start)
+    placement = best.placement.copy()
+    first = next(each.placement for each in starts if each.placement.rule == placement.rule)
+    _record(placement, first.layouts)
+    return best._replace(placement=placement)
+
+
+def _with_rewrites(search: Search, starts: list[Outcome], measure: Measure) -> Placement:
+    """The graph as it is gets a search too where that is quick, or where the other has failed."""
+    trial = choose_rewrites(starts[0], measure)
+    if not trial.rewrites.made:
+        return _searched(search, starts, measure).placement
+    best = _searched(search, [trial.outcome], measure)
+    best.placement.rewrites = trial.rewrites
+    best.placement.gains[:0] = trial.gains()
+    setting = _setting(search, starts, measure)
+    rank = Phases(search.objective, setting).rank
+    is_hopeful = (
+        best.profile.max_tile_bytes
+        < WITHIN_REACH * starts[0].placement.planner.target.bytes_per_tile
+    )
+    has_failed = rank(best) > min(map(rank, starts)) or (is_hopeful and not best.profile.fits)
+    if setting.is_quick or has_failed:
+        best = min(best, _searched(search, starts, measure), key=rank)
+    return best.placement
 
 
 class _TooLarge(Exception):

@@ -33,7 +33,7 @@ class Consumer:
 
 
 def consumers_of(
-    placement: Placement, tensor: Tensor, among: Container[Node] | None = None
+    placement: Placement, tensor: Tensor, among: Container[Node | None] | None = None
 ) -> list[Consumer]:
     """The nearest ones first."""
     found: list[Consumer] = []
