@@ -10,6 +10,8 @@ import tilesim as ts
 from tests.support.random_graphs import RandomGraph
 from tests.support.running import run_on_garbage
 from tilesim import layouts, ops
+from tilesim.layouts.plain_form import decode_layout
+from tilesim.workloads.models import bert
 
 CHIP = ts.Target.named("mk2", tiles=8)
 FORMAT_1 = Path(__file__).with_name("choices_format_1.json")
@@ -117,3 +119,38 @@ def test_a_loaded_models_tensor_is_pinned_by_name(tmp_path):
 def test_a_bad_pin_is_refused(name, words):
     with pytest.raises(ts.Error, match=words):
         model().pin(name, layouts.linear((3,), 2))
+
+
+def step_of_training():
+    g, rng = ts.Graph(), np.random.default_rng(0)
+    x = g.input("x", (16, 32), "float32")
+    for layer in range(3):
+        weight = g.constant(f"w{layer}", rng.standard_normal((32, 32), np.float32) / 6)
+        x = ops.layer_norm(ops.relu(x @ weight))
+    g.output("y", x)
+    return ts.training(g, "mse")
+
+
+@pytest.mark.parametrize("name", ["format_1_training", "format_2_training"])
+def test_the_choices_of_a_pipeline_that_trains_open_whole(name):
+    path, target = (
+        FORMAT_1.with_name(f"choices_{name}.json"),
+        ts.Target.named("mk2", tiles=32, chips=2),
+    )
+    plan, saved = (
+        ts.compile(step_of_training(), target, path, micro_batches=4),
+        json.loads(path.read_text()),
+    )
+    for weight in ("w0", "w1", "w2"):
+        layout = decode_layout(saved["layouts"][saved["tensors"][weight]], (32, 32), weight)
+        assert plan.layout(weight) == layout
+    assert not plan.profile.unused_chips
+
+
+def test_a_table_of_format_1_is_used_where_it_lies():
+    graph, target = bert(sequence=8, layers=2, hidden=64), ts.Target.named("mk2", tiles=32)
+    plan = ts.compile(
+        graph, target, FORMAT_1.with_name("choices_format_1_half.json"), precision="half"
+    )
+    gather = next(total for total in plan.profile.by_type if total.name == "gather")
+    assert gather.exchange_bytes < 30_522 * 64 // 10

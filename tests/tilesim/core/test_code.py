@@ -107,6 +107,19 @@ def test_values_do_not_depend_on_the_price_of_an_exchange():
     np.testing.assert_array_equal(ts.compile(g, free).run({"x": x})["y"], -x)
 
 
+def test_a_price_chooses_a_split_and_so_only_the_last_bits_of_a_sum():
+    a, b = rng.standard_normal((4, 2048), np.float32), rng.standard_normal((2048, 64), np.float32)
+    g = ts.Graph()
+    g.output("y", g.input("a", a.shape, "float32") @ g.constant("b", b))
+    cheap, dear = (
+        ts.compile(g, ts.Target.named("mk2", tiles=8, sync_cycles=cycles)).run({"a": a})["y"]
+        for cycles in (0, 10**6)
+    )
+    assert cheap.tobytes() != dear.tobytes()
+    for found in (cheap, dear):
+        np.testing.assert_allclose(found, np.float64(a) @ b, atol=1e-3)
+
+
 def test_a_tile_has_no_code_to_launch_the_steps_that_it_sits_out():
     g = ts.Graph()
     x = g.input("x", (8,), "float32", layouts.linear((8,), 1))

@@ -6,10 +6,15 @@ the steps of an optimiser and copies between chips, are now others.
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 from tilesim.base.errors import Error
+from tilesim.graph.tensor import Node
 from tilesim.layouts.plain_form import decode_layout, encode_layout
 from tilesim.lowering.planner import Planner
 from tilesim.lowering.schedule import Schedule
+from tilesim.ops.indexing.tables import Gather
+from tilesim.strategies.placement import Placement
 from tilesim.strategies.rules import by_rule
 from tilesim.strategies.saved.subject import Record
 
@@ -78,3 +83,16 @@ def migrated(file: Record, schedule: Schedule, planner: Planner) -> Record:
         "ops": {name: each for name, each in file["ops"].items() if is_same_op(name)},
         "order": file["order"] if has_order else None,
     }
+
+
+def split_of_then(placement: Placement, node: Node) -> Hashable:
+    """For a gather whose split the file leaves out: the fastest that takes its table as it lies.
+
+    The planner now makes another choice, for which a whole table would be rearranged at each run.
+    """
+    if not isinstance(node.op, Gather) or not all(x.size for x in node.inputs):
+        return None
+    lying, planner = placement.placed[node.inputs[0]].layout, placement.planner
+    ways = sorted(node.op.splits(planner.site(node)), key=lambda x: (not x.is_chosen, x.cycles))
+    fitting = (way for way in ways if planner.wish(node, 0, {}, way.option) == lying)
+    return next((None if way.is_chosen else way.option for way in fitting), None)

@@ -25,7 +25,7 @@ from tilesim.passes.locate_ops import placed_ops
 from tilesim.strategies.placement import Placement, Stated
 from tilesim.strategies.rewrites import replayed
 from tilesim.strategies.saved import FORMAT
-from tilesim.strategies.saved.format_1 import comparable, migrated
+from tilesim.strategies.saved.format_1 import comparable, migrated, split_of_then
 from tilesim.strategies.saved.subject import Record, differences
 
 Named = TypeVar("Named")
@@ -147,6 +147,8 @@ class _Reader:
         if "option" in decisions:
             layouts = [placement.placed[tensor].layout for tensor in node.inputs]
             option = node.op.saved_option(decisions["option"], placement.site(node), layouts)
+            placement.options[node] = option
+        elif self._file["format"] == 1 and (option := split_of_then(placement, node)):
             placement.options[node] = option
         if "lands" in decisions:
             placement.landings[node] = self._layout(decisions["lands"], node.outputs[0])
