@@ -31,6 +31,12 @@ def lines(text):
     return [line.rstrip() for line in text.strip().splitlines()]
 
 
+def tilesim(arguments, folder=ROOT):
+    environment = {**os.environ, "COLUMNS": "100", "PYTHONUTF8": "1"}
+    command = [sys.executable, "-m", "tilesim", *shlex.split(arguments)]
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, check=False)
+
+
 @pages_with(PYTHON)
 def test_python_examples(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
@@ -46,14 +52,33 @@ def test_python_examples(page, tmp_path, monkeypatch, capsys):
 
 @pages_with(CONSOLE)
 def test_commands(page):
-    environment = {**os.environ, "COLUMNS": "100", "PYTHONUTF8": "1"}
     for arguments, shown in CONSOLE.findall(page.read_text(encoding="utf-8")):
-        command = [sys.executable, "-m", "tilesim", *shlex.split(arguments)]
-        done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, check=True)
+        done = tilesim(arguments)
+        assert done.returncode == 0, done.stderr.decode()
         assert lines(done.stdout.decode()) == lines(shown)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
+    return [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
+    for name, anchor in links:
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+
+
+def test_the_gate_shows_the_drift_that_its_page_does(tmp_path):
+    page = (ROOT / "docs" / "regression-gates.md").read_text(encoding="utf-8")
+    source, model = PYTHON.search(page)[1], tmp_path / "model.py"
+    record, check = re.findall(r"^tilesim (.*?)(?: > baseline.json)?$", page, re.M)
+    model.write_text(source, encoding="utf-8")
+    (tmp_path / "baseline.json").write_bytes(tilesim(record, tmp_path).stdout)
+    model.write_text(source.replace("relu", "gelu"), encoding="utf-8")
+    done = tilesim(check, tmp_path)
+    assert done.returncode == 1
+    assert lines(done.stdout.decode()) == lines(re.search(r"```text\n(.*?)```", page, re.S)[1])
