@@ -129,7 +129,7 @@ class Phases:
         moved = tuple(each for each in before if before[each] is not changed.layouts[each])
         if not moved:
             return start
-        text = f"{len(moved):,} constants are poured onto the emptier tiles"
+        text = f"{len(moved):,} constants are moved to the emptier tiles"
         return self._judged(start, changed, Move(Kind.LEVELLING, moved, text))
 
     def inline(self, start: Outcome) -> Outcome:
