@@ -211,3 +211,13 @@ def test_without_master_weights_updates_are_right_on_average_and_take_less_memor
     assert len(np.unique(lean.state("w"))) > 1
     np.testing.assert_allclose(1 - lean.state("w").mean(), 5 * 0.1 / 4096, rtol=0.1)
     assert lean.profile.max_tile_bytes < full.profile.max_tile_bytes
+
+
+def test_a_tile_that_holds_only_masked_scores_raises_no_doubt():
+    g = ts.Graph()
+    q, k = g.input("q", (1, 1, 1, 4), "float32"), g.input("k", (1, 1, 512, 4), "float32")
+    g.output("y", ops.attention(q, k, k, g.input("seen", (512,), "bool")))
+    plan = ts.compile(g, ts.Target.named("mk2", tiles=16), precision="half")
+    plan._check_halves_by(lambda: pytest.fail("the run was checked in float32"))
+    inputs = {"q": np.ones(q.shape), "k": np.ones(k.shape), "seen": np.arange(512) < 2}
+    np.testing.assert_array_equal(plan.run(inputs)["y"], np.ones(q.shape))

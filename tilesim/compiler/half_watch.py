@@ -19,7 +19,7 @@ from tilesim.lowering.op import Op, ViewOp
 from tilesim.lowering.schedule import Schedule
 from tilesim.ops.elementwise.fused import Fused
 from tilesim.ops.elementwise.op import Elementwise
-from tilesim.ops.reductions.reduce import Reduce
+from tilesim.ops.reductions.reduce import EXTREMES, Reduce
 from tilesim.passes.float_needs import only_used_by
 from tilesim.program.actions import Compute
 from tilesim.program.program import Step
@@ -55,7 +55,7 @@ class HalfWatch:
         self.steps: list[Step] = []
         for node in schedule.nodes:
             is_mask = node.outputs[0] in masked and _hands_mask_on(node.op, 0)
-            if node.outputs[0].dtype == HALF and not is_mask:
+            if node.outputs[0].dtype == HALF and not is_mask and not _only_picks(node.op):
                 steps = [assembly.program.steps[each] for each in assembly.steps_of(node)]
                 steps = [step for step in steps if _writes_halves(step)]
                 if steps:
@@ -96,6 +96,11 @@ def _absorbs_minus_infinity(op: Op, index: int) -> bool:
     return (last == "exp" and MASKING.issuperset(before)) or (
         isinstance(op, Reduce) and op.kind == "max"
     )
+
+
+def _only_picks(op: Op) -> bool:
+    """It makes no new number, though a tile that holds only masked ones passes on an infinity."""
+    return isinstance(op, Reduce) and op.kind in EXTREMES
 
 
 def _hands_mask_on(op: Op, index: int) -> bool:

@@ -86,20 +86,29 @@ def test_what_cannot_be_generated_is_refused_by_name(tilesim, tmp_path):
         assert status == 2 and cause in err
 
 
-@pytest.mark.download
-@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"])
-def test_real_models(tilesim, name):
-    from tilesim.formats.torch.decoders import step_graph
-
-    text = "The capital of France is"
+@pytest.fixture(scope="module", params=["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"])
+def real(request):
+    name, text = request.param, "The capital of France is"
     prompt = hf.AutoTokenizer.from_pretrained(name).encode(text)
     model = hf.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    wanted = greedy(model, prompt, 20)
+    return name, text, prompt, model, greedy(model, prompt, 20)
+
+
+@pytest.mark.download
+def test_real_tokens(tilesim, real):
+    name, text, _, _, wanted = real
     for options in ("", "--tensor-parallel 2", "--chips 2 --micro-batches 2"):
         status, out, err = tilesim(
             "generate", f"hf:{name}", "--prompt", text, "--json", *options.split()
         )
         assert (status, json.loads(out).get("tokens")) == (0, wanted), err
+
+
+@pytest.mark.download
+def test_real_logits_in_half(real):
+    from tilesim.formats.torch.decoders import step_graph
+
+    name, _, prompt, model, wanted = real
     pretrained = resolve_model(f"hf:{name}").pretrained
     graphs = {count: step_graph(pretrained, 1, 32, count) for count in (len(prompt), 1)}
     plans, tokens = ts.compile_together(graphs, precision="half"), [*prompt, *wanted]
