@@ -223,3 +223,40 @@ def test_reports_have_rows_for_collectives_and_streams():
     tracks = {event["args"].get("name") for event in chrome_trace(plan)["traceEvents"]}
     assert {"Collectives", "Streaming Memory"} <= tracks
     assert "one of 4 members" in profile_html(plan, "") and "one of 4" in plan._repr_html_()
+
+
+def test_an_input_that_is_added_to_partial_sums_counts_once():
+    g, weights = ts.Graph(), whole(2, 64, 1)
+    y = g.input("first", (4, 1), "float32")
+    for number, weight in enumerate(weights):
+        y = y + g.input(f"x{number}", (4, 64), "float32") @ g.constant(f"w{number}", weight)
+    g.output("y", y)
+    plan, first, xs = ts.compile(g, chips(2), tensor_parallel=2), whole(4, 1) + 3, whole(2, 4, 64)
+    assert collectives(plan) == ["all_reduce"]
+    found = plan.run({"first": first, "x0": xs[0], "x1": xs[1]})["y"]
+    np.testing.assert_array_equal(found, first + (xs @ weights).sum(0))
+
+
+def test_fused_queries_keys_and_values_are_split_by_heads():
+    g = ts.Graph()
+    fused = g.input("x", (1, 2, 32), "float32") @ g.constant("fused", whole(32, 96))
+    q, k, v = (
+        ops.transpose(ops.reshape(part, (1, 2, 4, 8)), (0, 2, 1, 3))
+        for part in ops.split(fused, [32, 64], -1)
+    )
+    mixed = ops.reshape(ops.transpose(ops.attention(q, k, v), (0, 2, 1, 3)), (1, 2, 32))
+    g.output("y", ops.layer_norm(mixed @ g.constant("out", whole(32, 32))))
+    assert collectives(ts.compile(g, chips(2), tensor_parallel=2)) == ["all_reduce"]
+
+
+@pytest.mark.parametrize("starts", [(0, 34, 68), (34, 0, 68)])
+def test_a_tied_head_in_parts_has_its_table_split(starts):
+    g, table, index = ts.Graph(), whole(101, 3), np.array([5, 100])
+    words = g.constant("words", table)
+    x = ops.gather(words, g.input("index", (2,), "int32"))
+    g.output("y", ops.concat([x @ ops.transpose(words[k : k + 34]) for k in starts], -1))
+    plan = ts.compile(g, chips(2), tensor_parallel=2)
+    rows = np.concatenate([table[k : k + 34] for k in starts])
+    np.testing.assert_array_equal(plan.run({"index": index})["y"], table[index] @ rows.T)
+    if starts[0] == 0:
+        assert "split along axis 0" in plan.explain("words") and len(collectives(plan)) == 1

@@ -10,6 +10,7 @@ from tilesim.base.constants import Deferred, resolved
 from tilesim.base.dtypes import FLOAT
 from tilesim.graph.tensor import Spec
 from tilesim.lab.generation import decoder_figures, greedy_tokens
+from tilesim.ops.parameters import StandsFor
 from tilesim.workloads.llama import llama
 
 rng = np.random.default_rng(0)
@@ -197,3 +198,47 @@ def test_a_large_tied_head_is_rearranged_a_part_at_a_time():
     g.cuts_tied_heads = True
     found = ts.compile(g, target).run({"index": index})["y"]
     np.testing.assert_array_equal(found, table[index] @ table.T)
+
+
+def test_programs_share_a_weights_master():
+    model, weight, x = product(whole(6, 4), 1), whole(6, 4) + 2**-14, np.eye(1, 6, dtype="float32")
+    graphs = {"use": model, **{name: ts.training(model, "mse", "sgd", 1) for name in "ab"}}
+    plans = ts.compile_together(graphs, chips(), precision="half")
+    plans["use"].set_state("w", weight)
+    for name in "ab":
+        plans[name].run({"x": x, "target": np.full((1, 4), 8, np.float32)})
+        weight[0] += (8 - weight[0]) / 2
+    for plan in plans.values():
+        np.testing.assert_allclose(plan.state("w")[0], weight[0], atol=0.01)
+        np.testing.assert_array_equal(plan.state("w")[1:], weight[1:])
+    graphs["b"] = ts.training(model, "mse", "sgd", 1, master_weights=False)
+    with pytest.raises(ts.Error, match="'b' changes 'w' in half"):
+        ts.compile_together(graphs, chips(), precision="half")
+
+
+def test_a_cache_that_one_program_only_reads_is_not_streamed():
+    writer, first, x = ts.Graph(), whole(6, 4), whole(1, 6)
+    cache = writer.state("w", first)
+    writer.update(cache, cache + 1)
+    graphs = {"write": writer, "read": product(first, 1)}
+    plans = ts.compile_together(graphs, chips(), weight_memory="streaming")
+    plans["write"].run({})
+    np.testing.assert_array_equal(plans["read"].run({"x": x})["y"], x @ (first + 1))
+
+
+def test_a_weight_that_the_first_program_does_not_use_is_still_split():
+    weight, first = whole(8, 8), product(whole(8, 8), 1, "v")
+    first.constant("w", weight)
+    plans = ts.compile_together({"a": first, "b": product(weight, 1)}, chips(2), tensor_parallel=2)
+    assert plans["b"].layout("w").shape == (8, 4)
+
+
+def test_a_model_sees_a_trained_weight_that_its_file_held_transposed():
+    model, x, target = ts.Graph(), whole(1, 6) + 3, whole(1, 4) + 0.5
+    weight = StandsFor("fc.weight", "transposed")(model.constant("stored", whole(6, 4)))
+    model.output("y", model.input("x", (1, 6), "float32") @ weight)
+    plans = ts.compile_together({"use": model, "train": ts.training(model, "mse")}, chips())
+    before = plans["use"].run({"x": x})["y"]
+    plans["train"].run({"x": x, "target": target})
+    wanted = before - x @ x.T @ (before - target) / 200
+    np.testing.assert_allclose(plans["use"].run({"x": x})["y"], wanted, atol=1e-4)

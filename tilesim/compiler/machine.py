@@ -5,10 +5,18 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any, Protocol
 
+from tilesim.base.dtypes import Array
 from tilesim.engine.engine import Engine
 from tilesim.engine.host import host_bytes, require_host_memory
 from tilesim.program.program import Program, Step, joined
+
+
+class Keeper(Protocol):
+    def state(self, name: str, replica: int) -> Array: ...
+
+    def set_state(self, name: str, values: Any, replica: int | None) -> None: ...
 
 
 class Machine:
@@ -16,6 +24,7 @@ class Machine:
         self.programs, self._checks = programs, checks
         self.lock = threading.RLock()
         self.watched: dict[Program, Callable[[], Sequence[Step]]] = {}
+        self.keepers: dict[str, Keeper] = {}  # for a weight, a program that has its master
         self.engine: Engine | None = None
 
     @cached_property

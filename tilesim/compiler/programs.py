@@ -67,6 +67,7 @@ class Programs:
             folded = own.then(fold_parameters)
             start = folded.then(partial(for_precision, options=planner.options))
             self.all.append(Source(name, together.runs.get(name, 1), graph, folded.graph, start))
+        self.shared.add_masters({each.name: each.start.graph for each in self.all})
         self.all.sort(key=lambda each: (not is_placed(each.written), -each.runs))
         self.lead = self.all[0]
 
@@ -116,7 +117,8 @@ class Programs:
             for name in names & spread.remote.keys():
                 own = spread.remote[name]
                 spread.remote[name] = remote.setdefault((name, own.dtype), own)
-            shares = {x.name: spread.share_of(x.name) for x in graph.tensors if x.name in names}
+            used = {x.name for x in rewritten.graph.tensors} | spread.remote.keys()
+            shares = {name: spread.share_of(name) for name in names & used}
             planner = copy.copy(planner)
             planner.given_shares = {**shares, **planner.given_shares}
         return prepared

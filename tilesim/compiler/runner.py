@@ -54,6 +54,7 @@ class Runner:
         self._in_float32: Callable[[], Runner] | None = None
         self.machine, self._program, self._lock = machine, assembly.program, machine.lock
         self._started = machine.started
+        machine.keepers.update(dict.fromkeys(self._masters, self))
 
     def check_halves_by(self, in_float32: Callable[[], Runner]) -> None:
         self._in_float32 = in_float32
@@ -90,6 +91,8 @@ class Runner:
 
     def state(self, name: str, replica: int = 0) -> Array:
         dtype, held = self._spec_of(name).dtype, self._masters.get(name, name)
+        if (keeper := self.machine.keepers.get(name, self)) is not self:
+            return keeper.state(name, replica)
         members = self.dealer.members_of(limits.integer(replica, "replica", 0, self._replicas - 1))
         with self._lock, refusing_memory_errors():
             shares = [np.empty(*self._held[held]) for _ in members]
@@ -103,6 +106,9 @@ class Runner:
     def set_state(self, name: str, values: Any, replica: int | None = None) -> None:
         """By default, of every replica."""
         spec, what = self._spec_of(name), f"state {name!r}"
+        if (keeper := self.machine.keepers.get(name, self)) is not self:
+            keeper.set_state(name, values, replica)
+            return
         array = dtypes.as_numbers(values, what)
         if array.shape != spec.shape:
             raise Error(f"{what} has shape {spec.shape}, and was given one of shape {array.shape}")

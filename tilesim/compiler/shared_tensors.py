@@ -17,7 +17,9 @@ from tilesim.graph.tensor import Node, Tensor
 from tilesim.lowering.planner import Planner
 from tilesim.lowering.schedule import Schedule
 from tilesim.passes.locate_ops import Locations, placed_ops
+from tilesim.passes.restore_parameters import restore_parameters
 from tilesim.passes.rewriter import Rewritten, copy_of
+from tilesim.passes.stream_weights import caches_of
 from tilesim.strategies.placement import Placement
 from tilesim.strategies.rules import by_rule
 from tilesim.strategies.run_order import cycles_of
@@ -30,10 +32,19 @@ class Shared:
     """`checks` compare the values that are not at hand until a plan runs."""
 
     def __init__(self, graphs: Mapping[str, Graph]) -> None:
+        # Training goes by the parameters, which a loaded model may have stored in other forms.
+        trains = any(graph.training is not None for graph in graphs.values())
+        self._restored = {
+            graph: restore_parameters(graph)
+            for graph in graphs.values()
+            if trains and graph.training is None
+        }
+        graphs = {name: self._with_parameters(graph).graph for name, graph in graphs.items()}
         self.names: set[str] = set()
         self.checks: list[Callable[[], None]] = []
         self._states = {x.name for graph in graphs.values() for x in graph.states}
         self._stacked = {name for graph in graphs.values() for name in graph.per_micro_batch}
+        self._caches = {name for graph in graphs.values() for name in caches_of(graph)}
         first: dict[str, tuple[str, Tensor]] = {}
         for program, graph in graphs.items():
             for tensor in filter(_is_named_by_its_user, (*graph.constants, *graph.states)):
@@ -41,6 +52,9 @@ class Shared:
                 if other is not tensor:
                     self._compare(other, tensor, f"programs {owner!r} and {program!r}")
                     self.names.add(tensor.name)
+
+    def _with_parameters(self, graph: Graph) -> Rewritten:
+        return self._restored.get(graph) or Rewritten.unchanged(graph)
 
     def _compare(self, a: Tensor, b: Tensor, programs: str) -> None:
         what = f"{programs} share {a.name!r}"
@@ -59,12 +73,27 @@ class Shared:
 
     def alike(self, graph: Graph) -> Rewritten:
         """A copy in which a tensor is a state if it is one in any program."""
-        result = copy_of(graph)
+        result = self._with_parameters(graph).then(copy_of)
         new = result.graph
         for tensor in [x for x in new.constants if x.name in self.names & self._states]:
             new.states[tensor] = new.constants.held.pop(tensor)
         new.per_micro_batch |= self._stacked & self.names
+        new.spread.caches |= self._caches & self.names
         return result
+
+    def add_masters(self, graphs: Mapping[str, Graph]) -> None:
+        """A shared weight has one master, or each program would undo what the others have done."""
+        masters = {x: y for graph in graphs.values() for x, y in graph.masters.items()}
+        for program, graph in graphs.items():
+            for name in (x.name for x in graph.updates if x.name in masters):
+                if name not in graph.masters:
+                    raise Error(
+                        f"program {program!r} changes {name!r} in half, and another trains its"
+                        " master weight, which would undo that; give master_weights=False to all"
+                    )
+        shared = {master for name, master in masters.items() if name in self.names}
+        self.names |= shared
+        self._states |= shared
 
     def keys(self, schedules: Sequence[Schedule]) -> dict[Tensor, Hashable]:
         """Tensors of the passes' graphs that have equal keys are one variable."""

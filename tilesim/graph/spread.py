@@ -17,6 +17,7 @@ class Spread:
     sources: dict[str, tuple[Share, Shape]] = field(default_factory=dict)
     outputs: dict[str, Share] = field(default_factory=dict)
     remote: dict[str, Remote] = field(default_factory=dict)  # in Streaming Memory
+    caches: set[str] = field(default_factory=set)  # that another program keeps on the tiles
     stacks: set[str] = field(default_factory=set)  # states with an entry for each micro-batch
     counters: set[str] = field(default_factory=set)  # states that are no concern of the user's
     # For `explain`: sentences about each tensor, and the tensors that go through collectives.
@@ -33,6 +34,7 @@ class Spread:
         self.sources |= earlier.sources
         self.outputs |= earlier.outputs
         self.remote |= earlier.remote
+        self.caches |= earlier.caches
         self.stacks |= earlier.stacks
         self.counters |= earlier.counters
         self.meetings[:0] = earlier.meetings

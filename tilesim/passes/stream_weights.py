@@ -200,12 +200,17 @@ class _Streamer:
             return on_part(node, share, tuple(map(len, box)), inputs)[0]
 
 
-def _streamed(graph: Graph) -> Iterator[Tensor]:
-    """Indices are part of the program, and a cache is a state that each micro-batch changes."""
+def caches_of(graph: Graph) -> set[str]:
+    """The states that each micro-batch changes. They stay on the tiles."""
     after_mean = after_means(graph)
     changing = {x.name for x, new in graph.updates.items() if new not in after_mean}
-    changing |= graph.per_micro_batch
-    states = (x for x in graph.states if x.name not in changing)
+    return changing | graph.per_micro_batch | graph.spread.caches
+
+
+def _streamed(graph: Graph) -> Iterator[Tensor]:
+    """Indices are part of the program."""
+    caches = caches_of(graph)
+    states = (x for x in graph.states if x.name not in caches)
     for tensor in (*graph.constants, *states):
         is_number = tensor.dtype.kind == "f" or tensor.dtype.itemsize == 1
         is_matrix = sum(size > 1 for size in tensor.shape) > 1

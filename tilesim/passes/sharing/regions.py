@@ -56,8 +56,8 @@ class Forms:
         if tensor in self.given:
             return self.given[tensor]
         if node is None:
-            forms = self._taken(tensor)
-            return forms.pop() if len(forms) == 1 else None
+            form, *others = self._taken(tensor) or [None]
+            return form if isinstance(form, Share) and not others else None
         return (
             self.divided[node].outputs[node.outputs.index(tensor)] if node in self.divided else None
         )
@@ -109,7 +109,8 @@ class _Chooser:
         divided = self._forms.divided
         while True:
             count, numbers = len(divided), itertools.count()
-            waiting = [(self._rank(each), next(numbers), each) for each in self._regions()]
+            regions = self._without_parts(list(self._regions()))
+            waiting = [(self._rank(each), next(numbers), each) for each in regions]
             heapq.heapify(waiting)
             while waiting:
                 rank, _, region = heapq.heappop(waiting)
@@ -118,7 +119,7 @@ class _Chooser:
                 region = self._region(region.seed, region.divided[region.seed])
                 if self._rank(region) > rank:  # another region has taken some of its ops
                     heapq.heappush(waiting, (self._rank(region), next(numbers), region))
-                elif region.saved > region.paid or self._has_large_op(region):
+                elif self._is_worthwhile(region):
                     divided.update(region.divided)
             if len(divided) == count:
                 return
@@ -133,6 +134,25 @@ class _Chooser:
                     region = self._region(node, division)
                     seen.update(region.divided.items())
                     yield region
+
+    def _without_parts(self, regions: list[_Region]) -> Iterable[_Region]:
+        """A region gives way to one with its ops and further large ones, for one more walk at most.
+
+        Those would need a collective of their own. So a fused QKV is divided by heads.
+        """
+        walk = (self._members - 1) * self._target.ring_sync_cycles
+        large: dict[Node, list[tuple[_Region, set[Node]]]] = defaultdict(list)
+        for region in regions:
+            nodes = self._large.intersection(region.divided)
+            for node in nodes:
+                large[node].append((region, nodes))
+        for region in regions:
+            own = self._large.intersection(region.divided)
+            if not any(
+                own < nodes and other.saved > region.saved and other.paid <= region.paid + walk
+                for other, nodes in large[region.seed]
+            ):
+                yield region
 
     def _rank(self, region: _Region) -> float:
         # Of two that save alike for what they pay, the added cycle favours the larger.
@@ -189,8 +209,8 @@ class _Chooser:
         is_free = node not in self._forms.divided
         return is_free and _divides_one_of(self._weights_of(node), node, division)
 
-    def _has_large_op(self, region: _Region) -> bool:
-        return not self._large.isdisjoint(region.divided)
+    def _is_worthwhile(self, region: _Region) -> bool:
+        return region.saved > region.paid or not self._large.isdisjoint(region.divided)
 
     def _may_be_large(self, node: Node) -> bool:
         if isinstance(node.op, Gather):

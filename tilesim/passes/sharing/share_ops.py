@@ -26,6 +26,7 @@ from tilesim.ops.views.axes import reshape, transpose
 from tilesim.ops.views.slices import along, pad
 from tilesim.passes.prune import prune
 from tilesim.passes.rewriter import Rewriter, Rewritten
+from tilesim.passes.sharing.join_tied_heads import join_tied_heads
 from tilesim.passes.sharing.on_shares import on_shares
 from tilesim.passes.sharing.regions import Forms, choose_forms
 from tilesim.passes.sharing.ways import Form, Partial
@@ -37,7 +38,7 @@ def share_ops(
     def shared(pruned: Graph) -> Rewritten:
         return _Sharer(choose_forms(pruned, members, target, given), Ring(members)).rewritten()
 
-    return prune(graph).then(shared)
+    return join_tied_heads(graph).then(prune).then(shared)
 
 
 class _Taker(NamedTuple):
