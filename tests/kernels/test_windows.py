@@ -5,15 +5,10 @@ import pytest
 
 from tests.support import references
 from tests.support.running import evaluate
+from tests.support.samples import whole_numbers
 from tilesim import ops
 
 pytestmark = pytest.mark.parametrize("dtype", ["float32", "float16"])
-
-
-def whole_numbers(dtype, *shapes):
-    """Their sums are exact in any order."""
-    rng = np.random.default_rng(0)
-    return [rng.integers(-2, 3, shape).astype(dtype) for shape in shapes]
 
 
 @pytest.mark.parametrize(
@@ -26,7 +21,7 @@ def whole_numbers(dtype, *shapes):
     ],
 )
 def test_register_blocks_and_panels_of_a_matmul(dtype, rows, depth, columns):
-    a, b = whole_numbers(dtype, (2, rows, depth), (2, depth, columns))
+    a, b = (whole_numbers(*shape, dtype=dtype) for shape in ((2, rows, depth), (2, depth, columns)))
     expected = (a.astype(float) @ b).astype(dtype)
     np.testing.assert_array_equal(evaluate(ops.matmul, a, b, tiles=1), expected, strict=True)
 
@@ -46,7 +41,7 @@ def test_register_blocks_and_panels_of_a_matmul(dtype, rows, depth, columns):
     ],
 )
 def test_unrolled_windows(dtype, image, kernels, strides, padding, dilations, groups):
-    x, weight = whole_numbers(dtype, image, kernels)
+    x, weight = (whole_numbers(*shape, dtype=dtype) for shape in (image, kernels))
     settings = strides, [padding] * 2, dilations, groups
     found = evaluate(lambda x, w: ops.conv(x, w, None, *settings), x, weight, tiles=1)
     np.testing.assert_array_equal(found, references.conv(x, weight, *settings), strict=True)

@@ -10,6 +10,7 @@ import tilesim as ts
 from examples import partition_a_mesh
 from tests.support import references
 from tests.support.running import run_on_garbage
+from tests.support.samples import whole_numbers
 from tilesim import layouts, ops
 from tilesim.base.constants import Deferred
 from tilesim.graph.tensor import Spec
@@ -35,10 +36,6 @@ LAYOUTS = {
     "transposed": lambda shape: layouts.blocked(shape[::-1], (1, TILES)).transpose(),
     "partition": lambda shape: layouts.partitioned(shape, EDGES, TILES),
 }
-
-
-def whole_numbers(shape, dtype="float32"):
-    return np.random.default_rng(0).integers(-3, 4, shape).astype(dtype)
 
 
 def outputs(plan, inputs):
@@ -69,7 +66,7 @@ def passing(edges, x, layout=None):
     ],
 )
 def test_values_are_numpys_however_the_graph_and_the_nodes_lie(graph, layout, dtype):
-    edges, x = GRAPHS[graph], whole_numbers((NODES, 7), dtype)
+    edges, x = GRAPHS[graph], whole_numbers(NODES, 7, dtype=dtype)
     g, messages, sums = passing(edges, x, LAYOUTS[layout](x.shape))
     g.output("messages", messages)
     plan = ts.compile(g, CHIP)
@@ -80,7 +77,7 @@ def test_values_are_numpys_however_the_graph_and_the_nodes_lie(graph, layout, dt
 
 
 def test_no_edges_give_zeros():
-    x = whole_numbers((5, 3))
+    x = whole_numbers(5, 3)
     for strategy in ("unwind", "search"):
         plan = ts.compile(passing(np.zeros((2, 0), np.int32), x)[0], CHIP, strategy)
         assert np.array_equal(plan.run({"x": x})["sums"], np.zeros_like(x))
@@ -124,7 +121,7 @@ def test_cost_follows_the_order_of_the_nodes_under_every_strategy_but_popart():
 
 
 def test_a_pinned_partition_exchanges_less_than_the_shuffled_order():
-    x = whole_numbers((NODES, 32))
+    x = whole_numbers(NODES, 32)
     shuffled, partitioned = (
         ts.compile(passing(EDGES, x, LAYOUTS[layout](x.shape))[0], CHIP).profile
         for layout in ("free", "partition")
@@ -134,13 +131,13 @@ def test_a_pinned_partition_exchanges_less_than_the_shuffled_order():
 
 
 def test_sums_lie_as_the_pinned_nodes_do():
-    x = whole_numbers((NODES, 8))
+    x = whole_numbers(NODES, 8)
     pinned = LAYOUTS["partition"](x.shape)
     assert ts.compile(passing(EDGES, x, pinned)[0], CHIP).layout("sums") == pinned
 
 
 def test_a_lone_op_works_where_a_partition_has_its_rows():
-    g, x, updates = ts.Graph(), whole_numbers((NODES, 8)), whole_numbers((3000, 8))
+    g, x, updates = ts.Graph(), whole_numbers(NODES, 8), whole_numbers(3000, 8)
     nodes = g.input("x", x.shape, x.dtype, LAYOUTS["partition"](x.shape))
     by_target = layouts.by_rows(updates.shape, RNG.permutation(np.arange(NODES) % TILES)[TARGET])
     edges = g.input("updates", updates.shape, updates.dtype, by_target)
@@ -172,7 +169,7 @@ def test_the_grid_stays_where_it_is_better():
     ids=["view", "cast", "sum", "gather", "deferred"],
 )
 def test_what_is_worked_out_from_constants_is_constant(index):
-    g, x = ts.Graph(), whole_numbers((NODES, 7))
+    g, x = ts.Graph(), whole_numbers(NODES, 7)
     g.output("y", y := ops.gather(g.input("x", x.shape, x.dtype), index(g)))
     plan = ts.compile(g, CHIP)
     assert copies_rows(plan, y)
@@ -188,7 +185,7 @@ def test_no_weight_is_read_for_an_index():
 
 @pytest.mark.parametrize("bad", [-1, NODES])
 def test_a_constant_index_out_of_range_is_refused_with_its_position(bad):
-    edges, x = EDGES.copy(), whole_numbers((NODES, 7))
+    edges, x = EDGES.copy(), whole_numbers(NODES, 7)
     edges[1, 77] = bad
     with pytest.raises(ts.Error, match=rf"'target' holds {bad} at \[77\]"):
         ts.compile(passing(edges, x)[0], CHIP).run({"x": x})
@@ -198,7 +195,7 @@ def test_a_constant_index_out_of_range_is_refused_with_its_position(bad):
 @pytest.mark.parametrize("reduction", ["none", "add", "mul", "max", "min"])
 def test_scatters_into_a_table_take_in_its_rows(reduction, graph):
     target = GRAPHS[graph][1]
-    table, updates = whole_numbers((NODES, 7)), np.sign(whole_numbers((3000, 7)) + 0.5, dtype="f")
+    table, updates = whole_numbers(NODES, 7), np.sign(whole_numbers(3000, 7) + 0.5, dtype="f")
     g = ts.Graph()
     index = ops.broadcast_to(g.constant("target", target)[:, None], updates.shape)
     operands = g.input("table", table.shape, "float32"), g.input("updates", (3000, 7), "float32")
@@ -214,7 +211,7 @@ def test_scatters_into_a_table_take_in_its_rows(reduction, graph):
 
 
 def test_each_batch_entry_may_have_indices_of_its_own():
-    x, index = whole_numbers((2, NODES, 7)), EDGES[..., None]
+    x, index = whole_numbers(2, NODES, 7), EDGES[..., None]
     g = ts.Graph()
     g.output("y", ops.gather_nd(g.input("x", x.shape, x.dtype), g.constant("i", index), 1))
     plan = ts.compile(g, CHIP)
@@ -224,7 +221,7 @@ def test_each_batch_entry_may_have_indices_of_its_own():
 
 @pytest.mark.parametrize("strategy", ["unwind", "search-layouts"])
 def test_a_step_of_training_copies_rows_in_both_directions(strategy):
-    x, wanted = whole_numbers((NODES, 8)), np.ones((NODES, 8), np.float32)
+    x, wanted = whole_numbers(NODES, 8), np.ones((NODES, 8), np.float32)
     g = ts.Graph()
     messages = ops.gather(g.constant("x", x), g.constant("source", SOURCE))
     g.output("y", ops.scatter_add(messages, g.constant("target", TARGET), NODES))
@@ -240,7 +237,7 @@ def test_a_step_of_training_copies_rows_in_both_directions(strategy):
 
 
 def test_an_onnx_model_copies_rows_too(tmp_path):
-    g, x = ts.Graph(), whole_numbers((NODES, 7))
+    g, x = ts.Graph(), whole_numbers(NODES, 7)
     edges = g.constant("edge_index", EDGES.astype(np.int64))
     messages = ops.gather(g.input("x", x.shape, x.dtype), edges[0])
     index = ops.broadcast_to(edges[1][:, None], messages.shape)
@@ -257,7 +254,7 @@ def test_an_onnx_model_copies_rows_too(tmp_path):
 
 
 def test_the_search_partitions_nodes_and_edges_and_its_choices_can_be_saved(tmp_path):
-    x = whole_numbers((NODES, 32))
+    x = whole_numbers(NODES, 32)
     g, messages, _ = passing(EDGES, x)
     plan = ts.compile(g, CHIP, "search-layouts")
     homes = np.empty(NODES, int)
@@ -279,7 +276,7 @@ def test_the_search_partitions_nodes_and_edges_and_its_choices_can_be_saved(tmp_
 
 
 def test_saved_choices_keep_the_grid_of_popart_and_of_files_that_say_nothing(tmp_path):
-    g, path = passing(EDGES, whole_numbers((NODES, 8)))[0], tmp_path / "choices.json"
+    g, path = passing(EDGES, whole_numbers(NODES, 8))[0], tmp_path / "choices.json"
     plan = ts.compile(g, CHIP, "popart")
     plan.save(path)
     assert ts.compile(g, CHIP, path).profile.cycles == plan.profile.cycles

@@ -8,6 +8,7 @@ import pytest
 import tilesim as ts
 from tests.support import references
 from tests.support.running import evaluate, run_on_garbage
+from tests.support.samples import whole_numbers
 from tilesim import ops
 from tilesim.ops.windows import partitions
 
@@ -25,16 +26,13 @@ CONVOLUTIONS = {
 }
 
 
-def whole_numbers(dtype, *shapes):
-    rng = np.random.default_rng(0)
-    return [rng.integers(-2, 3, shape).astype(dtype) for shape in shapes]
-
-
 @pytest.mark.parametrize(("tiles", "dtype"), [(6, "float16"), (64, "float32")])
 @pytest.mark.parametrize("name", CONVOLUTIONS)
 def test_convolutions(name, tiles, dtype):
     image, kernels, *settings = CONVOLUTIONS[name]
-    x, weight, bias = whole_numbers(dtype, image, kernels, kernels[:1])
+    x, weight, bias = (
+        whole_numbers(*shape, dtype=dtype) for shape in (image, kernels, kernels[:1])
+    )
     found = evaluate(lambda *all: ops.conv(*all, *settings), x, weight, bias, tiles=tiles)
     expected = references.conv(x, weight, *settings) + bias.reshape(-1, *[1] * (x.ndim - 2))
     np.testing.assert_array_equal(found, expected, strict=True)
@@ -43,7 +41,7 @@ def test_convolutions(name, tiles, dtype):
 @pytest.mark.parametrize("name", ["plain", "stem", "1-D"])
 def test_work_that_would_not_fit_is_done_in_passes(name):
     image, kernels, *settings = CONVOLUTIONS[name]
-    x, weight = whole_numbers("float32", image, kernels)
+    x, weight = (whole_numbers(*shape) for shape in (image, kernels))
     g = ts.Graph()
     g.output("y", ops.conv(g.input("x", image, "float32"), weight, None, *settings))
     expected = references.conv(x, weight, *settings)
@@ -132,14 +130,14 @@ def test_refusals(apply, message):
 def test_passes_along_each_axis(name, axis, passes, monkeypatch):
     monkeypatch.setattr(partitions, "plan", forced(axis, passes))
     image, kernels, *settings = CONVOLUTIONS[name]
-    x, weight = whole_numbers("float32", (5, *image[1:]), kernels)
+    x, weight = (whole_numbers(*shape) for shape in ((5, *image[1:]), kernels))
     found = evaluate(lambda *both: ops.conv(*both, None, *settings), x, weight, tiles=6)
     np.testing.assert_array_equal(found, references.conv(x, weight, *settings), strict=True)
 
 
 def test_passes_along_the_summed_channels_add_to_the_same_partials(monkeypatch):
     monkeypatch.setattr(partitions, "plan", forced("k", 3))
-    x, weight = whole_numbers("float32", (2, 48, 5, 5), (7, 48, 3, 3))
+    x, weight = (whole_numbers(*shape) for shape in ((2, 48, 5, 5), (7, 48, 3, 3)))
     found = evaluate(lambda *both: ops.conv(*both, padding=1), x, weight, tiles=6)
     expected = references.conv(x, weight, (1, 1), [(1, 1), (1, 1)], (1, 1), 1)
     np.testing.assert_array_equal(found, expected, strict=True)

@@ -5,17 +5,15 @@ import pytest
 
 import tilesim as ts
 from tests.support.running import evaluate
+from tests.support.samples import whole_numbers
 from tilesim import ops
 
 STRATEGIES = "linear", "unwind", "search"
 
 
-def whole_numbers(shape, dtype=np.float32):
-    return np.random.default_rng([9, *shape]).integers(-3, 4, shape).astype(dtype)
-
-
 def check(equation, shapes, dtype=np.float32, **options):
-    arrays = [whole_numbers(shape, dtype) for shape in shapes]
+    rng = np.random.default_rng(0)
+    arrays = [whole_numbers(*shape, dtype=dtype, rng=rng) for shape in shapes]
     found = evaluate(lambda *xs: ops.einsum(equation, *xs), *arrays, **options)
     np.testing.assert_array_equal(found, np.einsum(equation, *arrays), strict=True)
 

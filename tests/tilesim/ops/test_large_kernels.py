@@ -6,6 +6,7 @@ import pytest
 import tilesim as ts
 from tests.support import references
 from tests.support.running import evaluate
+from tests.support.samples import whole_numbers
 from tilesim import ops
 from tilesim.ops.windows import partitions
 from tilesim.ops.windows.problem import SHARING_X, Partition
@@ -18,10 +19,6 @@ def random_window(rng, rank, most=40):
     padding = [tuple(rng.integers(0, taps // 2, 2).tolist()) for taps in kernel]
     image = (kernel - 1) * dilations + 1 + rng.integers(0, 4, rank) * strides
     return image.tolist(), kernel.tolist(), strides, padding, dilations.tolist()
-
-
-def whole_numbers(rng, shape, dtype="float32"):
-    return rng.integers(-2, 3, shape).astype(dtype)
 
 
 def gradient_of(function, x, *others):
@@ -44,9 +41,9 @@ def test_taps_split_over_tiles(seed, monkeypatch):
     monkeypatch.setattr(partitions, "plan", lambda problem, target: split)
     image, kernel, *settings = random_window(rng, rank)
     dtype = "float16" if seed % 3 else "float32"
-    x = whole_numbers(rng, (2, 3, *image), dtype)
+    x = whole_numbers(2, 3, *image, dtype=dtype, rng=rng)
     for groups, shape in ((1, (2, 3)), (3, (3, 1))):
-        weight = whole_numbers(rng, (*shape, *kernel), dtype)
+        weight = whole_numbers(*shape, *kernel, dtype=dtype, rng=rng)
         found = evaluate(
             lambda x, w, groups=groups: ops.conv(x, w, None, *settings, groups), x, weight, tiles=27
         )
@@ -73,10 +70,10 @@ def test_a_pool_over_the_whole_picture_costs_about_what_a_reduction_does(pool):
 def test_the_gradients_of_large_pools(seed):
     rng, rank = np.random.default_rng(seed), 1 + (seed % 5 == 0)
     image, *settings = random_window(rng, rank, 100 if rank == 1 else 24)
-    x = whole_numbers(rng, (1, 2, *image))  # with many equal maxima
+    x = whole_numbers(1, 2, *image, rng=rng)  # with many equal maxima
     view = references.windows(x, *settings, np.nan)
     flat = view.reshape(*view.shape[: x.ndim], -1)
-    grad = whole_numbers(rng, flat.shape[:-1])
+    grad = whole_numbers(*flat.shape[:-1], rng=rng)
     first = np.arange(flat.shape[-1]) == np.nanargmax(flat, -1)[..., None]
     even = np.isfinite(flat) / np.isfinite(flat).sum(-1, keepdims=True)
     for pool, shares in ((ops.max_pool, first), (ops.average_pool, even)):
@@ -91,9 +88,11 @@ def test_the_gradients_of_large_pools(seed):
 def test_the_gradient_of_a_large_kernel(seed):
     rng, rank, groups = np.random.default_rng(seed), 1 + seed % 2, 1 + seed % 3
     image, kernel, *settings = random_window(rng, rank)
-    x, weight = (whole_numbers(rng, s) for s in ((2, 2 * groups, *image), (3 * groups, 2, *kernel)))
+    x, weight = (
+        whole_numbers(*s, rng=rng) for s in ((2, 2 * groups, *image), (3 * groups, 2, *kernel))
+    )
     view = references.windows(x, kernel, *settings, 0)
-    grad = whole_numbers(rng, (2, 3 * groups, *view.shape[2 : x.ndim]))
+    grad = whole_numbers(2, 3 * groups, *view.shape[2 : x.ndim], rng=rng)
     taps = view.reshape(2, groups, 2, grad[0, 0].size, -1)
     expected = np.einsum("ngcpt,ngmp->gmct", taps, grad.reshape(2, groups, 3, -1))
 
@@ -106,9 +105,9 @@ def test_the_gradient_of_a_large_kernel(seed):
 
 def test_taps_that_only_meet_padding_have_no_gradient():
     rng, settings = np.random.default_rng(0), ((2, 1), [(3, 3), (5, 4)], (1, 2))
-    x, weight = whole_numbers(rng, (2, 3, 1, 2)), whole_numbers(rng, (4, 3, 7, 5))
+    x, weight = whole_numbers(2, 3, 1, 2, rng=rng), whole_numbers(4, 3, 7, 5, rng=rng)
     view = references.windows(x, (7, 5), *settings, 0)
-    grad = whole_numbers(rng, (2, 4, *view.shape[2:4]))
+    grad = whole_numbers(2, 4, *view.shape[2:4], rng=rng)
 
     def gradient(which):
         return evaluate(

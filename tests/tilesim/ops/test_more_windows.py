@@ -8,13 +8,10 @@ import pytest
 import tilesim as ts
 from tests.support import references
 from tests.support.running import evaluate
+from tests.support.samples import whole_numbers
 from tilesim import ops
 
 STRATEGIES = "linear", "unwind", "search"
-
-
-def whole_numbers(*shape):
-    return np.random.default_rng(shape).integers(-4, 5, shape).astype(np.float32)
 
 
 def under_each_tap(x, *window):

@@ -6,13 +6,10 @@ import pytest
 import tilesim as ts
 from tests.support.random_graphs import STRATEGIES
 from tests.support.running import evaluate, run_on_garbage
+from tests.support.samples import whole_numbers
 from tilesim import ops
 
 CHIP = ts.Target.named("mk2", tiles=8)
-
-
-def whole_numbers(*shape):
-    return np.random.default_rng(shape).integers(-1, 2, shape).astype(np.float32)
 
 
 def recurrence(length):
@@ -23,7 +20,7 @@ def recurrence(length):
     g = ts.Graph()
     first, bias = g.input("first", (6, 40), "float32"), g.input("bias", (6, 40), "float32")
     sequence = ops.reverse(g.input("sequence", (length, 6, 40), "float32"), [0])
-    weight = g.constant("weight", whole_numbers(40, 40))
+    weight = g.constant("weight", whole_numbers(40, 40, most=1))
     last, states = ops.scan(step, [first], [sequence], [weight, -bias])
     g.output("last", -last)
     g.output("states", states)
@@ -34,11 +31,11 @@ def recurrence(length):
 @pytest.mark.parametrize("inplace", [True, False])
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_a_recurrence(strategy, inplace):
-    feeds = {"first": whole_numbers(6, 40), "sequence": whole_numbers(5, 6, 40)}
+    feeds = {"first": whole_numbers(6, 40, most=1), "sequence": whole_numbers(5, 6, 40, most=1)}
     feeds["bias"] = feeds["sequence"][0]
     states = [feeds["first"]]
     for entry in feeds["sequence"][::-1]:
-        total = states[-1] @ whole_numbers(40, 40) + entry + np.maximum(-feeds["bias"], 0)
+        total = states[-1] @ whole_numbers(40, 40, most=1) + entry + np.maximum(-feeds["bias"], 0)
         states.append(np.clip(total, -3, 3))
     plan = ts.compile(recurrence(5), CHIP, strategy, inplace)
     for result in (plan.run(feeds), plan.run(feeds), run_on_garbage(plan, feeds)):
@@ -61,7 +58,7 @@ def test_carried_values_may_trade_places():
     def fibonacci(a, b):
         return ops.concat(ops.scan(lambda a, b: (b, a + ops.reverse(b, [0])), [a, b], length=7))
 
-    a, b = first = whole_numbers(100), np.arange(100, dtype=np.float32)
+    a, b = first = whole_numbers(100, most=1), np.arange(100, dtype=np.float32)
     for _ in range(7):
         a, b = b, a + b[::-1]
     assert np.array_equal(evaluate(fibonacci, *first), np.concatenate([a, b]))
@@ -71,7 +68,7 @@ def test_loops_nest():
     def running_sums(total, row):
         return ops.scan(lambda total, x: (total + x, total + x), [total], [row])
 
-    x = whole_numbers(3, 4, 70)
+    x = whole_numbers(3, 4, 70, most=1)
     found = evaluate(lambda zero, x: ops.scan(running_sums, [zero], [x])[1], 0 * x[0, 0], x)
     assert np.array_equal(found, np.cumsum(x.reshape(12, 70), axis=0).reshape(x.shape))
 
@@ -82,7 +79,7 @@ def test_the_shortest_loops(length):
         last, entries = ops.scan(lambda total, entry: (total + entry, entry), [total], [x])
         return ops.concat([last[None], entries])
 
-    total, x = whole_numbers(3), np.ones((length, 3), np.float32)
+    total, x = whole_numbers(3, most=1), np.ones((length, 3), np.float32)
     assert np.array_equal(evaluate(both, total, x), np.concatenate([[total + length], x]))
 
 

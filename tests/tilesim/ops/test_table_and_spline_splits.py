@@ -8,6 +8,7 @@ import pytest
 import tilesim as ts
 from tests.support import references
 from tests.support.running import run_on_garbage
+from tests.support.samples import whole_numbers
 from tests.support.table_shapes import table_graph
 from tilesim import ops
 from tilesim.compiler.floors import least_live_bytes
@@ -47,10 +48,6 @@ def result(plan, arrays):
     found = plan.run(arrays)["y"]
     assert run_on_garbage(plan, arrays)["y"].tobytes() == found.tobytes()
     return found
-
-
-def whole_numbers(*shape, dtype="float32"):
-    return RNG.integers(-3, 4, shape).astype(dtype)
 
 
 @pytest.mark.parametrize("split", TABLE_SPLITS, ids=str)
