@@ -13,8 +13,8 @@ import sys
 import tilesim as ts
 from bench.test_graphs import shuffled_mesh
 
-ts.compile(shuffled_mesh(1_000_000), strategy=sys.argv[1]).profile
-print(status("VmHWM"))
+profile = ts.compile(shuffled_mesh(1_000_000), strategy=sys.argv[1]).profile
+print(status("VmHWM"), profile.fits)
 """
 
 
@@ -42,7 +42,8 @@ def test_gain(report, name, dims, strategy, share):
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_planning_time(in_turn, strategy):
-    assert cycles(shuffled_mesh(10_000), strategy) > 0  # so that nothing is compiled later
+    mesh = shuffled_mesh(10_000)  # so that nothing is compiled later
+    assert cycles(mesh, strategy) < cycles(mesh, "popart")
     large, small = (cpu_timer(cycles, shuffled_mesh(n), strategy) for n in (1_000_000, 100_000))
     in_turn(f"{strategy}: a million edges / 100,000", large, small, rounds=3, at_most=15)
 
@@ -50,6 +51,6 @@ def test_planning_time(in_turn, strategy):
 @on_linux
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_planning_memory(report, strategy):
-    peak = int(python("-c", STATUS + PLANNING_MEMORY, strategy))
-    report(f"{strategy}: a million edges, host memory, GB", peak / 1e9, 2)
-    assert peak > 0
+    peak, fits = python("-c", STATUS + PLANNING_MEMORY, strategy).split()
+    report(f"{strategy}: a million edges, host memory, GB", int(peak) / 1e9, 2)
+    assert fits == "True"

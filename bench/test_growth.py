@@ -12,9 +12,10 @@ SPARE_BYTES = 100e6
 SHIFT_MEMORY = """
 import sys
 import tilesim as ts
-from bench.test_growth import relative_shift
+from bench.test_growth import relative_shift, require_all_its_work
 
-ts.compile(relative_shift(sys.argv[1], 512)).profile
+graph = relative_shift(sys.argv[1], 512)
+require_all_its_work(graph, ts.compile(graph).profile)
 print(status("VmHWM"))
 """
 RELU_MEMORY = """
@@ -68,11 +69,18 @@ def relus(count):
     return g
 
 
+def require_all_its_work(graph, profile):
+    """The plan streams each input in and the result out, and is no faster than the chip."""
+    streamed = {step.name: step.host_bytes for step in profile.steps if step.host_bytes}
+    assert streamed == {name: 4 * x.size for name, x in {**graph.inputs, **graph.outputs}.items()}
+    assert profile.cycles > profile.floors.cycles
+
+
 @pytest.fixture
 def compiling(measure):
     def run(graph, tiles=1472):
         target = ts.Target.named("mk2", tiles=tiles)
-        assert measure(lambda: ts.compile(graph, target).profile.cycles, 3) > 0
+        require_all_its_work(graph, measure(lambda: ts.compile(graph, target).profile, 3))
 
     return run
 
@@ -106,7 +114,6 @@ def test_shift(compiling, variant, n):
 def test_shift_host_memory(report, variant):
     peak = int(python("-c", STATUS + SHIFT_MEMORY, variant))
     report(f"shift, {variant}: host memory, GB", peak / 1e9, 1)
-    assert peak > 0
 
 
 @on_linux

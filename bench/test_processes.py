@@ -65,7 +65,7 @@ def start_up(in_turn):
 
 
 def test_starting_compare(start_up):
-    start_up("compare", COMPARE, "unwind", most_warm=5, most_cold=16)
+    start_up("compare", COMPARE, "unwind", most_warm=5, most_cold=12)
 
 
 def test_starting_resnet(start_up, resnet_file):
