@@ -69,7 +69,7 @@ class BoxTree:
                 )
             return found
 
-        return filled(search, 16 * (len(queries) + len(self._table)), (2,))
+        return filled(search, 64 * (len(queries) + len(self._table)), (2,))
 
 
 def restrict(table: Ints, boxes: Ints, pairs: Ints) -> Ints:

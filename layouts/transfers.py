@@ -11,11 +11,12 @@ from tilesim.base.errors import Error
 from tilesim.layouts import table
 from tilesim.layouts.layout import Layout
 from tilesim.layouts.loops import Loops, nest, walk
-from tilesim.layouts.records import FROM, TO
+from tilesim.layouts.records import FROM, TO, home_at
 from tilesim.layouts.shared_blocks import Groups, by_tile, find_groups
-from tilesim.layouts.table import OFFSET, SOURCE, TILE
+from tilesim.layouts.table import HOME, OFFSET, SOURCE, TILE
 
-__all__ = ["FROM", "TO", "Transfer", "host_moves", "transfer"]
+__all__ = ["FROM", "TO", "Transfer", "TransfersTo", "host_moves", "transfer"]
+MANY_MOVES = 4000  # fewer are made faster than two layouts are compared
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +28,10 @@ class Transfer:
 
     def shift(self) -> Ints | None:
         """If the source already lies as wanted: how far along its buffer, on each tile."""
+        if self.groups.shared:
+            return None
         moves, tiles = self.moves, self.moves.home(TO, TILE)
-        if self.groups.shared or (tiles != moves.home(FROM, TILE)).any():
+        if (tiles != moves.home(FROM, TILE)).any():
             return None
         distance = moves.home(FROM, OFFSET) - moves.home(TO, OFFSET)
         shift = np.zeros(len(self.groups.leader), np.int64)
@@ -46,6 +49,47 @@ def transfer(source: Layout, target: Layout, groups: Groups | None = None) -> Tr
         raise Error(f"transfer: the layouts have shapes {source.shape} and {target.shape}")
     groups = groups or find_groups(target.on(max(source.tiles, target.tiles)))
     return Transfer(walk(groups.rows, [source]), groups)
+
+
+class TransfersTo:
+    """Transfers to one layout. A result holds only until the next is asked for.
+
+    The linear mapping starts each layer's weights on another tile, so their moves differ only in
+    the senders' numbers. Moves are large, and are kept only once they have been needed twice.
+    """
+
+    def __init__(self, target: Layout, groups: Groups) -> None:
+        self._target, self._groups = target, groups
+        self._source: Layout | None = None
+        self._kept: Transfer | None = None
+
+    def of(self, source: Layout) -> Transfer:
+        by = None if self._source is None else _rotation(self._source, source)
+        if by is not None and self._kept is not None:
+            moves, self._source = self._kept.moves, source
+            senders = moves.starts[:-1] + home_at(FROM, TILE)
+            moves.records[senders] = (moves.records[senders] + by) % source.tiles
+            return self._kept
+        made = transfer(source, self._target, self._groups)
+        if len(made.moves) >= MANY_MOVES:
+            self._source, self._kept = source, None if by is None else made
+        return made
+
+
+def _rotation(first: Layout, second: Layout) -> int | None:
+    """By how many tiles the second is the first moved along, if it is."""
+    if (first.shape, first.rows.shape, first.tiles) != (
+        second.shape,
+        second.rows.shape,
+        second.tiles,
+    ):
+        return None
+    if not np.array_equal(first.rows[:, :HOME], second.rows[:, :HOME]):
+        return None
+    moved = second.rows[:, HOME] - first.rows[:, HOME]
+    by = moved[:, TILE] % first.tiles
+    is_rotation = (by == by[0]).all() and not moved[:, [OFFSET, SOURCE]].any()
+    return int(by[0]) if is_rotation else None
 
 
 def host_moves(layout: Layout, to_host: bool) -> Loops:

@@ -23,7 +23,7 @@ from tilesim.kernels.launching import Vertex
 from tilesim.layouts import Layout, blocked
 from tilesim.layouts.mappers import from_boxes
 from tilesim.layouts.shared_blocks import Groups, find_groups
-from tilesim.layouts.transfers import transfer
+from tilesim.layouts.transfers import TransfersTo
 from tilesim.lowering.fragment import Fragment, Work
 from tilesim.lowering.memo import Memo
 from tilesim.lowering.site import Site
@@ -337,7 +337,7 @@ class _Route(NamedTuple):
 
 
 def _route(source: Layout, wanted: Layout, itemsize: int, target: Target, memo: Memo) -> _Route:
-    made = transfer(source, wanted, memo.call(find_groups, wanted))
+    made = memo.call(TransfersTo, wanted, memo.call(find_groups, wanted)).of(source)
     cost = copy_costs.price(made, source, itemsize, target)
     return _Route(made.shift(), cost, made.moves.records.nbytes)
 

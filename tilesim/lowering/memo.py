@@ -2,35 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
+from contextlib import suppress
 from typing import Any, TypeVar, TypeVarTuple, cast
+from weakref import WeakValueDictionary
 
 from tilesim.layouts import Layout
 
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
+# Results take about 150 kB each on 1,472 tiles.
+MOST_RECENT = 1200
+_ABSENT = object()
 
 
 class Memo:
     def __init__(self) -> None:
-        self._results: dict[Hashable, object] = {}
-
-    def __len__(self) -> int:
-        return len(self._results)
+        self._recent: dict[Hashable, object] = {}
+        self._older: dict[Hashable, object] = {}
+        # Equal ops share code only if they have the very same fragment.
+        self._in_use: WeakValueDictionary[Hashable, object] = WeakValueDictionary()
 
     def call(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         """The arguments are the key, so it holds all that a pure function's result depends on."""
         key = function, _key(arguments)
-        try:
-            return cast(Result, self._results[key])
-        except KeyError:
-            pass
-        self._results[key] = result = function(*arguments)
-        return result
+        result = self._recent.get(key, _ABSENT)
+        if result is _ABSENT:
+            if self._older:
+                result = self._older.get(key, self._in_use.get(key, _ABSENT))
+            if result is _ABSENT:
+                result = function(*arguments)
+            self._recent[key] = result
+        return cast(Result, result)
 
-    def keep_only(self, results: Iterable[object]) -> None:
-        kept = {id(result) for result in results}
-        self._results = {key: each for key, each in self._results.items() if id(each) in kept}
+    def trim(self) -> None:
+        """If there are many results, free those that were not asked for lately and are unused."""
+        if len(self._recent) > MOST_RECENT:
+            for key, result in self._older.items():
+                with suppress(TypeError):  # a plain value, such as a tuple
+                    self._in_use[key] = result
+            self._recent, self._older = {}, self._recent
+
+    def clear(self) -> None:
+        for results in (self._recent, self._older, self._in_use):
+            results.clear()
 
 
 def _key(argument: Any) -> Hashable:

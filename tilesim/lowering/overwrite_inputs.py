@@ -14,7 +14,7 @@ from tilesim.graph.tensor import Node
 from tilesim.lowering.fragment import Fragment
 from tilesim.program import tree
 from tilesim.program.liveness import liveness_of
-from tilesim.program.program import Draft, Step
+from tilesim.program.program import Draft, rebound
 from tilesim.program.variables import Value
 
 
@@ -51,7 +51,8 @@ class _Analysis:
             return self._later_use(index, position)
         if reason := mismatch(operand, fragment):
             return reason
-        if not np.array_equal(variable.bytes, fragment.variable(out.slots[0]).bytes):
+        needed = fragment.variable(out.slots[0]).bytes
+        if variable.bytes is not needed and not np.array_equal(variable.bytes, needed):
             return f"is only a part of {variable.name!r}"
         return None
 
@@ -103,7 +104,4 @@ def overwrite_dead_inputs(
         else:
             notes[node] = f"It stays out of place: {'; '.join(dict.fromkeys(obstacles))}."
 
-    def rebound(step: Step) -> Step:
-        return Step(step.action, [merged.get(each, each) for each in step.variables], step.purpose)
-
-    return replace(draft, body=tree.mapped(draft.body, rebound)), notes
+    return replace(draft, body=rebound(draft.body, merged)), notes

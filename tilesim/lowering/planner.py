@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import traceback
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -68,10 +68,12 @@ class Planner:
         other.uses_constants = False
         return other
 
-    def forget(self, keep: Iterable[Fragment] = (), beyond: int = 0) -> None:
-        """Free the remembered work, if there are more than `beyond` pieces of it."""
-        if len(self._memo) > beyond:
-            self._memo.keep_only(keep)
+    def forget(self) -> None:
+        self._memo.clear()
+
+    def forget_unused(self) -> None:
+        """A search calls this as it goes, or it would hold all that it ever tried."""
+        self._memo.trim()
 
     def site(self, node: Node, option: Hashable = None) -> Site:
         if node not in self._sites:

@@ -12,7 +12,7 @@ from tilesim.lowering.fragment import Fragment
 from tilesim.lowering.overwrite_inputs import mismatch
 from tilesim.program import tree
 from tilesim.program.actions import Copy
-from tilesim.program.program import Draft, Step
+from tilesim.program.program import Draft, Step, rebound
 
 ARRIVALS = ("stream_in", "link", "collective", "fetch")
 
@@ -46,11 +46,8 @@ def write_in_place(
         if made not in uses[state] or _reads_in_step(steps[made], state, elementwise.get(made)):
             merged[new] = state
 
-    def rebound(step: Step) -> Step:
-        return replace(step, variables=[merged.get(each, each) for each in step.variables])
-
     direct = {writers[new][0] for new in merged}
-    return replace(draft, body=tree.mapped(draft.body, rebound)), direct
+    return replace(draft, body=rebound(draft.body, merged)), direct
 
 
 def without_idle_copies(draft: Draft) -> Draft:

@@ -104,11 +104,11 @@ class Stream:
     target: Target
     io_tiles: int = 0  # that hold it on its way
 
-    @property
+    @cached_property
     def reads(self) -> list[int]:
         return _slots([self.value]) if self.kind == "stream_out" else []
 
-    @property
+    @cached_property
     def writes(self) -> list[int]:
         return _slots([self.value]) if self.kind == "stream_in" else []
 
@@ -138,11 +138,11 @@ class Copy:
     target: Target
     kind: Literal["copy"] = "copy"
 
-    @property
+    @cached_property
     def reads(self) -> list[int]:
         return _slots([each.source for each in self.deliveries])
 
-    @property
+    @cached_property
     def writes(self) -> list[int]:
         buffers = [] if self.buffer is None else [self.buffer]
         return _slots([each.destination for each in self.deliveries]) + buffers
@@ -183,11 +183,11 @@ class Compute:
     def kind(self) -> Literal["copy", "compute"]:
         return "copy" if self.copy_bytes else "compute"
 
-    @property
+    @cached_property
     def reads(self) -> list[int]:
         return _slots([operand for call in self.calls for operand in call.inputs])
 
-    @property
+    @cached_property
     def writes(self) -> list[int]:
         outputs = _slots([operand for call in self.calls for operand in call.outputs])
         return outputs if self.scratch is None else [*outputs, self.scratch]
@@ -210,11 +210,11 @@ class Link:
     syncs: bool = True  # false for one that follows another of the same transfer
     kind: Literal["link"] = "link"
 
-    @property
+    @cached_property
     def reads(self) -> list[int]:
         return _slots([self.source])
 
-    @property
+    @cached_property
     def writes(self) -> list[int]:
         return _slots([self.destination])
 
@@ -252,11 +252,11 @@ class RingStep:
     target: Target
     kind: Literal["collective"] = "collective"
 
-    @property
+    @cached_property
     def reads(self) -> list[int]:
         return _slots([self.source])
 
-    @property
+    @cached_property
     def writes(self) -> list[int]:
         return _slots([self.destination])
 
@@ -293,11 +293,11 @@ class Streaming:
     prefetched: int = 0  # bytes
     io_tiles: int = 0
 
-    @property
+    @cached_property
     def reads(self) -> list[int]:
         return _slots([self.value]) if self.kind == "store" else []
 
-    @property
+    @cached_property
     def writes(self) -> list[int]:
         return _slots([self.value]) if self.kind == "fetch" else []
 

@@ -19,7 +19,7 @@ from tilesim.kernels import copies
 from tilesim.program import tree
 from tilesim.program.actions import Compute, Copy, VertexCall
 from tilesim.program.liveness import liveness_of
-from tilesim.program.program import Draft, Purpose, Step
+from tilesim.program.program import Draft, Purpose, Step, rebound
 from tilesim.program.rows import SharedRows
 from tilesim.program.variables import ALIGNMENT, Value, Variable, Whole
 
@@ -76,6 +76,8 @@ class _Sharer:
         self._lifetimes = liveness_of(outline).lifetimes()
         self._kept = {step.variables[each.destination.slots[0]] for each, step in draft.preloads}
         self._rows = SharedRows()
+        self._known_sizes: dict[int, Ints] = {}
+        self._is_worth_it: dict[Hashable, bool] = {}  # by signature
         self._units: dict[Part, _Unit] = {}  # by first part
         self._find_units(draft.body)
         self._uses = Counter(unit.signature for unit in self._units.values())
@@ -123,13 +125,22 @@ class _Sharer:
             and (self._lifetimes[each].last > last or self._variables[each].kind == "always_live")
         ]
         # A kept copy of a constant is there to be used where it lies.
-        if not self._kept.isdisjoint(arguments) or not self._reads_enough(steps, arguments):
+        if not self._kept.isdisjoint(arguments):
             return None
-        roles = tuple(
-            (id(self._rows(self._variables[each].bytes)), each in arguments) for each in number
-        )
+        roles = tuple((id(self._sizes(each)), each in arguments) for each in number)
         signature = touched, tuple(outline.times), roles, steps[0].purpose.chip
+        if signature not in self._is_worth_it:
+            self._is_worth_it[signature] = self._reads_enough(steps, arguments)
+        if not self._is_worth_it[signature]:
+            return None
         return _Unit(body, list(number), arguments, results, signature)
+
+    def _sizes(self, variable: int) -> Ints:
+        """One array for all that are equal. Most already are one, and need no second look."""
+        sizes = self._variables[variable].bytes
+        if id(sizes) not in self._known_sizes:
+            self._known_sizes[id(sizes)] = self._rows(sizes)
+        return self._known_sizes[id(sizes)]
 
     def _reads_enough(self, steps: Sequence[Step], arguments: Sequence[int]) -> bool:
         for step in steps:
@@ -164,21 +175,18 @@ class _Sharer:
             name = outer.name + IN_FUNCTION
             self._variables.append(Variable(name, outer.bytes, chip=outer.chip))
 
-        def rebound(step: Step) -> Step:
-            return replace(step, variables=[inner.get(each, each) for each in step.variables])
-
         function = self._functions.setdefault(unit.signature, tree.Function())
         purpose = tree.Outline(unit.body).leaves[0].purpose
         return [
             self._copying(
                 [(each, inner[each]) for each in unit.arguments], purpose, CallPart.ARGUMENTS
             ),
-            tree.Call(function, tree.mapped(unit.body, rebound), tuple(inner.values())),
+            tree.Call(function, rebound(unit.body, inner), tuple(inner.values())),
             self._copying([(inner[each], each) for each in results], purpose, CallPart.RESULTS),
         ]
 
     def _copying(self, pairs: Sequence[tuple[int, int]], op: Purpose, part: CallPart) -> Step:
-        sizes = [self._rows(self._variables[source].bytes) for source, _ in pairs]
+        sizes = [self._sizes(source) for source, _ in pairs]
         key = tuple(map(id, sizes))
         if key not in self._copies:
             self._copies[key] = self._copy_action(sizes)

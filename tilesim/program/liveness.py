@@ -45,6 +45,11 @@ class Liveness(Generic[Key]):
     def add(self, variable: Key, user: Hashable, position: int) -> None:
         self._uses[variable][user] = position
 
+    def add_all(self, variables: Iterable[Key], position: int) -> None:
+        """The position is also their user."""
+        for variable in variables:
+            self._uses[variable][position] = position
+
     def remove(self, variable: Key, user: Hashable) -> None:
         self._uses[variable].pop(user, None)
 
@@ -56,6 +61,8 @@ class Liveness(Generic[Key]):
         if not positions:
             return None
         first_use, last_use = min(positions), max(positions)
+        if not self._loops_at:
+            return Extent(first_use, last_use)
         first, last = first_use, last_use
         section = self._section_at.get(first_use)
         if section is not None and not section.holds(last_use):
@@ -84,6 +91,5 @@ def liveness_of(outline: Outline[Leaf]) -> Liveness[int]:
     """Of a program's variables, or of a fragment's slots."""
     liveness = Liveness[int](outline.repeats, outline.sections)
     for position, leaf in enumerate(outline.leaves):
-        for variable in (*leaf.reads, *leaf.writes):
-            liveness.add(variable, position, position)
+        liveness.add_all(leaf.reads + leaf.writes, position)
     return liveness

@@ -77,6 +77,19 @@ class Remote:
         return math.prod(self.shape) * self.dtype.itemsize
 
 
+def rebound(body: tree.Sequence[Step], new: Mapping[int, int]) -> tree.Sequence[Step]:
+    """The same steps, with some variables in the place of others."""
+    lists: dict[int, Sequence[int]] = {}  # the steps of one op share theirs
+
+    def changed(step: Step) -> Step:
+        old = step.variables
+        if id(old) not in lists:
+            lists[id(old)] = old if new.keys().isdisjoint(old) else [new.get(x, x) for x in old]
+        return step if lists[id(old)] is old else Step(step.action, lists[id(old)], step.purpose)
+
+    return tree.mapped(body, changed)
+
+
 @dataclass(frozen=True, eq=False)
 class Draft:
     """A program before it has addresses."""

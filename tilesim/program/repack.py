@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tilesim.base.dtypes import Ints
-from tilesim.jit.dispatchers import jit
+from tilesim.jit.dispatchers import LEAN, cached
 from tilesim.program.tree import Extent
 from tilesim.program.variables import Variable
 
@@ -34,24 +34,28 @@ def repacked(
     """The address of each group of variables that must share one, and the high-water mark."""
     if len(groups) * len(base) > MOST_ADDRESSES:
         return None
-    sizes = np.stack([variables[group[0]].bytes for group in groups])
+    # Most groups have the very same array of sizes as some other.
+    arrays = [variables[group[0]].bytes for group in groups]
+    _, examples, kinds = np.unique(list(map(id, arrays)), return_index=True, return_inverse=True)
+    sizes = np.stack([arrays[each] for each in examples])
     firsts, lasts = np.array([lifetimes[group[0]] for group in groups]).T
-    shares = np.where(sizes.mean(axis=1) < TINY_BYTES, LASTING_IF_TINY, LASTING)
+    shares = np.where(sizes.mean(axis=1)[kinds] < TINY_BYTES, LASTING_IF_TINY, LASTING)
     is_lasting = lasts - firsts > shares * lasts.max()
     passing = [() if lasting else group for group, lasting in zip(groups, is_lasting)]
     rivals = _rivals(passing, lifetimes, MOST_PAIRS // len(base))
     if rivals is None:
         return None
-    addresses, height = np.zeros_like(sizes), np.full(len(groups), -1.0)
+    addresses, height = np.empty((len(groups), len(base)), np.int64), np.full(len(groups), -1.0)
     for group in np.flatnonzero(is_lasting):
-        addresses[group], base = base, base + sizes[group]
-    order = np.argsort(-sizes.max(axis=1), kind="stable")
+        addresses[group], base = base, base + arrays[group]
+    top, order = base.copy(), np.argsort(-sizes.max(axis=1)[kinds], kind="stable")
     for group in order[~is_lasting[order]].tolist():
         placed = np.array([each for each in rivals[group] if height[each] >= 0], np.int64)
         addresses[group] = base
-        _rise(group, placed[np.argsort(height[placed], kind="stable")], addresses, sizes)
+        _rise(group, placed[np.argsort(height[placed], kind="stable")], addresses, sizes, kinds)
         height[group] = addresses[group].sum()
-    return addresses, np.maximum((addresses + sizes).max(axis=0), base)
+        np.maximum(top, addresses[group] + arrays[group], out=top)
+    return addresses, top
 
 
 def _rivals(
@@ -77,17 +81,19 @@ def _rivals(
     return rivals
 
 
-@jit
-def _rise(group: int, rivals: Ints, addresses: Ints, sizes: Ints) -> None:
+def _rise(group: int, rivals: Ints, addresses: Ints, sizes: Ints, kinds: Ints) -> None:
     """Lift the group above each rival that it overlaps, until it overlaps none."""
-    own, size = addresses[group], sizes[group]
+    own, size = addresses[group], sizes[kinds[group]]
     lifted = 1
     while lifted:
         lifted = 0
         for rival in rivals:
-            other, other_size = addresses[rival], sizes[rival]
+            other, other_size = addresses[rival], sizes[kinds[rival]]
             for tile in range(len(own)):
                 end = other[tile] + other_size[tile]
                 overlaps = max(own[tile], other[tile]) < min(own[tile] + size[tile], end)
                 own[tile] = end if overlaps else own[tile]
                 lifted += overlaps
+
+
+_rise = cached(_rise, **LEAN)  # as under `jit`, but vectorised

@@ -77,6 +77,7 @@ def stretches(count: int, stages: int) -> Iterator[tuple[range, int]]:
 
 
 Block: TypeAlias = Repeat[Leaf] | Call[Leaf] | Pipeline[Leaf]
+_BLOCKS = (Repeat, Call, Pipeline)
 
 
 class Extent(NamedTuple):
@@ -104,17 +105,17 @@ class Outline(Generic[Leaf]):
     def _add(self, tree: Sequence[Leaf], times: int) -> Extent:
         first = len(self.leaves)
         for part in tree.parts:
-            if isinstance(part, Repeat):
+            if not isinstance(part, _BLOCKS):
+                self.leaves.append(part)
+                self.times.append(times)
+            elif isinstance(part, Repeat):
                 self.repeats.append(self._add(part.body, times * part.count))
             elif isinstance(part, Call):
                 self.calls.append((part, self._add(part.body, times)))
-            elif isinstance(part, Pipeline):
+            else:
                 self.pipeline = part
                 self.sections = [self._add(body, times * part.count) for body in part.bodies]
                 self.repeats.append(Extent(self.sections[0].first, self.sections[-1].last))
-            else:
-                self.leaves.append(part)
-                self.times.append(times)
         return Extent(first, len(self.leaves) - 1)
 
     def __iter__(self) -> Iterator[tuple[Leaf, int]]:
@@ -138,7 +139,7 @@ def mapped(tree: Sequence[Leaf], function: Callable[[Leaf], Other]) -> Sequence[
     """The same shape, with `function` of each leaf."""
     parts: list[Other | Block[Other]] = []
     for part in tree.parts:
-        if isinstance(part, Repeat | Call | Pipeline):
+        if isinstance(part, _BLOCKS):
             parts.append(rebuilt(part, lambda body: mapped(body, function)))
         else:
             parts.append(function(part))

@@ -78,23 +78,29 @@ class Expression:
 
         precision = b.site.precision
 
-        @functools.cache
-        def loops() -> Loops:
+        def loops() -> Loops:  # they are large, so a run makes them again
             return walk(out.layout.rows, list(views.values()), [True] * len(views))
 
         def params() -> Params:
             calls = self._calls(walks, None if partials is None else partials.dtype, precision)
             words = expressions.header(calls, 1 + len(views))
-            return Params.ragged(loops().records, loops().tile_starts(target.tiles), words)
+            made = loops()
+            return Params.ragged(made.records, made.tile_starts(target.tiles), words)
 
         loop, dtype = self._loop(b.site, out, is_summed=partials is not None)
         if partials is None:
             cycles = vertex_costs.elementwise(target, loop, len(inputs), elements)
         else:
             cycles = _summing_cycles(b, partials, out, loop)
-        runs = run_costs.by_tile(loops(), target.tiles) if views else 1
+
+        def priced() -> tuple[Any, Any]:
+            made = loops()
+            surplus = run_costs.elementwise_surplus(made, dtype, loop, target.tiles)
+            return run_costs.by_tile(made, target.tiles), surplus
+
+        runs = 1
         if views:  # a lone sum with a repeated row has a faster vertex, which this is not
-            surplus = run_costs.elementwise_surplus(loops(), dtype, loop, target.tiles)
+            runs, surplus = b.site.memo((Expression, out.layout, *views, dtype, loop), priced)
             cycles = cycles + surplus.clip(0)
         code = VERTEX_BYTES * (len(self.terms) + (partials is not None))
         footprint = Footprint(code, state=POINTER_BYTES * (1 + len(arrays)) * (runs - 1))

@@ -149,10 +149,18 @@ class Elementwise(Op):
         vertex = elementwise(self.formula.name, self.formula.on_tile)
         views = [operand.view for operand in operands]
         parallel = [operand.parallel for operand in operands]
-        loops = functools.cache(lambda: walk(out.layout.rows, views, parallel))
-        is_one_run = all(each.is_one_run for each in operands)
-        cycles = self._cycles(b.site, out, None if is_one_run else loops())
-        runs = 1 if is_one_run else run_costs.by_tile(loops(), b.target.tiles)
+        # The loops are large, so they are not kept. A run makes them again.
+        loops = functools.partial(walk, out.layout.rows, views, parallel)
+
+        def priced() -> tuple[Any, Any]:
+            made = loops()
+            return self._cycles(b.site, out, made), run_costs.by_tile(made, b.target.tiles)
+
+        if all(each.is_one_run for each in operands):
+            cycles, runs = self._cycles(b.site, out, None), 1
+        else:
+            key = self, b.site, out.layout, tuple(views), tuple(parallel)
+            cycles, runs = b.site.memo(key, priced)
         footprint = Footprint(VERTEX_BYTES, state=POINTER_BYTES * (1 + len(operands)) * (runs - 1))
 
         def compute(
@@ -170,10 +178,11 @@ class Elementwise(Op):
         if all(len(operand.value.slots) == 1 for operand in operands):
             compute([0] * len(operands), loops, cycles, footprint)
             return
-        buffers = np.stack([loops().home(1 + k, SOURCE) for k in range(len(operands))], axis=1)
+        mixed = loops()
+        buffers = np.stack([mixed.home(1 + k, SOURCE) for k in range(len(operands))], axis=1)
         with b.together():
             for mix in np.unique(buffers, axis=0).tolist():
-                own = functools.partial(loops().select, (buffers == mix).all(axis=1))
+                own = functools.partial(mixed.select, (buffers == mix).all(axis=1))
                 compute(mix, own, cycles, footprint)
                 cycles, footprint = 0, Footprint(VERTEX_BYTES, state=0)  # the first has them all
 

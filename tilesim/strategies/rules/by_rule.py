@@ -41,11 +41,11 @@ def place(
     planner: Planner,
     rule: str,
     given: Mapping[Tensor, tuple[Layout, str]] = {},
-    watch: Callable[[Fragment], None] | None = None,
+    watch: Callable[[Node, Fragment], None] | None = None,
 ) -> Placement:
     """`given` has layouts that are already decided, each with the reason.
 
-    `watch` sees the fragment of each op that runs, and may raise to give the placement up.
+    `watch` sees each op that runs with its fragment, and may raise to give the placement up.
     """
     if rule == "popart":
         planner = planner.without_constants()
@@ -87,7 +87,7 @@ def place(
         if isinstance(goal, Node):
             placement.lower(goal)
             if watch is not None and placement.runs(goal):
-                watch(placement.lowered[goal].fragment)
+                watch(goal, placement.lowered[goal].fragment)
             continue
         if goal in claims:
             parts = [_share(placement, creators, goal, *share) for share in claims[goal].shares]

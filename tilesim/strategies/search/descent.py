@@ -118,6 +118,7 @@ class Descent:
         self._position = self._points[point]
         self._pending.update(self._improve(point))
         del self._pending[point]
+        self.editor.placement.planner.forget_unused()
 
     def undo_to(self, count: int) -> None:
         """Keep only the first `count` moves."""

@@ -26,6 +26,7 @@ from tilesim.program.tree import Extent
 from tilesim.strategies.placement import Placement, source_home
 
 HOST = "the host"
+Charge = tuple[slice | None, Ints]  # the rows, or None for all, and the bytes on each tile
 
 
 class Ledger:
@@ -57,7 +58,7 @@ class Ledger:
         self._parts: dict[Written, dict[Node, Fragment]] = defaultdict(dict)
         self._entered: dict[Node, Lowered] = {}
         self._peaks: dict[Node, Ints] = {}
-        self._charged: dict[Home, tuple[slice | None, Ints]] = {}  # None: in every row
+        self._charged: dict[Home, Charge] = {}
         self._streamed_out: set[Home] = set()
         self.update([*placement.lowered, *schedule.free])
 
@@ -134,7 +135,8 @@ class Ledger:
 
     def _count(self, node: Node, fragment: Fragment, change: int) -> None:
         """Charge what is always live for a use of a fragment, or take the charge back."""
-        self._constant[self._placement.chip_of(node)] += change * fragment.preloaded_bytes
+        if fragment.preloads:
+            self._constant[self._placement.chip_of(node)] += change * fragment.preloaded_bytes
         function = self._placement.function_of(node)
         if function is None:
             self._count_code(node, fragment, change, is_shared=False)
@@ -155,33 +157,38 @@ class Ledger:
     def _count_code(self, node: Node, fragment: Fragment, change: int, is_shared: bool) -> None:
         chip = self._placement.chip_of(node)
         if is_shared:
-            had_code = self._code_users[fragment, chip] > 0
-            self._code_users[fragment, chip] += change
-            change = (self._code_users[fragment, chip] > 0) - had_code
-        self._constant[chip] += change * fragment.code_bytes
+            before = self._code_users.pop((fragment, chip), 0)
+            if users := before + change:  # an entry would keep an unused fragment in memory
+                self._code_users[fragment, chip] = users
+            change = (users > 0) - (before > 0)
+        if change:
+            self._constant[chip] += change * fragment.code_bytes
 
     def _recharge(self, home: Home) -> None:
+        old, new = self._charged.pop(home, None), self._due(home)
+        if new is not None:
+            self._charged[home] = new
+        if old and new and old[0] == new[0] and old[1] is new[1]:
+            return
+        for charge, sign in ((old, -1), (new, 1)):
+            if charge is not None:
+                self._charge(home, *charge, sign)
+
+    def _due(self, home: Home) -> Charge | None:
         """A variable counts in the rows strictly inside its lifetime. `_peak` has both ends."""
-        if home in self._charged:
-            self._charge(home, *self._charged.pop(home), -1)
         (maker, number), placement = home, self._placement
         lifetime = self._liveness.lifetime(home) or Extent(0, 0)
-        rows: slice | None = slice(lifetime.first + 1, max(lifetime.last, 0))
+        rows = slice(lifetime.first + 1, max(lifetime.last, 0))
         if isinstance(maker, Tensor):
             size = variable_bytes(placement.streamed[maker].layout, maker.dtype.itemsize)
             if placement.may_lose_home(maker) and not self._liveness.users(home):
-                return
-            if placement.schedule.is_resident(maker):
-                rows = None
-        elif maker in self._entered:
+                return None
+            return None if placement.schedule.is_resident(maker) else rows, size
+        if maker in self._entered:
             fragment = self._entered[maker].fragment
-            if fragment.borrowed + number not in fragment.results:
-                return
-            size = fragment.variables[number].bytes
-        else:
-            return
-        self._charged[home] = rows, size
-        self._charge(home, rows, size, 1)
+            if fragment.borrowed + number in fragment.results:
+                return rows, fragment.variables[number].bytes
+        return None
 
     def _charge(self, home: Home, rows: slice | None, size: Ints, sign: int) -> None:
         chip = self._placement.chip_of(home[0])

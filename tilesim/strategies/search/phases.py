@@ -27,8 +27,6 @@ from tilesim.strategies.search.use_room import Climber
 # Each proportion is this share of the room that the one before used.
 PROPORTION_STEP, MOST_PROPORTIONS = 0.55, 4
 MOST_SLOWING_FOR_ROOM = 0.01  # for each group of constants that is moved
-# Pieces of planning, which take about 100 kB each on 1,472 tiles.
-MOST_REMEMBERED = 5000
 MOST_FILLINGS, WORTH_FILLING = 4, 0.03
 FEW_TRIES, MOST_TRIES = 4, 24  # of splits for each kind of op
 
@@ -223,8 +221,6 @@ class Phases:
             if self.rank(Outcome(placement, profile)) < self.rank(Outcome(placement, best)):
                 best, taken = profile, len(descent.taken)
             descent.calibrate(profile.max_tile_bytes)
-            in_use = (each.fragment for each in placement.lowered.values())
-            placement.planner.forget(in_use, beyond=MOST_REMEMBERED)
         descent.undo_to(taken)
         placement.gains += (gains := [each.gain for each in descent.taken])
         # A move is priced by its own ops, and the program as a whole has the last word.
@@ -237,6 +233,7 @@ class Phases:
         return min(start, self._judged(start, changed, move), key=self.rank)
 
     def _judged(self, start: Outcome, changed: Placement, move: Move) -> Outcome:
+        changed.planner.forget_unused()
         before, after = start.profile, self._measure(changed)
         is_for_memory = self.wants_memory(start) or move.kind is Kind.LEVELLING
         size = before.max_tile_bytes - after.max_tile_bytes if is_for_memory else 0

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 
 from tilesim.base import limits
 from tilesim.base.errors import unknown
-from tilesim.graph.tensor import Tensor
+from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout
-from tilesim.lowering.fragment import Fragment
 from tilesim.lowering.planner import Planner
 from tilesim.lowering.schedule import Schedule
 from tilesim.strategies.placement import Placement, Stated
 from tilesim.strategies.rules import by_rule
+from tilesim.strategies.search.bounds import rule_within
 from tilesim.strategies.search.choose_rewrites import choose_rewrites
 from tilesim.strategies.search.courses import COURSES, WITHIN_REACH
 from tilesim.strategies.search.moves import kind_of
@@ -61,24 +62,46 @@ SEARCHES = {each.name: each for each in (Search(), Search(keeps_constants=False)
 
 
 def place(schedule: Schedule, planner: Planner, search: Search, measure: Measure) -> Placement:
+    placement = by_rule.place(schedule, planner, STARTS[0])
+    first = Outcome(placement, measure(placement))
+    if search.objective == "cycles" and search.moves != 0 and search.may_fuse:
+        return _with_rewrites(search, first, measure)
     # `linear` is slow to plan, and for memory can often be ruled out after a few ops.
     is_put_off = search.objective == "memory" and len(schedule.nodes) > MANY_OPS
-    starts: dict[Hashable, Outcome] = {}
-    for rule in STARTS:
-        if rule == "linear" and is_put_off:
-            continue
-        placement = by_rule.place(schedule, planner, rule)
-        key = tuple(placement.layouts[tensor].key for tensor in schedule.free)
-        if key not in starts:
-            starts[key] = Outcome(placement, measure(placement))
-    if search.objective == "cycles" and search.moves != 0 and search.may_fuse:
-        return _with_rewrites(search, list(starts.values()), measure)
-    best, profile = _searched(search, list(starts.values()), measure)
-    linear = _linear_within(schedule, planner, profile.max_tile_bytes) if is_put_off else None
-    if linear is not None and measure(linear).max_tile_bytes < profile.max_tile_bytes:
-        _record(linear, linear.layouts)
-        return linear
+    best, profile = _searched(search, _starts(first, measure, is_put_off), measure)
+    if is_put_off:
+        linear = rule_within(schedule, planner, "linear", profile.max_tile_bytes)
+        if linear is not None and measure(linear).max_tile_bytes < profile.max_tile_bytes:
+            _record(linear, linear.layouts)
+            return linear
     return best
+
+
+def _starts(
+    first: Outcome, measure: Measure, skips_linear: bool = False, to_beat: Outcome | None = None
+) -> list[Outcome]:
+    """The rules' distinct plans. Unless the search is quick, only those that can be of use."""
+    schedule, planner = first.placement.schedule, first.placement.planner
+    is_quick, size = _is_quick(first.placement), planner.target.bytes_per_tile
+
+    def key(placement: Placement) -> Hashable:
+        return tuple(placement.layouts[tensor].key for tensor in schedule.free)
+
+    starts = {key(first.placement): first}
+    for rule in STARTS[1:]:
+        if rule == "linear" and skips_linear:
+            continue
+        most_bytes = most_cycles = math.inf
+        if to_beat is not None and not is_quick:
+            most_bytes = max(to_beat.profile.max_tile_bytes, size)
+            most_cycles = to_beat.profile.cycles if to_beat.profile.fits else math.inf
+        elif rule == "linear" and not is_quick:
+            most_bytes = max(min(each.profile.max_tile_bytes for each in starts.values()), size)
+        placement = rule_within(schedule, planner, rule, most_bytes, most_cycles)
+        planner.forget_unused()
+        if placement is not None and key(placement) not in starts:
+            starts[key(placement)] = Outcome(placement, measure(placement))
+    return list(starts.values())
 
 
 def _searched(search: Search, starts: list[Outcome], measure: Measure) -> Outcome:
@@ -91,52 +114,41 @@ def _searched(search: Search, starts: list[Outcome], measure: Measure) -> Outcom
     return best._replace(placement=placement)
 
 
-def _with_rewrites(search: Search, starts: list[Outcome], measure: Measure) -> Placement:
+def _with_rewrites(search: Search, first: Outcome, measure: Measure) -> Placement:
     """The graph as it is gets a search too where that is quick, or where the other has failed."""
-    trial = choose_rewrites(starts[0], measure)
+    trial = choose_rewrites(first, measure)
     if not trial.rewrites.made:
-        return _searched(search, starts, measure).placement
+        return _searched(search, _starts(first, measure), measure).placement
     best = _searched(search, [trial.outcome], measure)
     best.placement.rewrites = trial.rewrites
     best.placement.gains[:0] = trial.gains()
-    setting = _setting(search, starts, measure)
+    setting = _setting(search, [first], measure)
     rank = Phases(search.objective, setting).rank
-    is_hopeful = (
-        best.profile.max_tile_bytes
-        < WITHIN_REACH * starts[0].placement.planner.target.bytes_per_tile
-    )
-    has_failed = rank(best) > min(map(rank, starts)) or (is_hopeful and not best.profile.fits)
-    if setting.is_quick or has_failed:
-        best = min(best, _searched(search, starts, measure), key=rank)
+    size = first.placement.planner.target.bytes_per_tile
+    is_near_miss = size < best.profile.max_tile_bytes < WITHIN_REACH * size
+    if (
+        setting.is_quick
+        or is_near_miss
+        or rank(best) > min(map(rank, _starts(first, measure, to_beat=best)))
+    ):
+        best = min(best, _searched(search, _starts(first, measure), measure), key=rank)
     return best.placement
 
 
-class _TooLarge(Exception):
-    pass
+def _working_ops(placement: Placement) -> list[Node]:
+    return [node for node, each in placement.lowered.items() if each.fragment.actions]
 
 
-def _linear_within(schedule: Schedule, planner: Planner, limit: int) -> Placement | None:
-    """None once the constants and one op's variables, spread evenly, are over the limit."""
-    target, constants = planner.target, schedule.read.intersection(schedule.graph.constants)
-    room = (limit - target.reserved_bytes) * target.all_tiles
-    room -= sum(each.size * each.dtype.itemsize for each in constants)
-
-    def watch(fragment: Fragment) -> None:
-        if fragment.actions and fragment.live_bytes[:-1].sum(axis=1).max(initial=0) > room:
-            raise _TooLarge
-
-    try:
-        return by_rule.place(schedule, planner, "linear", watch=watch)
-    except _TooLarge:
-        return None
+def _is_quick(placement: Placement) -> bool:
+    has_few_tiles = placement.planner.target.tiles <= FEW_TILES
+    return len(_working_ops(placement)) <= (OPS_ON_FEW_TILES if has_few_tiles else FEW_OPS)
 
 
 def _setting(search: Search, starts: list[Outcome], measure: Measure) -> Setting:
-    placement, tiles = starts[0].placement, starts[0].placement.planner.target.tiles
-    ops = [node for node, each in placement.lowered.items() if each.fragment.actions]
+    placement = starts[0].placement
+    ops = _working_ops(placement)
     kinds = len({kind_of(node) for node in ops if not placement.is_added(node)})
-    is_small = len(ops) <= FEW_OPS
-    is_quick = is_small or (len(ops) <= OPS_ON_FEW_TILES and tiles <= FEW_TILES)
+    is_small, is_quick = len(ops) <= FEW_OPS, _is_quick(placement)
     budgets = {key: min(least + round(n * kinds), MOST_MOVES) for key, (least, n) in MOVES.items()}
     if is_small or search.moves is not None:
         budgets = dict.fromkeys(COURSES, search.moves or MOVES_FOR_FEW_OPS)

@@ -1,0 +1,51 @@
+"""Give up a rule's plan as soon as it is sure to be too large or too slow."""
+
+from __future__ import annotations
+
+import math
+
+from tilesim.graph.tensor import Node
+from tilesim.lowering.fragment import Fragment
+from tilesim.lowering.planner import Planner
+from tilesim.lowering.schedule import Schedule
+from tilesim.strategies.placement import Placement
+from tilesim.strategies.rules import by_rule
+
+
+class _OutOfBounds(Exception):
+    pass
+
+
+def rule_within(
+    schedule: Schedule,
+    planner: Planner,
+    rule: str,
+    most_bytes: float,
+    most_cycles: float = math.inf,
+) -> Placement | None:
+    """None if it is sure to exceed a bound. `most_bytes` is for the fullest tile."""
+    target, constants = planner.target, schedule.read.intersection(schedule.graph.constants)
+    # The constants, the code so far and one op's variables, were they spread evenly.
+    room = (most_bytes - target.reserved_bytes) * target.all_tiles
+    room -= sum(each.size * each.dtype.itemsize for each in constants)
+    has_overlap = target.chips > 1 or planner.options.weight_memory != "tiles"
+    cycles_left = math.inf if has_overlap else most_cycles
+    seen: set[Fragment] = set()
+
+    def watch(node: Node, fragment: Fragment) -> None:
+        nonlocal room, cycles_left
+        if not fragment.actions or node.writes:  # a copy into a state may prove needless
+            return
+        cycles_left -= node.times * fragment.cycles
+        if cycles_left < 0:
+            raise _OutOfBounds
+        if fragment not in seen and room < math.inf:
+            seen.add(fragment)
+            room -= int(fragment.code_bytes.sum())
+            if fragment.live_bytes[:-1].sum(axis=1).max(initial=0) > room:
+                raise _OutOfBounds
+
+    try:
+        return by_rule.place(schedule, planner, rule, watch=watch)
+    except _OutOfBounds:
+        return None
