@@ -260,3 +260,23 @@ def test_a_tied_head_in_parts_has_its_table_split(starts):
     np.testing.assert_array_equal(plan.run({"index": index})["y"], table[index] @ rows.T)
     if starts[0] == 0:
         assert "split along axis 0" in plan.explain("words") and len(collectives(plan)) == 1
+
+
+def test_a_weight_in_quantised_blocks_that_do_not_divide_is_split():
+    g, first, x = ts.Graph(), whole(2, 224), whole(1, 2)
+    q, scale = whole(7, 32, 1).astype(np.int8), whole(7, 1, 1)
+    blocks = ops.cast(g.constant("q", q), "float32") * g.constant("scale", scale)
+    hidden = ops.relu(g.input("x", x.shape, "float32") @ g.constant("first", first))
+    g.output("y", hidden @ ops.reshape(blocks, (224, 1)))
+    plan = ts.compile(g, chips(4), tensor_parallel=4)
+    assert collectives(plan) == ["all_reduce"] and plan.layout("q").shape == (7, 8, 1)
+    wanted = np.maximum(x @ first, 0) @ (q * scale).reshape(224, 1)
+    np.testing.assert_array_equal(plan.run({"x": x})["y"], wanted)
+
+
+def test_an_op_with_a_pinned_split_is_not_fetched_in_parts():
+    graph, target = perceptron(blank(128, 128)), chips(1, bytes_per_tile=20_000)
+    split = ts.compile(graph, target).splits("y")[0]
+    graph.pin_split(graph.outputs["y"], split)
+    profile = ts.compile(graph, target, weight_memory="streaming").profile
+    assert len({step.label for step in profile.steps if step.op == "fetch"}) == 1

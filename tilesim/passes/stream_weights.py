@@ -17,7 +17,7 @@ from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.hardware.target import Target
 from tilesim.lowering.op import ViewOp
-from tilesim.lowering.planner import Planner
+from tilesim.lowering.planner import Planner, is_split_pinned
 from tilesim.ops.elementwise.op import Elementwise
 from tilesim.ops.indexing.tables import Gather
 from tilesim.ops.loops.updates import Averaged, after_means
@@ -144,6 +144,8 @@ class _Streamer:
         size = max((x.nbytes for x in node.inputs if x in self._lazy), default=0)
         count = _parts_for(size, self._planner.target)
         if count < 2 or not isinstance(node.op, Matmul | Gather) or node.is_in_loop:
+            return False
+        if is_split_pinned(node):
             return False
         division = next(filter(lambda x: self._divides(node, x), even_divisions(node, count)), None)
         if division is None or not isinstance(share := division.outputs[0], Share):

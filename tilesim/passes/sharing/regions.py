@@ -11,7 +11,7 @@ import itertools
 import math
 import statistics
 from collections import ChainMap, defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from tilesim.base.dtypes import HALF
@@ -126,7 +126,9 @@ class _Chooser:
 
     def _regions(self) -> Iterable[_Region]:
         seen: set[tuple[Node, Division]] = set()
-        for node in self._seeds:
+        # An even cut of a weight may not suit its quantised blocks, which a reshape knows.
+        makers = (node for x in self._seeds for y in self._weights_of(x) for node in _makers_of(y))
+        for node in (*self._seeds, *(x for x in makers if isinstance(x.op, Reshape))):
             fixed = [x for x in node.inputs if x in self._fixed]
             for division in even_divisions(node, self._members):
                 is_new = (node, division) not in seen and self._is_open(node, division)
@@ -165,11 +167,20 @@ class _Chooser:
         before, outer = sum(map(self._meeting_cycles, ordered)), forms.divided
         forms.divided = outer.new_child(region.divided)
         region.paid = sum(map(self._meeting_cycles, ordered)) - before
+        region.saved = -sum(self._unspared(node, own) for node, own in region.divided.items())
         forms.divided = outer
         for node, own in region.divided.items():
             spared = max(map(_spared, (*node.inputs, *node.outputs), own.forms))
             region.saved += self._worth(node) * spared
         return region
+
+    def _unspared(self, node: Node, division: Division) -> float:
+        """The worth of a weight that is cut only once it is widened, and so is held whole."""
+        size, divided = 0.0, self._forms.divided
+        for x, form in zip(node.inputs, division.inputs):
+            if x in self._weights_of(node) and any(y not in divided for y in _makers_of(x)):
+                size += x.nbytes * _spared(x, form)
+        return self._target.cycles_for(size, self._target.streaming_gb_per_second)
 
     def _unwound(self, seed: Node, first: Division) -> dict[Node, Division]:
         forms, region = self._forms, dict[Node, Division]()
@@ -255,6 +266,13 @@ class _Chooser:
 def _divides_one_of(weights: list[Tensor], node: Node, division: Division) -> bool:
     """Or there are none."""
     return not weights or any(x in weights and y for x, y in zip(node.inputs, division.inputs))
+
+
+def _makers_of(weight: Tensor) -> Iterator[Node]:
+    """The ops that make it from what is stored, the last first."""
+    while (node := weight.producer) is not None:
+        yield node
+        weight = max(node.inputs, key=lambda x: x.size)
 
 
 def _spared(tensor: Tensor, form: Form) -> float:
