@@ -11,8 +11,6 @@ from tilesim.reports.labels import whole
 Json: TypeAlias = dict[str, Any]
 
 HEADROOM = 1.1
-# Plotly widens every opaque bar to a whole pixel, so many short syncs would fill a timeline.
-TRUE_WIDTH = {"opacity": 0.999}
 BYTES_AXIS = {"tickformat": "~s", "ticksuffix": "B", "hoverformat": ",", "rangemode": "tozero"}
 CYCLES_AXIS = {"tickformat": "~s", "hoverformat": ",", "rangemode": "tozero"}
 
@@ -23,6 +21,11 @@ def figure(traces: Sequence[Json], **layout: Any) -> Json:
 
 def axis(title: str, base: Json | None = None, **options: Any) -> Json:
     return {"title": {"text": title}, **(base or {}), **options}
+
+
+def true_to_width(colour: str) -> str:
+    """Plotly widens each bar of an opaque colour to a pixel, so short syncs would fill a chart."""
+    return f"rgba({', '.join(map(str, bytes.fromhex(colour[1:])))}, 0.99)"
 
 
 def named_rows(labels: Sequence[str], least: int = 1) -> Json:

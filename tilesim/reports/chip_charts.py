@@ -140,7 +140,7 @@ def _bars(name: str, colour: str, placed: Sequence[Placed], line: Json) -> Json:
         "hovertext": [tooltip for _, _, _, tooltip in placed],
         "hoverinfo": "text",
         "width": 0.72,
-        "marker": {"color": colour, "line": line, **charts.TRUE_WIDTH},
+        "marker": {"color": charts.true_to_width(colour), "line": line},
     }
 
 

@@ -72,7 +72,7 @@ def timeline(steps: Sequence[StepProfile]) -> Json:
             "x": [cycles for _, cycles, _ in lane],
             "y": [row] * len(lane),
             "width": 0.72,
-            "marker": {"color": [_colour(phase, step) for *_, step in lane], **charts.TRUE_WIDTH},
+            "marker": {"color": [_colour(phase, step) for *_, step in lane]},
             "hovertext": [f"{described(step)}<br>{cycles:,} cycles" for _, cycles, step in lane],
             "hoverinfo": "text",
         }
@@ -88,7 +88,8 @@ def timeline(steps: Sequence[StepProfile]) -> Json:
 
 
 def _colour(phase: str, step: StepProfile) -> str:
-    return (ON_TILE_COPY if phase == "compute" and step.kind == "copy" else PHASES[phase]).colour
+    style = ON_TILE_COPY if phase == "compute" and step.kind == "copy" else PHASES[phase]
+    return charts.true_to_width(style.colour)
 
 
 def work(target: Target) -> Json:

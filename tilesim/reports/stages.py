@@ -11,7 +11,9 @@ from tilesim.program.tree import Outline
 
 MOST_LAYERS = 6
 # What training and a pipeline put around the model's own layers.
-AROUND = re.compile(r"^((forward|backward|recompute|pipeline|accumulate|update)(/|$))*(grad\(/?)?")
+AROUND = re.compile(
+    r"^((forward|backward|recompute|pipeline|links|accumulate|update)(/|$)|grad\(/?)*"
+)
 # Up to the first level with a number, or else the first level.
 LAYER = re.compile(r"[^0-9():]*[0-9]+(?=/|$)|[^/():]+")
 

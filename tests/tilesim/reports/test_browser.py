@@ -318,15 +318,16 @@ def test_short_syncs_take_only_their_share_of_a_timeline(opened):
             )
     g.output("y", x)
     plan = ts.compile(g, ts.Target(tiles=2, chips=2))
-    assert plan.profile.sync_cycles < 0.01 * plan.profile.cycles
+    assert plan.profile.sync_cycles + plan.profile.exchange_cycles < 0.03 * plan.profile.cycles
     page = opened(profile_html(plan, "t"))
     shot = page.locator("#timeline .nsewdrag").screenshot()
     pixels = np.asarray(Image.open(io.BytesIO(shot)))[..., :3]
     counts = {
-        phase: (np.abs(pixels - np.array(ImageColor.getrgb(style.colour))).max(axis=2) < 4).sum()
+        phase: (np.abs(pixels - np.array(ImageColor.getrgb(style.colour))).max(axis=2) < 8).sum()
         for phase, style in PHASES.items()
     }
-    assert counts["sync"] < 0.07 * counts["compute"]  # a pixel for each would make it a quarter
+    # A pixel for each would make it a quarter.
+    assert counts["sync"] + counts["exchange"] < 0.03 * counts["compute"]
 
 
 @on_both_screens
@@ -360,8 +361,8 @@ def test_a_pipeline_has_its_stages_and_each_chip_its_fullest_tile(opened):
     plan = ts.compile(ts.training(g, "mse"), ts.Target(tiles=16, chips=3), micro_batches=6)
     page, profile = opened(profile_html(plan, "t"), width=390), plan.profile
     assert column(page, "stages", 2) == ["0", "1", "2", "1", "0"]
-    layers = [each.split(", ")[0] for each in column(page, "stages", 3)]
-    assert layers == ["embeddings", "layer0", "layer1", "layer0", "embeddings"]
+    layers = column(page, "stages", 3)
+    assert layers == ["embeddings", "layer0", "layer1, head, mse_loss", "layer0", "embeddings"]
     each_time = [s for s in profile.steps if s.chip == 2 and s.times >= 6 and s.kind != "link"]
     assert column(page, "stages", 4)[2] == f"{sum(s.busy_cycles for s in each_time) // 6:,}"
     for chip in (2, 1):
