@@ -12,9 +12,11 @@ PLANNING_MEMORY = """
 import sys
 import tilesim as ts
 from bench.test_graphs import shuffled_mesh
+from bench.test_growth import require_all_its_work
 
-profile = ts.compile(shuffled_mesh(1_000_000), strategy=sys.argv[1]).profile
-print(status("VmHWM"), profile.fits)
+graph = shuffled_mesh(1_000_000)
+require_all_its_work(graph, ts.compile(graph, strategy=sys.argv[1]).profile)
+print(status("VmHWM"))
 """
 
 
@@ -51,6 +53,5 @@ def test_planning_time(in_turn, strategy):
 @on_linux
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_planning_memory(report, strategy):
-    peak, fits = python("-c", STATUS + PLANNING_MEMORY, strategy).split()
-    report(f"{strategy}: a million edges, host memory, GB", int(peak) / 1e9, 2)
-    assert fits == "True"
+    peak = int(python("-c", STATUS + PLANNING_MEMORY, strategy))
+    report(f"{strategy}: a million edges, host memory, GB", peak / 1e9, 2)

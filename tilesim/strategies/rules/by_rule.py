@@ -82,6 +82,7 @@ def place(
             tensor, rule, creators, claim.shares, claim.in_cycle, claim.first_tile
         )
 
+    site = planner.site_for()
     for done, goal in enumerate(order):
         progress.report(f"Planning ({rule})", done, len(order))
         if isinstance(goal, Node):
@@ -91,10 +92,16 @@ def place(
             continue
         if goal in claims:
             parts = [_share(placement, creators, goal, *share) for share in claims[goal].shares]
-            placement.layouts[goal] = stacked([*parts, rests[goal]] if goal in rests else parts)[0]
+            parts += [rests[goal]] if goal in rests else []
+            not_in_keys = tuple((part.tiles, part.dense) for part in parts)
+            placement.layouts[goal] = site.once(_stacked, tuple(parts), not_in_keys)
         if goal.producer is None:
             placement.place(goal)
     return placement
+
+
+def _stacked(parts: tuple[Layout, ...], _: object) -> Layout:
+    return stacked(parts)[0]
 
 
 def _linear(planner: Planner, tensor: Tensor, region: Region) -> Layout:
