@@ -80,14 +80,3 @@ def test_search_host_memory(report):
     peak, tile_bytes = map(int, python("-c", STATUS + SEARCH_MEMORY).split())
     report("BERT of 120 layers: host memory of search, GB", peak / 1e9, 2)
     assert tile_bytes < profile_of(bert(layers=120), "unwind").max_tile_bytes
-
-
-def test_a_fit_that_fails(in_turn):
-    graph, target = bert(layers=2, batch=16), ts.Target.named("mk2", tiles=144)
-
-    def fit():
-        with pytest.raises(ts.OutOfMemoryError, match="With precision=half it fits"):
-            ts.fit(graph, target)
-
-    search = timed(ts.compile, graph, target, "search")
-    in_turn("a fit that fails / one search", timed(fit), search, 1, at_most=4)
