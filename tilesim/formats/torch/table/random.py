@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from tilesim import ops
 from tilesim.base.dtypes import FLOAT
 from tilesim.formats.torch.call import Call, Number, converts
 from tilesim.graph.tensor import Tensor
-
-UNIFORM_BITS = 16  # the tiles draw only masks, so a number costs as many
+from tilesim.ops.random_numbers import draw
 
 
 def _dropped(x: Tensor, rate: float) -> Tensor:
@@ -48,17 +44,12 @@ def _bernoulli(c: Call, x: Tensor, chance: Number | None = None) -> Tensor:
 
 @converts("rand")
 def _uniform(c: Call, shape: Sequence[int]) -> Tensor:
-    """The middle of one of 2^16 equal parts of [0, 1)."""
-    bits = _kept(c, (*shape, UNIFORM_BITS), 0.5)  # 0 or 2
-    worth = 0.5 ** np.arange(2, UNIFORM_BITS + 2, dtype=FLOAT)
-    return ops.sum(bits * worth, -1) + 0.5 ** (UNIFORM_BITS + 1)
+    return draw(c.builder.graph, shape, normal=False)
 
 
 @converts("randn")
 def _normal(c: Call, shape: Sequence[int]) -> Tensor:
-    """By the Box-Muller transform."""
-    radius = ops.sqrt(ops.log(_uniform(c, shape)) * -2)
-    return radius * ops.cos(_uniform(c, shape) * math.tau)
+    return draw(c.builder.graph, shape, normal=True)
 
 
 @converts("rand_like", "uniform")
@@ -76,5 +67,5 @@ def _normal_with(c: Call, first: Number, *others: Any) -> Tensor:
     if isinstance(first, Tensor) and c.is_in_place:
         return _normal_like(c, first, *others)
     deviation = others[0] if others else 1
-    draw = ops.multiply_add(_normal(c, c.example.shape), deviation, first)
-    return ops.detach(draw)  # as in torch
+    drawn = ops.multiply_add(_normal(c, c.example.shape), deviation, first)
+    return ops.detach(drawn)  # as in torch
