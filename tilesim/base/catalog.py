@@ -10,5 +10,5 @@ STRATEGIES = {
     "search-memory": "a search for the emptiest fullest tile",
 }
 RULES = ("linear", "direct", "unwind", "popart")
-# Raised whenever a change to tilesim moves simulated figures, so that gates can say so.
+# Raised once with each release that moves simulated figures, so that gates can say so.
 COST_REVISION = 3

@@ -51,7 +51,7 @@ def _allocated(draft: Draft, outline: Outline[Step], codes: Sequence[dict[str, I
         own = [index for index in lifetimes if variables[index].chip == chip]
         calls = [each for each in outline.calls if chip in outline.leaves[each[1].first].chips]
         base = np.sum(list(code.values()), axis=0)
-        placed, top = _on_one_chip(own, calls, variables, lifetimes, base)
+        placed, top = _on_one_chip(own, calls, variables, lifetimes, base, outline.repeats)
         addresses.update(placed)
         tops.append(top)
 
@@ -75,6 +75,7 @@ def _on_one_chip(
     variables: Sequence[Variable],
     lifetimes: Mapping[int, Extent],
     base: Ints,
+    loops: Sequence[Extent],
 ) -> tuple[dict[int, Ints], Ints]:
     """The addresses of the chip's own variables, and its high-water mark."""
     addresses: dict[int, Ints] = {}
@@ -91,7 +92,7 @@ def _on_one_chip(
 
     groups = [*frames.groups(), *([index] for index in others)]
     if _has_large_gaps(groups, variables, lifetimes, base, top):
-        second = repacked(groups, variables, lifetimes, base)
+        second = repacked(groups, variables, lifetimes, base, loops)
         if second is not None:
             is_lower, shared = second[1] < top, SharedRows()
             top = np.minimum(top, second[1])

@@ -21,7 +21,7 @@ MOST_PAIRS = 500_000_000
 MOST_ADDRESSES = 12_000_000
 # Variables that are live for this share of the steps, such as sums of gradients, are stacked at
 # the bottom, where they are nobody's rivals. Tiny ones, such as statistics, need less.
-LASTING, LASTING_IF_TINY = 0.6, 0.05
+LASTING, LASTING_IF_TINY = 0.75, 0.05
 TINY_BYTES = 8  # on average over the tiles
 
 
@@ -30,6 +30,7 @@ def repacked(
     variables: Sequence[Variable],
     lifetimes: Mapping[int, Extent],
     base: Ints,
+    loops: Sequence[Extent] = (),
 ) -> tuple[Ints, Ints] | None:
     """The address of each group of variables that must share one, and the high-water mark."""
     if len(groups) * len(base) > MOST_ADDRESSES:
@@ -41,6 +42,9 @@ def repacked(
     firsts, lasts = np.array([lifetimes[group[0]] for group in groups]).T
     shares = np.where(sizes.mean(axis=1)[kinds] < TINY_BYTES, LASTING_IF_TINY, LASTING)
     is_lasting = lasts - firsts > shares * lasts.max()
+    for first, last in loops:
+        if last - first > lasts.max() / 2:  # so is what outlasts a loop of most steps
+            is_lasting |= (firsts < first) & (last < lasts)
     passing = [() if lasting else group for group, lasting in zip(groups, is_lasting)]
     rivals = _rivals(passing, lifetimes, MOST_PAIRS // len(base))
     if rivals is None:

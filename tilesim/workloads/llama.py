@@ -10,6 +10,7 @@ import numpy as np
 
 import tilesim as ts
 from tilesim import ops
+from tilesim.base.limits import integer
 from tilesim.graph.tensor import Spec
 from tilesim.workloads.common import choice, late_weights
 from tilesim.workloads.decoders import decoder
@@ -52,6 +53,7 @@ def llama(
             f"dims hidden={hidden}, heads={heads} and kv_heads={kv_heads} make no Llama: kv_heads"
             " must divide heads, and each head must get an even part of hidden"
         )
+    integer(batch, "dim 'batch'", 1)
     shape = Shape(batch, context, layers, hidden, heads, kv_heads, inner, vocabulary, tied)
     return decoder(partial(step_graph, shape), prompt, context, decoding)
 

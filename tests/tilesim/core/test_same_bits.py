@@ -13,9 +13,9 @@ from tilesim import ops
 from tilesim.base.dtypes import NAMES
 
 
-def distinct_results(g, inputs):
+def distinct_results(g, inputs, strategies=STRATEGIES):
     found = set()
-    for strategy, tiles, inplace in itertools.product(STRATEGIES, (1, 5, 48), (True, False)):
+    for strategy, tiles, inplace in itertools.product(strategies, (1, 5, 48), (True, False)):
         plan = ts.compile(g, ts.Target.named("mk2", tiles=tiles), strategy, inplace)
         for result in (plan.run(inputs)["y"], run_on_garbage(plan, inputs)["y"]):
             found.add((result.shape, result.dtype, result.tobytes()))
@@ -53,9 +53,13 @@ def test_spline_weighting(dtype):
     arrays = {name: rng.standard_normal(shape).astype(dtype) for name, shape in shapes.items()}
     arrays["index"] = rng.integers(5, size=(61, 4), dtype=np.int32)
     g.output("y", ops.spline_weighting(*(g.input(n, a.shape, a.dtype) for n, a in arrays.items())))
-    ((shape, found_dtype, data),) = distinct_results(g, arrays)
-    found, expected = np.ndarray(shape, found_dtype, data), references.spline_weighting(**arrays)
-    np.testing.assert_allclose(found, expected, np.finfo(dtype).eps, 1e-4, strict=True)
+    (by_rule,) = distinct_results(g, arrays, ("linear", "unwind"))
+    expected = references.spline_weighting(**arrays)
+    # A search may use the matrix unit instead, whose sums have another order.
+    for result in (by_rule, *distinct_results(g, arrays, ("search",))):
+        np.testing.assert_allclose(
+            np.ndarray(*result), expected, np.finfo(dtype).eps, 1e-4, strict=True
+        )
 
 
 @pytest.mark.parametrize("seed", range(100))
