@@ -25,8 +25,8 @@ def every_rewrite():
         placement = by_rule.place(Schedule(rewrites.result.graph, planner), planner, "unwind")
         return Trial(rewrites, Outcome(placement, measure(placement)), dict.fromkeys(PASSES, 0), 0)
 
-    def searched(chosen, starts, measure):
-        trial = choose(starts[0], measure)
+    def searched(chosen, first, measure):
+        trial = choose(first, measure)
         placement = search._searched(search.Search(moves=6), [trial.outcome], measure).placement
         placement.rewrites = trial.rewrites
         return placement

@@ -6,6 +6,7 @@ import pytest
 import tilesim as ts
 from tests.support.random_networks import RandomNetwork
 from tests.support.running import run_on_garbage
+from tests.support.samples import whole_numbers
 from tilesim import ops
 from tilesim.compiler.spreads import FEWEST, MOST, SHORTEST, batches_a_second, best_spreads
 from tilesim.ops.random_numbers import draw
@@ -16,7 +17,7 @@ rng = np.random.default_rng(0)
 
 
 def whole(*shape):
-    return rng.integers(-2, 3, shape).astype(np.float32)
+    return whole_numbers(*shape, rng=rng)
 
 
 def chips(count, tiles=8, **keys):

@@ -5,6 +5,7 @@ import pytest
 
 import tilesim as ts
 from tests.support.running import run_on_garbage
+from tests.support.samples import whole_numbers
 from tilesim import ops
 from tilesim.base.constants import Deferred, resolved
 from tilesim.base.dtypes import FLOAT
@@ -19,7 +20,7 @@ SMALL |= {"vocabulary": 50, "prompt": 3, "tied": 0}
 
 
 def whole(*shape):
-    return rng.integers(-2, 3, shape).astype(np.float32)
+    return whole_numbers(*shape, rng=rng)
 
 
 def chips(count=1, tiles=8, **keys):

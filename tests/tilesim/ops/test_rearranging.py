@@ -6,7 +6,7 @@ import pytest
 import tilesim as ts
 from tests.support import references
 from tests.support.running import run_on_garbage
-from tests.tilesim.ops.test_convolution import whole_numbers
+from tests.support.samples import whole_numbers
 from tilesim import ops
 
 TILES = 64
@@ -34,7 +34,7 @@ def copies(profile):
 
 
 def test_transposed_operands_move_once_and_then_need_no_buffer():
-    a, b = whole_numbers("float32", (256, 256), (256, 256))
+    a, b = whole_numbers(2, 256, 256)
     profile = planned(
         lambda a, b: ops.transpose(a, (1, 0)) @ ops.transpose(b, (1, 0)), [a, b], a.T @ b.T
     )
@@ -46,14 +46,17 @@ def test_transposed_operands_move_once_and_then_need_no_buffer():
 
 
 def test_operands_in_the_right_order_take_one_exchange():
-    a, b = whole_numbers("float32", (256, 256), (256, 256))
+    a, b = whole_numbers(2, 256, 256)
     assert len(copies(planned(ops.matmul, [a, b], a @ b))) == 1
 
 
 @pytest.mark.parametrize("name", SETTINGS)
 def test_a_convolution_of_planes_is_faster_for_it(name, monkeypatch):
     *_, groups = settings = SETTINGS[name]
-    arrays = whole_numbers("float16", (1, 32, 20, 21), (64, 32 // groups, 3, 3))
+    arrays = [
+        whole_numbers(*shape, dtype="float16", most=1)
+        for shape in ((1, 32, 20, 21), (64, 32 // groups, 3, 3))
+    ]
     expected = references.conv(*arrays, *settings)
 
     def convolved(x, weight):
