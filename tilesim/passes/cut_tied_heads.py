@@ -30,7 +30,9 @@ def cut_tied_heads(graph: Graph, target: Target) -> Rewritten:
     for entry in graph.root.body:
         node, *others = nodes_of(entry)
         is_tied = isinstance(node.op, Matmul) and not tables.isdisjoint(owners[node.inputs[1]])
-        if is_tied and not others and not node.is_in_loop and node.inputs[1].nbytes > most:
+        # A result in parts cannot be overwritten in place, which costs more if it is the larger.
+        is_worth_it = is_tied and node.inputs[1].nbytes > max(most, node.outputs[0].nbytes)
+        if is_worth_it and not others and not node.is_in_loop:
             _add_parts(rewriter, node, -(-node.inputs[1].nbytes // most))
         else:
             for each in rewriter.nodes_in([entry]):
