@@ -198,17 +198,12 @@ class Compute:
         return Cost(compute_cycles=cycles, copy_bytes=self.copy_bytes)
 
 
-@dataclass(frozen=True, eq=False)
-class Link:
-    """From each tile of one chip to the same tile of another, over every link between the two."""
+class _BetweenChips:
+    """From each tile to the same tile of another chip."""
 
-    sender: int
-    receiver: int
-    source: Value  # one run on each tile
+    source: Value
     destination: Value
     target: Target
-    syncs: bool = True  # false for one that follows another of the same transfer
-    kind: Literal["link"] = "link"
 
     @cached_property
     def reads(self) -> list[int]:
@@ -222,15 +217,30 @@ class Link:
     def tile_bytes(self) -> Ints:
         return self.source.layout.tile_elements * self.source.dtype.itemsize
 
+    def _sending(self, wire: int) -> int:
+        """No tile sends faster than its own exchange."""
+        return max(wire, math.ceil(self.tile_bytes.max() / self.target.exchange_bytes_per_cycle))
+
+
+@dataclass(frozen=True, eq=False)
+class Link(_BetweenChips):
+    """From each tile of one chip to the same tile of another, over every link between the two."""
+
+    sender: int
+    receiver: int
+    source: Value  # one run on each tile
+    destination: Value
+    target: Target
+    syncs: bool = True  # false for one that follows another of the same transfer
+    kind: Literal["link"] = "link"
+
     @cached_property
     def cost(self) -> Cost:
         target, links = self.target, abs(self.receiver - self.sender)
         size = links * int(self.tile_bytes.sum())
         wire = target.cycles_for(size, target.link_gb_per_second)
-        # No tile sends faster than its own exchange.
-        slowest_tile = math.ceil(self.tile_bytes.max() / target.exchange_bytes_per_cycle)
         return Cost(
-            exchange_cycles=self.syncs * target.exchange_setup_cycles + max(wire, slowest_tile),
+            exchange_cycles=self.syncs * target.exchange_setup_cycles + self._sending(wire),
             sync_cycles=self.syncs * target.link_sync_cycles,
             link_cycles=wire,
             link_bytes=size,
@@ -243,7 +253,7 @@ def ways_round(tiles: int) -> Ints:
 
 
 @dataclass(frozen=True, eq=False)
-class RingStep:
+class RingStep(_BetweenChips):
     """From each tile of every member to the same tile of a neighbour, all at once."""
 
     ring: Ring
@@ -253,26 +263,13 @@ class RingStep:
     kind: Literal["collective"] = "collective"
 
     @cached_property
-    def reads(self) -> list[int]:
-        return _slots([self.source])
-
-    @cached_property
-    def writes(self) -> list[int]:
-        return _slots([self.destination])
-
-    @cached_property
-    def tile_bytes(self) -> Ints:
-        return self.source.layout.tile_elements * self.source.dtype.itemsize
-
-    @cached_property
     def cost(self) -> Cost:
         target, size = self.target, int(self.tile_bytes.sum())
         onward = int(self.tile_bytes[ways_round(target.tiles) > 0].sum())
         on_one_link = max(onward, size - onward) if self.ring.size > 2 else size
         wire = target.cycles_for(on_one_link, target.link_gb_per_second)
-        slowest_tile = math.ceil(self.tile_bytes.max() / target.exchange_bytes_per_cycle)
         return Cost(
-            exchange_cycles=target.exchange_setup_cycles + max(wire, slowest_tile),
+            exchange_cycles=target.exchange_setup_cycles + self._sending(wire),
             sync_cycles=target.ring_sync_cycles,
             link_cycles=wire,
             link_bytes=size,
