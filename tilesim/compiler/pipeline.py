@@ -148,7 +148,7 @@ def _compiled(
         for each in programs.all if options.precision == "half" else ():
             graph = programs.shared.alike(each.written).graph
             plans[each.name]._check_halves_by(partial(_in_float32, graph, planner))
-    planner.forget()
+        planner.forget()  # before the collector is on again, which would scan it all
     return {name: plans[name] for name in together.graphs}
 
 

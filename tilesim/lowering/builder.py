@@ -316,7 +316,8 @@ class Builder:
     def _params(self, params: Any) -> Callable[[], Params] | None:
         if params is None or callable(params):
             return params  # type: ignore[no-any-return]
-        rows: Array = np.array(params, order="C", ndmin=1)
+        may_change = not isinstance(params, np.ndarray) or params.flags.writeable
+        rows: Array = np.array(params, order="C", ndmin=1, copy=may_change or None)
         tiles = self.target.tiles
         if rows.shape[:-1] not in ((), (tiles,)) or rows.dtype.kind not in "iuf":
             raise Error(

@@ -120,6 +120,11 @@ class Planner:
                 f"the wish of {node.label} for {node.inputs[index].name!r}{cause}"
             ) from None
 
+    def unwound(self, node: Node, index: int, layout: Layout) -> Layout:
+        """Equal layers hold one table between them, which may have very many rows."""
+        not_in_key = layout.tiles, layout.dense
+        return self._memo.call(_unwound, node.op, index, self.site(node), layout, not_in_key)
+
     def lower(
         self, node: Node, site: Site, inputs: Sequence[Placed], free: Sequence[Layout] = ()
     ) -> Lowered:
@@ -175,6 +180,10 @@ def _wish(
         return checked_layout(layout, site.inputs[index].shape, "", site.target.tiles)
     except Error as cause:
         raise _BadWish(str(cause)) from None
+
+
+def _unwound(op: Op, index: int, site: Site, layout: Layout, _: object) -> Layout:
+    return op.unwind(index, layout, site)
 
 
 def _fragment(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,9 +16,10 @@ from tilesim.layouts import Layout, memory_order, table
 from tilesim.layouts.loops import Loops, nest
 from tilesim.layouts.mappers import from_boxes
 from tilesim.layouts.overlap import restrict
-from tilesim.layouts.shared_blocks import LEAST_SHARE_BYTES, stored_once
+from tilesim.layouts.shared_blocks import LEAST_SHARE_BYTES, find_groups, stored_once
 from tilesim.layouts.table import COUNT, HOME, START, STRIDE, TILE
 from tilesim.lowering.builder import Builder
+from tilesim.lowering.memo import Memo
 from tilesim.program.variables import Value
 
 TWO_STAGES_FROM = 16
@@ -80,14 +81,44 @@ def sum_into(
             return leaves(partials)
         cycles = vertex_costs.cast(b.target, wide, out.dtype, blocks.tile_elements)
         return b.compute(vertex, [partials], [out], cycles)
-    if anywhere:  # in one stage, in which each tile fetches all partials of its part
-        count, wanted = int(groups.size[blocks.row_tiles[0]]), _numbered(out.layout.rows, 0)
-        wanted[:, 0, COUNT] = count
-        wanted[:, 0, STRIDE] = out.layout.tile_elements[out.layout.row_tiles]
-        made = _numbered(blocks.rows, groups.position[blocks.row_tiles])
-        return last(_fetched(b, partials, count, made, wanted))
+    if anywhere:
+        stages = b.site.once(_one_stage, blocks, out.layout, b.site.remembered)
+    else:
+        stages = b.site.once(_stages, blocks, out.layout, wide.itemsize, b.site.remembered)
+    partials = partials.view(stages.made)
+    for inbox, result in zip(stages.inboxes, stages.results):
+        sums = b.allocate(result, wide, "partials")
+        _combine(b, vertex, b.fetch(partials, inbox), sums)
+        partials = sums
+    return last(b.fetch(partials, stages.inboxes[-1]))
 
-    # From here a block is just a run of numbers, and each partial a row of one matrix.
+
+class _Stages(NamedTuple):
+    made: Layout  # the first partials, as one tensor
+    inboxes: list[Layout]  # what each stage fetches
+    results: list[Layout]  # of all stages but the last
+
+
+def _one_stage(blocks: Layout, out: Layout, memo: Memo) -> _Stages:
+    """Each tile fetches all partials of its part."""
+    groups = memo.call(find_groups, blocks)
+    count, wanted = int(groups.size[blocks.row_tiles[0]]), _numbered(out.rows, 0)
+    wanted[:, 0, COUNT] = count
+    wanted[:, 0, STRIDE] = out.tile_elements[out.row_tiles]
+    inbox = Layout((count, *out.shape), wanted, blocks.tiles, dense=True)
+    return _Stages(memo.call(_told_apart, blocks, memo), [inbox], [])
+
+
+def _told_apart(blocks: Layout, memo: Memo) -> Layout:
+    groups = memo.call(find_groups, blocks)
+    shape = (int(groups.size[blocks.row_tiles[0]]), *blocks.shape)
+    rows = _numbered(blocks.rows, groups.position[blocks.row_tiles])
+    return Layout(shape, rows, blocks.tiles, dense=True)
+
+
+def _stages(blocks: Layout, out: Layout, itemsize: int, memo: Memo) -> _Stages:
+    """Here a block is just a run of numbers, and each partial a row of one matrix."""
+    groups = memo.call(find_groups, blocks)
     tiles = groups.members[blocks.tile_elements[groups.members] > 0]
     length, count = blocks.tile_elements[tiles], int(groups.size[tiles[0]])
     block, mine = np.divmod(np.arange(len(tiles)), count)
@@ -99,7 +130,7 @@ def sum_into(
         shape = (int(block[-1] + 1) * each, int(length.max()))
         return from_boxes(shape, tiles[ascending], [(top, height), (left, width)], blocks.tiles)
 
-    partials = partials.view(matrix(count, mine, 1, 0, length))
+    stages = _Stages(matrix(count, mine, 1, 0, length), [], [])
     for stages_left in range(stage_count(count), 0, -1):
         teams = round(count ** (1 - 1 / stages_left))
         team = mine * teams // count
@@ -108,22 +139,19 @@ def sum_into(
         label = block * teams + team
         team_start = np.searchsorted(label, label)
         if teams == 1:
-            share = out.layout.tile_elements[tiles]
+            share = out.tile_elements[tiles]
             begin = np.cumsum(share) - share
             begin -= begin[team_start]
-            result, end = out, begin + share
-        else:
-            size = np.searchsorted(label, label, side="right") - team_start
-            place, grain = np.arange(len(tiles)) - team_start, LEAST_SHARE_BYTES // wide.itemsize
-            grains = vertex_costs.ceil_div(length, grain)
-            begin, end = (np.minimum(grains * (place + i) // size * grain, length) for i in (0, 1))
-            result = b.allocate(matrix(teams, team, 1, begin, end), wide, "partials")
-        inbox = b.fetch(partials, matrix(count, first, rows, begin, end))
-        if result is out:
-            return last(inbox)
-        _combine(b, vertex, inbox, result)
-        partials, count, mine = result, teams, team
-    return None
+            stages.inboxes.append(matrix(count, first, rows, begin, begin + share))
+            break
+        size = np.searchsorted(label, label, side="right") - team_start
+        place, grain = np.arange(len(tiles)) - team_start, LEAST_SHARE_BYTES // itemsize
+        grains = vertex_costs.ceil_div(length, grain)
+        begin, end = (np.minimum(grains * (place + i) // size * grain, length) for i in (0, 1))
+        stages.inboxes.append(matrix(count, first, rows, begin, end))
+        stages.results.append(matrix(teams, team, 1, begin, end))
+        count, mine = teams, team
+    return stages
 
 
 def by_teams(b: Builder, partials: Value, final: Layout, teams: int) -> tuple[Value, Layout, Loops]:
@@ -140,9 +168,12 @@ def by_teams(b: Builder, partials: Value, final: Layout, teams: int) -> tuple[Va
     pieces = restrict(rows, owners, pairs)
     pieces[:, HOME, TILE] = owners[pairs[:, 0], HOME, TILE]
     memory_order.pack_in_place(pieces)
-    made, wanted = _numbered(rows, np.arange(len(rows))), _numbered(pieces, pairs[:, 1])
+    made, wanted = (
+        Layout((len(rows), *partials.shape), each, b.target.tiles, dense=True)
+        for each in (_numbered(rows, np.arange(len(rows))), _numbered(pieces, pairs[:, 1]))
+    )
     nests = nest([pieces, owners], np.stack([np.arange(len(pieces)), pairs[:, 0]], axis=1))
-    inbox = _fetched(b, partials, len(rows), made, wanted)
+    inbox = b.fetch(partials.view(made), wanted)
     return inbox, Layout(final.shape, owners, final.tiles, dense=True), nests
 
 
@@ -151,12 +182,6 @@ def _combine(b: Builder, vertex: Vertex, inbox: Value, out: Value) -> None:
     fan_in = inbox.layout.tile_elements // np.maximum(outputs, 1)
     cycles = vertex_costs.reduce_columns(b.target, inbox.dtype, outputs, fan_in)
     b.compute(vertex, [inbox], [out], cycles)
-
-
-def _fetched(b: Builder, partials: Value, count: int, made: Ints, wanted: Ints) -> Value:
-    shape, tiles = (count, *partials.shape), b.target.tiles
-    source = partials.view(Layout(shape, made, tiles, dense=True))
-    return b.fetch(source, Layout(shape, wanted, tiles, dense=True))
 
 
 def _numbered(rows: Ints, numbers: Ints | int) -> Ints:

@@ -257,6 +257,7 @@ def _vertex_figures(
 ) -> tuple[Ints, Array, Footprint, int]:
     grid = problem.grid(target, partition)
     sizes, block = blocks.sizes(problem, grid, accumulates, cuts), blocks.work(problem, grid)
+    sizes.flags.writeable = False  # so that equal layers need no copies of it
     cycles, scratch = costs.price(problem, target, block)
     state = FIELD_BYTES * sizes.shape[1]
     if problem.y.kernel * problem.x.kernel > 1:

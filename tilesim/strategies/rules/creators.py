@@ -13,10 +13,9 @@ from dataclasses import dataclass, field
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout, Region
 from tilesim.layouts.unions import union
-from tilesim.lowering.op import Op, Role
+from tilesim.lowering.op import Role
 from tilesim.lowering.planner import Planner
 from tilesim.lowering.schedule import Schedule
-from tilesim.lowering.site import Site
 
 RIVALS_KEPT = 8
 
@@ -61,15 +60,6 @@ class Candidate:
         if mine > theirs or (self.role.waits_on and not other.role.waits_on):
             return False
         return self.region.is_whole or not (other.region - self.region).size
-
-
-def _unwound_once(op: Op, index: int, site: Site, layout: Layout) -> Layout:
-    """Equal layers then hold one table between them, which may have very many rows."""
-    return site.once(_unwound, op, index, site, layout, layout.tiles, layout.dense)
-
-
-def _unwound(op: Op, index: int, site: Site, layout: Layout, *_: object) -> Layout:
-    return op.unwind(index, layout, site)
 
 
 class Creators:
@@ -126,7 +116,7 @@ class Creators:
                 found[node, index] = Candidate(node, index, role, Region.of(tensor.shape))
             if not (role.unwinds and self._unwind):
                 continue
-            unwind = functools.partial(_unwound_once, node.op, index, self._planner.site(node))
+            unwind = functools.partial(self._planner.unwound, node, index)
             for onward in self.ranked[node.outputs[0]]:
                 region, key = onward.region.mapped(unwind), (onward.node, onward.index)
                 if key not in found and region.size:

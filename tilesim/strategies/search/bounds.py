@@ -6,8 +6,8 @@ import math
 
 from tilesim.graph.tensor import Node
 from tilesim.lowering.fragment import Fragment
-from tilesim.lowering.planner import Planner
-from tilesim.lowering.schedule import Schedule
+from tilesim.ops.windows.op import WindowOp
+from tilesim.program.actions import Compute
 from tilesim.strategies.placement import Placement
 from tilesim.strategies.rules import by_rule
 
@@ -17,26 +17,27 @@ class _OutOfBounds(Exception):
 
 
 def rule_within(
-    schedule: Schedule,
-    planner: Planner,
-    rule: str,
-    most_bytes: float,
-    most_cycles: float = math.inf,
+    known: Placement, rule: str, most_bytes: float, most_cycles: float = math.inf
 ) -> Placement | None:
-    """None if it is sure to exceed a bound. `most_bytes` is for the fullest tile."""
+    """None if it is sure to exceed a bound. `most_bytes` is for the fullest tile.
+
+    `known` is another rule's placement of the same schedule.
+    """
+    schedule, planner = known.schedule, known.planner
     target, constants = planner.target, schedule.read.intersection(schedule.graph.constants)
     # The constants, the code so far and one op's variables, were they spread evenly.
     room = (most_bytes - target.reserved_bytes) * target.all_tiles
     room -= sum(each.size * each.dtype.itemsize for each in constants)
     has_overlap = target.chips > 1 or planner.options.weight_memory != "tiles"
-    cycles_left = math.inf if has_overlap else most_cycles
+    sure = {node: _sure_cycles(known, node) for node in schedule.executed}
+    cycles_left = math.inf if has_overlap else most_cycles - sum(sure.values())
     seen: set[Fragment] = set()
 
     def watch(node: Node, fragment: Fragment) -> None:
         nonlocal room, cycles_left
         if not fragment.actions or node.writes:  # a copy into a state may prove needless
             return
-        cycles_left -= node.times * fragment.cycles
+        cycles_left -= node.times * fragment.cycles - sure.get(node, 0)
         if cycles_left < 0:
             raise _OutOfBounds
         if fragment not in seen and room < math.inf:
@@ -49,3 +50,15 @@ def rule_within(
         return by_rule.place(schedule, planner, rule, watch=watch)
     except _OutOfBounds:
         return None
+
+
+def _sure_cycles(placement: Placement, node: Node) -> int:
+    """A matmul or convolution has one split under all rules, which differ in how it fetches."""
+    if not isinstance(node.op, WindowOp):
+        return 0
+    cycles = 0
+    for action, times in reversed(list(placement.lowered[node].fragment.outline)):
+        cycles += times * action.cost.cycles
+        if isinstance(action, Compute) and action.macs:
+            return node.times * cycles
+    return 0

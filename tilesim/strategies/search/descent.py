@@ -20,6 +20,7 @@ from tilesim.strategies.search.ledger import Ledger
 from tilesim.strategies.search.moves import Point, decision_points, moves_at
 
 ROUNDS = 3
+WORTH_JUDGING = 0.01  # the share of the cycles that a round must gain, or it joins the next
 # Memory is scored by a norm that is nearly the maximum, so that lowering one of two equal peaks
 # counts as a gain.
 NORM = 48
@@ -91,19 +92,24 @@ class Descent:
 
     def rounds(self) -> Iterator[None]:
         """Descend, pausing now and then so that the state can be judged as a whole."""
-        judged, pause = 0, self.budget - self._total / ROUNDS
+        judged, pause = self._state, self.budget - self._total / ROUNDS
+        count = 0  # of the moves that have been judged
         while self.budget > 0:
             if not self._pending:
                 self._part_twins()
             if not self._pending:
                 self._jump()
             if not self._pending:
-                return
+                break
             self._visit_next()
-            is_due = not self._pending or self.budget <= max(pause, 0)
-            if is_due and len(self.taken) > judged:
+            is_due = not self._pending or self.budget <= pause
+            gain = 1 - self._state.cycles / max(judged.cycles, 1)
+            if is_due and len(self.taken) > count and (judged.pressure or gain > WORTH_JUDGING):
                 yield
-                judged, pause = len(self.taken), self.budget - self._total / ROUNDS
+                judged, pause = self._state, self.budget - self._total / ROUNDS
+                count = len(self.taken)
+        if len(self.taken) > count:
+            yield
 
     def _visit_next(self) -> None:
         """The most urgent point under memory pressure; else round and round the schedule."""

@@ -70,7 +70,7 @@ def place(schedule: Schedule, planner: Planner, search: Search, measure: Measure
     is_put_off = search.objective == "memory" and len(schedule.nodes) > MANY_OPS
     best, profile = _searched(search, _starts(first, measure, is_put_off), measure)
     if is_put_off:
-        linear = rule_within(schedule, planner, "linear", profile.max_tile_bytes)
+        linear = rule_within(placement, "linear", profile.max_tile_bytes)
         if linear is not None and measure(linear).max_tile_bytes < profile.max_tile_bytes:
             _record(linear, linear.layouts)
             return linear
@@ -97,7 +97,7 @@ def _starts(
             most_cycles = to_beat.profile.cycles if to_beat.profile.fits else math.inf
         elif rule == "linear" and not is_quick:
             most_bytes = max(min(each.profile.max_tile_bytes for each in starts.values()), size)
-        placement = rule_within(schedule, planner, rule, most_bytes, most_cycles)
+        placement = rule_within(first.placement, rule, most_bytes, most_cycles)
         planner.forget_unused()
         if placement is not None and key(placement) not in starts:
             starts[key(placement)] = Outcome(placement, measure(placement))

@@ -63,20 +63,25 @@ def wish_of(placement: Placement, consumer: Consumer) -> Layout | None:
     if wish is None:
         return None
     for between, index in reversed(consumer.path):
-        wish = between.op.unwind(index, wish, planner.site(between))
+        wish = planner.unwound(between, index, wish)
     if wish.elements == tensor.size:
         return wish.packed()
     present = placement.placed[tensor].layout
     if not wish.elements or present.is_broadcast:
         return None
-    covered = _covered(placement, consumer)
-    return stacked([wish, present.within((Region.of(tensor.shape) - covered).boxes)])[0]
+    covered = _covered(placement, consumer).boxes
+    return planner.site_for().once(_completed, wish, present, covered)
+
+
+def _completed(wish: Layout, present: Layout, covered: Layout) -> Layout:
+    rest = Region.of(wish.shape) - Region(covered)
+    return stacked([wish, present.within(rest.boxes)])[0]
 
 
 def _covered(placement: Placement, consumer: Consumer) -> Region:
     region = Region.of(consumer.node.inputs[consumer.index].shape)
     for node, index in reversed(consumer.path):
-        region = Region(node.op.unwind(index, region.boxes, placement.planner.site(node)))
+        region = Region(placement.planner.unwound(node, index, region.boxes))
     return region
 
 
