@@ -108,6 +108,8 @@ def _collect(tables: tuple[Ints, ...], rows: Ints, record: Ints, loops: Ints) ->
     for axis in range(tables[0].shape[1] - 1):
         line = tables[0][rows[0], axis]
         start, count, step = line[START], line[COUNT], line[STEP]
+        if start == 0 and count == 1:  # only index 0, with which every row that has it begins
+            continue
         for k in range(1, operands):
             line = tables[k][rows[k], axis]
             start, count, step = common(start, count, step, line[START], line[COUNT], line[STEP])

@@ -81,13 +81,15 @@ def restrict(table: Ints, boxes: Ints, pairs: Ints) -> Ints:
 @jit
 def _list_dimensions(table: Ints, dimensions: Ints) -> int:
     """Write (axis, modulus) for each dimension, and count them. A plain axis has modulus 0."""
-    rank: int = table.shape[1] - 1
-    count = rank
-    for axis in range(rank):
-        dimensions[axis, 0], dimensions[axis, 1] = axis, 0
-        longest = 1
+    count = 0
+    for axis in range(table.shape[1] - 1):
+        longest = reach = 1
         for row in range(len(table)):
             longest = max(longest, table[row, axis, STEP])
+            reach = max(reach, table[row, axis, START] + table[row, axis, COUNT])
+        if reach > 1:  # or it tells no boxes apart
+            dimensions[count, 0], dimensions[count, 1] = axis, 0
+            count += 1
         if longest > 1:
             dimensions[count, 0], dimensions[count, 1] = axis, longest
             count += 1

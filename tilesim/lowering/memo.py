@@ -11,8 +11,8 @@ from tilesim.layouts import Layout
 
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
-# Results take about 150 kB each on 1,472 tiles.
-MOST_RECENT = 1200
+# Most results take about 150 kB on 1,472 tiles, but a layout in many passes takes megabytes.
+MOST_RECENT, MOST_RECENT_TABLE_BYTES = 1200, 150_000_000
 _ABSENT = object()
 
 
@@ -22,6 +22,8 @@ class Memo:
         self._older: dict[Hashable, object] = {}
         # Equal ops share code only if they have the very same fragment.
         self._in_use: WeakValueDictionary[Hashable, object] = WeakValueDictionary()
+        self._layouts: WeakValueDictionary[Hashable, Layout] = WeakValueDictionary()
+        self._table_bytes = 0  # of the recent layouts
 
     def call(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         """The arguments are the key, so it holds all that a pure function's result depends on."""
@@ -31,20 +33,29 @@ class Memo:
             if self._older:
                 result = self._older.get(key, self._in_use.get(key, _ABSENT))
             if result is _ABSENT:
-                result = function(*arguments)
+                result = self._held_once(function(*arguments))
             self._recent[key] = result
         return cast(Result, result)
 
+    def _held_once(self, result: object) -> object:
+        """Different work often gives equal layouts, and their tables are most of the memory."""
+        if not isinstance(result, Layout):
+            return result
+        held = self._layouts.setdefault((result.key, result.tiles, result.dense), result)
+        if held is result:
+            self._table_bytes += result.rows.nbytes
+        return held
+
     def trim(self) -> None:
         """If there are many results, free those that were not asked for lately and are unused."""
-        if len(self._recent) > MOST_RECENT:
+        if len(self._recent) > MOST_RECENT or self._table_bytes > MOST_RECENT_TABLE_BYTES:
             for key, result in self._older.items():
                 with suppress(TypeError):  # a plain value, such as a tuple
                     self._in_use[key] = result
-            self._recent, self._older = {}, self._recent
+            self._recent, self._older, self._table_bytes = {}, self._recent, 0
 
     def clear(self) -> None:
-        for results in (self._recent, self._older, self._in_use):
+        for results in (self._recent, self._older, self._in_use, self._layouts):
             results.clear()
 
 

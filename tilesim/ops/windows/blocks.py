@@ -127,9 +127,9 @@ def created(
     """The layout of a whole operand from which each pass takes its part with no exchange."""
     passes = problem.passes(target, partition, halo=False)
     if len(passes) == 1 or passes[0].part(role) is None:
-        return memo.call(stored, passes[0].problem, partition, target, role)
-    entries = [memo.call(stored, each.problem, partition, target, role) for each in passes]
-    return in_turn(problem, passes, entries, role)
+        return memo.call(stored, passes[0].problem, partition, target, role, ())
+    entries = tuple(memo.call(stored, each.problem, partition, target, role, ()) for each in passes)
+    return memo.call(in_turn, problem, tuple(passes), entries, role)
 
 
 def sizes(problem: Problem, grid: Grid, accumulates: bool, cuts: tuple[Cuts, Cuts]) -> Ints:

@@ -41,6 +41,7 @@ def level(editor: Editor, most_slowing: float = math.inf) -> None:
         is_slow = editor.cycles > (1 + most_slowing) * max(cycles, 1)
         if is_slow or ledger.loads()[1].max() >= loads.max():
             ledger.update(editor.undo(mark))
+        placement.planner.forget_unused()
 
 
 def _poured(layout: Layout, loads: Ints, copies: int, itemsize: int) -> Layout:
