@@ -5,10 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tilesim.strategies.gains import Kind
-from tilesim.strategies.search.phases import Outcome, Phases
-
-# A plan that needs over this many times a tile's memory is past saving.
-WITHIN_REACH = 2
+from tilesim.strategies.search.phases import WITHIN_REACH, Outcome, Phases
 
 Phase = Callable[[Phases, Outcome], Outcome]
 Condition = Callable[[Phases, Outcome], bool]

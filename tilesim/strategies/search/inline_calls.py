@@ -10,12 +10,14 @@ from tilesim.program.calls import CallPart
 from tilesim.program.profile import Profile
 from tilesim.strategies.placement import Placement
 
+_CALL_PARTS = frozenset(CallPart)
+
 
 def call_cycles(profile: Profile) -> Counter[Written]:
     """What each op spends on copying into and out of its function."""
     cycles: Counter[Written] = Counter()
     for step in profile.steps:
-        if step.part in tuple(CallPart):
+        if step.part in _CALL_PARTS:
             cycles[Written(step.op, step.name)] += step.busy_cycles
     return cycles
 

@@ -24,6 +24,8 @@ from tilesim.strategies.search.level_constants import level
 from tilesim.strategies.search.op_orders import leanest_order
 from tilesim.strategies.search.use_room import Climber
 
+# A plan that needs over this many times a tile's memory is past saving.
+WITHIN_REACH = 2
 # Each proportion is this share of the room that the one before used.
 PROPORTION_STEP, MOST_PROPORTIONS = 0.55, 4
 MOST_SLOWING_FOR_ROOM = 0.01  # for each group of constants that is moved
@@ -74,7 +76,10 @@ class Phases:
         """`start` must be a rule's own, since this plans afresh."""
         best, (schedule, planner) = start, (start.placement.schedule, start.placement.planner)
         temporaries = start.profile.memory.by_kind["temporary"].max()
-        proportion = min(planner.memory_proportion, temporaries / planner.target.bytes_per_tile)
+        size = planner.target.bytes_per_tile
+        if not self._for_memory and start.profile.max_tile_bytes - temporaries > WITHIN_REACH * size:
+            return start  # it would only be slower
+        proportion = min(planner.memory_proportion, temporaries / size)
         for attempt in range(MOST_PROPORTIONS):
             proportion = float(f"{proportion * PROPORTION_STEP:.2g}")
             if not proportion or not self.wants_memory(best):

@@ -16,9 +16,9 @@ from tilesim.strategies.placement import Placement, Stated
 from tilesim.strategies.rules import by_rule
 from tilesim.strategies.search.bounds import rule_within
 from tilesim.strategies.search.choose_rewrites import choose_rewrites
-from tilesim.strategies.search.courses import COURSES, WITHIN_REACH
+from tilesim.strategies.search.courses import COURSES
 from tilesim.strategies.search.moves import kind_of
-from tilesim.strategies.search.phases import Measure, Outcome, Phases, Setting
+from tilesim.strategies.search.phases import WITHIN_REACH, Measure, Outcome, Phases, Setting
 
 STARTS = ("unwind", "direct", "linear", "popart")
 # A graph of a few ops gets enough moves to try pairs of them; a larger one gets a number for each
