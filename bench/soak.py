@@ -35,7 +35,8 @@ def main():
     for done, seed in enumerate(range(args.first_seed, args.first_seed + args.graphs), 1):
         strategy, inplace = TURNS[seed % len(TURNS)], seed % 5 > 0
         try:
-            soak_case(seed).check(strategy, inplace)
+            plan = soak_case(seed).check(strategy, inplace)
+            outcomes["kept"] += bool(plan.options.keep_float)
             if seed % 4 == 0:
                 outcomes[wide_ranges.check(seed)] += 1
             if seed % 50 == 0:
@@ -47,6 +48,7 @@ def main():
         if done % 500 == 0:
             print(f"{done} graphs checked", flush=True)
     print(f"Of those in half, {outcomes['right']} were right and {outcomes['refused']} refused")
+    print(f"{outcomes['kept']} programs were refused in half, and right with the way out")
     print(f"{args.graphs - failed} passed, {failed} failed")
     return 1 if failed else 0
 

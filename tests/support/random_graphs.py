@@ -356,7 +356,7 @@ def packed_bytes(g, x, v):
 def integer_products(g, x, v):
     if x.ndim not in (2, 3, 4) or not x.size:
         return None
-    small, shifted = ops.cast(x, "int8"), v.astype(np.float64) - 1
+    small, shifted = ops.cast(x, "int8"), np.trunc(v.astype(np.float64)) - 1
     if x.ndim == 2:
         other, value = g.indices((x.shape[1], int(g.rng.integers(1, 9))), 0, 4)
         result = ops.matmul_integer(small, ops.cast(other, "uint8"), 1, 2)

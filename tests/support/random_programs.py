@@ -5,6 +5,7 @@ out again in float64: for each run, and for finite differences. A step is left o
 kink or is steep, since rounding may rightly change the result there.
 """
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -80,6 +81,7 @@ class RandomProgram:
         self.graph, self.chips = self._graph(), self.pick([1, 1, 1, 1, 1, 1, 2, 3])
         self.starts_again = rng.random() < 0.25 and self.tiles < 200  # which is slow
         self.spread = np.random.default_rng([seed, 1]).choice(SPREADS)
+        self.keep_float = []
 
     def source(self, shape, kind=None):
         kind = kind or str(self.rng.choice(["input", "constant", "state"], p=[0.4, 0.35, 0.25]))
@@ -239,11 +241,25 @@ class RandomProgram:
             )
 
     def check(self, strategy, inplace):
-        """Compare each run's outputs, gradients and states with NumPy's."""
+        """Compare each run's outputs, gradients and states with NumPy's.
+
+        A run in half may be refused, but the way out that the refusal names must then work.
+        """
+        while True:
+            try:
+                return self._check(strategy, inplace)
+            except ts.Error as refusal:
+                named = re.match(r"half precision .* keep_float=\['(.*)'\]", str(refusal))
+                if named is None or named[1] in self.keep_float:
+                    raise
+                self.keep_float.append(named[1])
+
+    def _check(self, strategy, inplace):
         chips = self.chips * self.spread.get("tensor_parallel", 1)
         tiles = self.tiles + self.spread.get("io_tiles", 0)
         target = ts.Target.named("mk2", tiles=tiles, chips=chips)
         options = {"precision": self.precision, "micro_batches": self.micro_batches, **self.spread}
+        options["keep_float"] = self.keep_float
         plan = ts.compile(self.graph, target, SHORT.get(strategy, strategy), inplace, **options)
         for run in range(self.runs):
             self._check_run(plan, run)

@@ -1,6 +1,7 @@
 """`ts.fit`, `tilesim fit`, and the largest size."""
 
 import json
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import tilesim as ts
 from tilesim.base.options import Options
 from tilesim.cli import main
+from tilesim.compiler.fitter import Fitter
 from tilesim.lab.largest import Sizer
 
 MODEL = """
@@ -44,9 +46,13 @@ def test_fit_is_as_fast_as_any_strategy_that_fits():
 def test_if_nothing_fits_fit_says_what_would():
     with pytest.raises(ts.OutOfMemoryError) as refusal:
         ts.fit(layer(), chip(52_000))
-    half = ts.fit(layer(), chip(52_000), precision="half").profile
-    assert f"With precision=half it fits, with {half.max_tile_bytes:,} B" in str(refusal.value)
-    assert f"{half.cycles:,} cycles" in str(refusal.value)
+    said = re.search(r"With precision=half it fits, (.*) \((.*), .*=(.*)\)", str(refusal.value))
+    options = {"precision": "half", "memory_proportion": float(said[3])}
+    half = ts.compile(layer(), chip(52_000), said[2], **options).profile
+    assert half.fits
+    assert said[1] == (
+        f"with {half.max_tile_bytes:,} B on the fullest tile and {half.cycles:,} cycles"
+    )
 
 
 def test_fit_finds_the_fewest_chips():
@@ -120,3 +126,23 @@ def test_the_command(tmp_path, monkeypatch, capfd):
     status, _, err = command(capfd, "--largest", "bach")
     assert status == 2
     assert "did you mean 'batch'" in err
+
+
+def test_a_fit_that_misses_by_far_searches_only_once_with_the_options_that_were_asked(monkeypatch):
+    tried, compiled = [], Fitter.compiled
+
+    def recorded(fitter, strategy, options):
+        tried.append((strategy, options.precision, fitter._target.chips))
+        return compiled(fitter, strategy, options)
+
+    monkeypatch.setattr(Fitter, "compiled", recorded)
+    with pytest.raises(ts.OutOfMemoryError, match="the smallest plan found"):
+        ts.fit(layer(), chip(52_000))
+    searches = [each for each in tried if each[0] != "unwind"]
+    assert searches.count(("search", "model", 1)) == 1
+    assert len(searches) <= 3
+
+
+def test_fit_names_an_unknown_option():
+    with pytest.raises(ts.Error, match="precision"):
+        ts.fit(layer(), precission="half")

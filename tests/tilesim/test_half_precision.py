@@ -221,3 +221,14 @@ def test_a_tile_that_holds_only_masked_scores_raises_no_doubt():
     plan._check_halves_by(lambda: pytest.fail("the run was checked in float32"))
     inputs = {"q": np.ones(q.shape), "k": np.ones(k.shape), "seen": np.arange(512) < 2}
     np.testing.assert_array_equal(plan.run(inputs)["y"], np.ones(q.shape))
+
+
+def test_the_gradient_of_a_small_norm_does_not_overflow():
+    x = np.float32([[[3, 4, 6, 8]]]) * 1e-3
+
+    def slope(x):
+        return ts.gradients(ops.sum(ops.lp_pool(x, 2, p=3)), [x])[0]
+
+    windows = np.float64(x).reshape(2, 2)
+    expected = windows**2 / np.sum(windows**3, 1, keepdims=True) ** (2 / 3)
+    np.testing.assert_allclose(in_half(slope, x).reshape(2, 2), expected, 0.01)

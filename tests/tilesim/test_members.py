@@ -5,6 +5,7 @@ import pytest
 
 import tilesim as ts
 from tests.support.random_networks import RandomNetwork
+from tests.support.random_programs import RandomProgram
 from tests.support.running import run_on_garbage
 from tests.support.samples import whole_numbers
 from tilesim import ops
@@ -281,3 +282,9 @@ def test_an_op_with_a_pinned_split_is_not_fetched_in_parts():
     graph.pin_split(graph.outputs["y"], split)
     profile = ts.compile(graph, target, weight_memory="streaming").profile
     assert len({step.label for step in profile.steps if step.op == "fetch"}) == 1
+
+
+def test_a_streamed_weight_is_fetched_again_after_the_micro_batches():
+    program = RandomProgram(6387)  # its state's own share is taken in the loop and in the update
+    assert (program.spread["weight_memory"], program.micro_batches) == ("streaming", 3)
+    program.check("popart", inplace=True)

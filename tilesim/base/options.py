@@ -60,6 +60,9 @@ class Options:
         object.__setattr__(self, "keep_float", _checked_names(self.keep_float))
         object.__setattr__(self, "memory_proportion", checked_proportion(self.memory_proportion))
 
+    def changed_from(self, other: Options) -> dict[str, Any]:
+        return {name: x for name, x in vars(self).items() if x != getattr(other, name)}
+
     @property
     def members(self) -> int:
         """How many sets of chips run the program."""

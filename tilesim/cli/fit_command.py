@@ -13,7 +13,7 @@ from tilesim.cli.one_plan import Request
 from tilesim.cli.options import require_writable
 from tilesim.cli.progress_display import working
 from tilesim.cli.status import Status
-from tilesim.compiler.fit import on_more_chips, verdict
+from tilesim.compiler.fit import verdict, ways_out
 from tilesim.compiler.fitter import Fitter
 from tilesim.compiler.spreads import best_spreads, spread_lines
 from tilesim.display.text import counted
@@ -44,11 +44,9 @@ def fit(request: Request, largest: str | None, as_json: bool, save: Path | None)
             )
             size, plan = sizer.find()
             dims = {**dims, largest: size}
-        remedies, spreads = [], {}
+        remedies, spreads = list[ts.Plan](), dict[str, ts.Plan]()
         if not plan.profile.fits:
-            remedies = list(Fitter(model.build(dims), target).remedies(request.options))
-            known = on_more_chips(plan, remedies)
-            spreads = best_spreads(model.build(dims), target, request.options, known)
+            remedies, spreads = ways_out(model.build(dims), target, request.options)
         elif target.chips > 1 and largest is None:
             fewest = Fitter(model.build(dims), target).on_fewest_chips(request.options)
             if fewest is not None and fewest.target.chips < target.chips:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,11 @@ from tilesim.cli.one_plan import Request
 from tilesim.cli.options import require_writable
 from tilesim.cli.progress_display import working
 from tilesim.cli.status import Status
+from tilesim.compiler.plan import Plan
 from tilesim.display.vocabulary import seconds_text
 from tilesim.formats.arrays import write_arrays
 from tilesim.lab.model_data import Fitted, made_up_inputs
+from tilesim.lab.samples import only_value
 
 
 def run(
@@ -36,9 +39,8 @@ def run(
                 terminal.note("Use more --chips or another strategy, or pass --allow-overflow.")
                 return Status.NOT_MET
         made_up = made_up_inputs(plan, given, seed)
-        if made_up:
-            names = ", ".join(map(repr, made_up))
-            terminal.note(f"No --input for {names}: filled with random data from seed {seed}.")
+        for filling, names in _fillings(plan, made_up, seed).items():
+            terminal.note(f"No --input for {', '.join(map(repr, names))}: filled with {filling}.")
         for name in fitted.pictures:
             if plan.inputs[name].dtype.kind == "f":
                 terminal.note(f"Input {name!r} gets its pixels unscaled, from 0 to 255.")
@@ -64,3 +66,12 @@ def _statistics(array: Array) -> list[str]:
     with np.errstate(all="ignore"):
         values = array.min(), array.mean(dtype=np.float64), array.max()
     return [f"{x:.4g}" if isinstance(x, np.floating) else f"{int(x):,}" for x in values]
+
+
+def _fillings(plan: Plan, made_up: Iterable[str], seed: int) -> dict[str, list[str]]:
+    """An input such as an attention mask has a range of only one value."""
+    fillings = defaultdict(list)
+    for name in made_up:
+        value = only_value(plan.inputs[name])
+        fillings[f"random data from seed {seed}" if value is None else str(value)].append(name)
+    return fillings

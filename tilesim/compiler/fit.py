@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from typing import Any
 
 from tilesim.base.errors import OutOfMemoryError
 from tilesim.base.options import Options
 from tilesim.compiler.fitter import Fitter, is_hopeless
+from tilesim.compiler.pipeline import compile_options
 from tilesim.compiler.plan import Plan
 from tilesim.compiler.spreads import best_spreads, spread_lines
 from tilesim.display.text import dims_text
@@ -15,46 +17,20 @@ from tilesim.graph.graph import Graph
 from tilesim.hardware.target import Target, resolve_target
 
 
-def fit(
-    graph: Graph,
-    target: Target | str | os.PathLike[str] = "mk2",
-    *,
-    precision: str = "model",
-    partials: str = "float",
-    memory_proportion: float = 0.6,
-    rearrange: str = "host",
-    micro_batches: int | None = None,
-    keep_float: Sequence[str] = (),
-    io_tiles: int = 0,
-    replicas: int | None = None,
-    tensor_parallel: int = 1,
-    weight_memory: str = "tiles",
-) -> Plan:
-    """If no plan fits, the `OutOfMemoryError` says which options would make one."""
-    machine = resolve_target(target)
-    fitter = Fitter(graph, machine)
-    options = Options(
-        precision,
-        partials,
-        memory_proportion,
-        rearrange,
-        micro_batches,
-        keep_float=keep_float,
-        io_tiles=io_tiles,
-        replicas=replicas,
-        tensor_parallel=tensor_parallel,
-        weight_memory=weight_memory,
-    )
-    plan = fitter.fastest(options)
+def fit(graph: Graph, target: Target | str | os.PathLike[str] = "mk2", **options: Any) -> Plan:
+    """If no plan fits, the `OutOfMemoryError` says what would. The `options` are `compile`'s."""
+    machine, asked = resolve_target(target), compile_options(options)
+    plan = Fitter(graph, machine).fastest(asked)
     if not plan.profile.fits:
-        remedies = list(fitter.remedies(options))
-        spreads = best_spreads(graph, machine, options, on_more_chips(plan, remedies))
-        raise OutOfMemoryError(verdict(plan, remedies, spreads, options))
+        raise OutOfMemoryError(verdict(plan, *ways_out(graph, machine, asked), asked))
     return plan
 
 
-def on_more_chips(plan: Plan, remedies: list[Plan]) -> list[Plan]:
-    return [each for each in remedies if each.target.chips > plan.target.chips]
+def ways_out(graph: Graph, target: Target, asked: Options) -> tuple[list[Plan], dict[str, Plan]]:
+    """For a model that does not fit: its plans under other options, and its best spreads."""
+    remedies = Fitter(graph, target).remedies(asked)
+    on_more_chips = [each for each in remedies if each.target.chips > target.chips]
+    return remedies, best_spreads(graph, target, asked, on_more_chips)
 
 
 def verdict(
@@ -65,11 +41,8 @@ def verdict(
     if all(plan.target.chips == smallest.target.chips for plan in remedies):
         lines += smallest.profile.memory.too_large_for_a_chip().splitlines()
     for plan in remedies:
-        changed = {
-            name: value
-            for name, value in vars(plan.options).items()
-            if name != "memory_proportion" and value != getattr(smallest.options, name)
-        }
+        changed = plan.options.changed_from(smallest.options)
+        changed.pop("memory_proportion", None)
         profile, change = plan.profile, dims_text(changed)
         if plan.target.chips > smallest.target.chips:
             change = f"{plan.target.chips} chips, the fewest that hold it as it is,"

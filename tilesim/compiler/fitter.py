@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 
 from tilesim.base import progress
@@ -17,14 +16,23 @@ from tilesim.display.text import counted, dims_text
 from tilesim.graph.graph import Graph
 from tilesim.hardware.target import Target
 from tilesim.passes.locate_ops import is_placed
+from tilesim.strategies.search.phases import WITHIN_REACH
 
 PROPORTIONS = (1.0, 0.6, 0.4, 0.25, 0.15, 0.08)
 GROWTH = 1.25  # of the number of chips, from one try to the next
+NEAR = 1.15  # a rule's plan that needs more than this share of a tile is no near miss
+# A search that misses has tried the moves for memory, so another gains only a little on it.
+WORTH_MORE_SEARCHES = 1.03
 
 
 def rank(plan: Plan) -> tuple[int, int]:
     profile = plan.profile
     return 0 if profile.fits else profile.max_tile_bytes, profile.cycles
+
+
+def share(plan: Plan) -> float:
+    """Of a tile, that the plan needs."""
+    return plan.profile.max_tile_bytes / plan.target.bytes_per_tile
 
 
 def is_hopeless(plan: Plan) -> bool:
@@ -38,22 +46,30 @@ class Fitter:
 
     def fastest(self, options: Options) -> Plan:
         """Or the smallest plan that was found, if none fits."""
+        best = self._start(options)
+        options = replace(best.options, memory_proportion=options.memory_proportion)
+        return self._searched(best, options, wants_speed=True)
+
+    def _start(self, options: Options) -> Plan:
+        """By rule, on chips that share each op if nothing else fits."""
         best, chips = self.by_rule(options), self._target.chips
         if not best.profile.fits and options.members == 1 and not is_placed(self._graph):
             counts = [count for count in range(2, chips + 1) if chips % count == 0]
             shared = (self.by_rule(replace(options, tensor_parallel=x), 0.6, 3) for x in counts)
             best = next((plan for plan in shared if plan.profile.fits), best)
-        return self._searched(
-            best, replace(best.options, memory_proportion=options.memory_proportion)
-        )
+        return best
 
-    def _searched(self, best: Plan, options: Options) -> Plan:
+    def _searched(self, best: Plan, options: Options, wants_speed: bool = False) -> Plan:
+        """The best of a rule's plan and of the searches that may be of use."""
         if is_hopeless(best):
             return best
-        for each in dict.fromkeys([options, best.options]):
-            best = min(best, self.compiled("search", each), key=rank)
-        if not best.profile.fits:
-            best = min(best, self.compiled("search-memory", options), key=rank)
+        tries = [("search", options), ("search", best.options), ("search-memory", options)]
+        for number, (strategy, each) in enumerate(dict.fromkeys(tries)):
+            if best.profile.fits and not (wants_speed and strategy == "search"):
+                break
+            if number and share(best) > WORTH_MORE_SEARCHES:
+                break
+            best = min(best, self.compiled(strategy, each), key=rank)
         return best
 
     def by_rule(self, options: Options, most: float = 1.0, tries: int = len(PROPORTIONS)) -> Plan:
@@ -63,10 +79,12 @@ class Fitter:
             plans.append(self.compiled("unwind", replace(options, memory_proportion=proportion)))
             if plans[-1].profile.fits or is_hopeless(plans[-1]):
                 break
+            if share(plans[-1]) > min(map(share, plans)) > NEAR:  # more passes now only add code
+                break
         return min(plans, key=rank)
 
-    def remedies(self, options: Options) -> Iterator[Plan]:
-        """The best plan under each change that `fastest` may not make itself."""
+    def remedies(self, options: Options) -> list[Plan]:
+        """A plan under each change that `fastest` may not make itself."""
         on_more_chips = self.on_fewest_chips(options, least=self._target.chips + 1)
         changes = []
         if options.train is not None and not options.recompute:
@@ -79,9 +97,14 @@ class Fitter:
         if options.partials != "half":
             options = replace(options, partials="half")
             changes.append(options)
-        yield from map(self.fastest, changes)
-        if on_more_chips is not None:
-            yield on_more_chips
+        plans = list(map(self._start, changes))
+        # Each change is on top of the last, so if no search fits with one, none will without it.
+        for number in reversed(range(len(plans))):
+            if share(plans[number]) < WITHIN_REACH:
+                plans[number] = self._searched(plans[number], changes[number])
+            if not plans[number].profile.fits:
+                break
+        return plans if on_more_chips is None else [*plans, on_more_chips]
 
     def on_fewest_chips(self, options: Options, least: int = 1) -> Plan | None:
         """None if no number of chips holds the model, or if it places its own ops."""
@@ -104,7 +127,7 @@ class Fitter:
     def fitting(self, options: Options) -> Plan:
         """As `fastest`, but content with any plan that fits."""
         plan = self.by_rule(options)
-        return plan if plan.profile.fits else self._searched(plan, options)
+        return self._searched(plan, options)
 
     def _on(self, chips: int) -> Fitter:
         return Fitter(self._graph, replace(self._target, chips=chips))

@@ -76,13 +76,19 @@ def compile_together(
     """
     if not isinstance(graphs, Mapping) or not graphs:
         raise Error(f"compile_together: expected a dict of graphs by name, found {graphs!r}")
-    for name in options.keys() - (compile.__kwdefaults__ or {}).keys():
-        raise unknown("compile option", name, compile.__kwdefaults__ or {})
     for name, count in runs.items():
         if name not in graphs:
             raise unknown("program", name, graphs)
         limits.integer(count, f"runs of {name!r}", 1)
-    return _compiled(Together(graphs, runs), target, strategy, Options(**options), inplace)
+    return _compiled(Together(graphs, runs), target, strategy, compile_options(options), inplace)
+
+
+def compile_options(keywords: Mapping[str, Any]) -> Options:
+    """From keywords that `compile` would take."""
+    known = compile.__kwdefaults__ or {}
+    for name in keywords.keys() - known.keys():
+        raise unknown("compile option", name, known)
+    return Options(**keywords)
 
 
 def compile_with(

@@ -63,7 +63,7 @@ class Shared:
                 f"{what}, but it is {a.dtype} of shape {a.shape} in one, and {b.dtype} of shape"
                 f" {b.shape} in the other; give them different names"
             )
-        values = first_values(a), first_values(b)
+        values = a.graph.first_values(a), b.graph.first_values(b)
         if values[0] is not values[1]:
             check = partial(_require_equal, *values, what)
             if any(isinstance(each, Deferred) for each in values):
@@ -115,11 +115,6 @@ class Shared:
                     " different memories or in different precisions; place its ops alike in each"
                 )
         return keys
-
-
-def first_values(tensor: Tensor) -> Values:
-    graph = tensor.graph
-    return graph.states[tensor] if tensor in graph.states else graph.constants.held[tensor]
 
 
 def _is_named_by_its_user(tensor: Tensor) -> bool:

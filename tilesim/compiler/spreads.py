@@ -54,7 +54,7 @@ def batches_a_second(plan: Plan) -> float:
 
 def spread_lines(spreads: Mapping[str, Plan], asked: Options) -> Iterator[str]:
     for measure, plan in spreads.items():
-        changed = {k: x for k, x in vars(plan.options).items() if x != getattr(asked, k)}
+        changed = plan.options.changed_from(asked)
         way = " with ".join(filter(None, [counted(plan.target.chips, "chip"), dims_text(changed)]))
         yield (
             f"{measure}: {way}. A run takes {seconds_text(plan.profile.total_seconds)}, which is"

@@ -107,6 +107,10 @@ class Graph:
             self.bounds[name] = sample
         return self.inputs[name]
 
+    def first_values(self, tensor: Tensor) -> Values:
+        """Of a constant or a state."""
+        return self.states[tensor] if tensor in self.states else self.constants.held[tensor]
+
     def constant(self, name: str, array: Any, layout: Layout | None = None) -> Tensor:
         """A tensor that stays on the tiles. Its values are copied; plain floats become float32."""
         what = f"constant {name!r}"

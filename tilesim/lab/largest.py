@@ -13,13 +13,11 @@ from typing import NamedTuple
 from tilesim.base import progress
 from tilesim.base.errors import Error
 from tilesim.base.options import Options
-from tilesim.compiler.fitter import PROPORTIONS, Fitter, is_hopeless, rank
+from tilesim.compiler.fitter import NEAR, PROPORTIONS, Fitter, is_hopeless, rank, share
 from tilesim.compiler.plan import Plan
 
 MOST_DOUBLINGS = 40
 ODD_FACTORS = (1, 3, 5, 7)
-# A rule's plan that needs more than this share of a tile is no near miss.
-NEAR = 1.15
 ROUND_SIZES, ROUNDS, SEARCHES, PROPORTIONS_TRIED = 6, 2, 2, 3
 
 
@@ -143,7 +141,7 @@ class Sizer:
             return REFUSED
 
     def _note(self, size: int, plan: Plan) -> Trial:
-        share = plan.profile.max_tile_bytes / plan.target.bytes_per_tile
-        self.trials[size] = trial = Trial(share, plan.options.memory_proportion, is_hopeless(plan))
+        trial = Trial(share(plan), plan.options.memory_proportion, is_hopeless(plan))
+        self.trials[size] = trial
         self._on_trial(size, trial)
         return trial

@@ -29,6 +29,14 @@ def sample(tensor: Tensor, seed: int) -> Array:
     return np.clip(values, least, most, out=values).astype(dtype, copy=False)
 
 
+def only_value(tensor: Tensor) -> int | None:
+    """What every sample holds, if its range leaves no choice."""
+    if tensor.dtype.kind == "f":
+        return None
+    low, high = _whole_range(tensor)
+    return low if high == low + 1 else None
+
+
 def sample_bytes(tensor: Tensor) -> int:
     """The most host memory that `sample` needs. Halves are drawn as floats first."""
     drawn = dtypes.FLOAT.itemsize if tensor.dtype == dtypes.HALF else 0

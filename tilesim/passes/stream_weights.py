@@ -7,7 +7,7 @@ An op whose weight is too large to fetch at once is done in parts.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tilesim.base.members import Share
@@ -51,7 +51,9 @@ class _Streamer:
         for node in graph.nodes:
             if self._only_prepares(node):
                 self._lazy.update(node.outputs)
-        self._fetched: dict[Tensor, tuple[Hashable, Tensor]] = {}  # last, and for which op
+        # Only consecutive parts of one op share a fetch. Others may lie either side of a loop's end.
+        self._taker: Written | None = None
+        self._fetched: dict[Tensor, Tensor] = {}
         self._stores: dict[Tensor, list[Tensor]] = defaultdict(list)  # the states of each value
         for state, value in graph.updates.items():
             if state in self._remote:
@@ -62,9 +64,7 @@ class _Streamer:
         old, rewriter = self._old, self._rewriter
         for tensor in old.tensors:
             if tensor in self._remote:
-                values = old.constants.held.get(tensor, old.states.get(tensor))
-                assert values is not None
-                is_state = tensor in old.states
+                values, is_state = old.first_values(tensor), tensor in old.states
                 self._graph.spread.remote[tensor.name] = Remote(*tensor.spec, values, is_state)
                 self._graph.spread.notes[tensor.name] = ["It is held in Streaming Memory."]
             elif tensor.producer is None:
@@ -78,9 +78,10 @@ class _Streamer:
             for result in (x for node in nodes_of(entry) for x in node.outputs):
                 for node in casts.get(result, ()):  # or all new values would wait for the end
                     self._add(node)
+        self._fetched = {}
         for tensor in (*old.outputs.values(), *old.updates.values()):
             if tensor not in rewriter.tensors:
-                self._local(tensor, None, Context())
+                self._local(tensor, Context())
         return rewriter.finish()
 
     def _only_prepares(self, node: Node) -> bool:
@@ -101,12 +102,14 @@ class _Streamer:
             or nodes[0].outputs[0] in rewriter.tensors
         ):
             return
+        if nodes[0].written != self._taker:
+            self._taker, self._fetched = nodes[0].written, {}
         if len(nodes) > 1 or not self._add_in_parts(nodes[0]):
             local = {}
             for node in nodes:
                 for tensor, role in zip(node.inputs, self._planner.roles(node)):
                     if tensor in self._lazy and (role.reads or tensor not in rewriter.tensors):
-                        local[tensor] = self._local(tensor, nodes[0].written, node.context)
+                        local[tensor] = self._local(tensor, node.context)
             for node in rewriter.nodes_in([entry]):
                 rewriter.keep(node, local=local)
         for value in (x for node in nodes for x in node.outputs):
@@ -115,24 +118,24 @@ class _Streamer:
                 with self._graph.within(_context("store", state, value.producer.context)):
                     Store(state.name)(rewriter.tensors[value])
 
-    def _local(self, tensor: Tensor, taker: Hashable, near: Context) -> Tensor:
-        """Fetched for this taker."""
+    def _local(self, tensor: Tensor, near: Context) -> Tensor:
+        """Fetched for the present op."""
         rewriter = self._rewriter
         if tensor not in self._lazy:
             return rewriter.tensors[tensor]
-        if tensor in self._fetched and self._fetched[tensor][0] == taker:
-            return self._fetched[tensor][1]
+        if tensor in self._fetched:
+            return self._fetched[tensor]
         if (node := tensor.producer) is None:
             made = self._fetch(tensor, [range(size) for size in tensor.shape], near)
         else:
-            inputs = [self._local(each, taker, near) for each in node.inputs]
+            inputs = [self._local(each, near) for each in node.inputs]
             with self._graph.within(_remade(node, near)):
                 made = node.op(*inputs)
         if tensor not in rewriter.tensors:
             rewriter.tensors[tensor] = self._graph.rename(made, tensor.name)
         if tensor in self._old.pinned:
             self._graph.pinned[made] = self._old.pinned[tensor]
-        self._fetched[tensor] = taker, made
+        self._fetched[tensor] = made
         return made
 
     def _fetch(self, tensor: Tensor, box: Sequence[range], near: Context) -> Tensor:
@@ -181,7 +184,7 @@ class _Streamer:
         return [
             self._part(x, form, number, near)
             if isinstance(form, Share)
-            else self._local(x, node.written, near)
+            else self._local(x, near)
             for x, form in zip(node.inputs, division.inputs)
         ]
 

@@ -13,7 +13,7 @@ class Kind(StrEnum):
     CHAINS = "splits chosen along chains of ops"
     PARTITION = "a partition of a graph's nodes and edges"
     SPLIT = "another split for one kind of op"
-    LANDING = "results that land where the next op wants them"
+    LANDING = "results delivered where the next op wants them"
     LAYOUT = "layouts of free tensors"
     REMAP = "one remap for several consumers"
     KEPT = "kept copies of constants"

@@ -168,3 +168,16 @@ def test_pictures_are_dealt_among_micro_batches(tilesim):
     np.testing.assert_array_equal(np.load("o.npz")["same"], [RGB, 255 - RGB])
     assert "1 picture cannot be divided" in tilesim(f"{line} --input a.png").err
     assert "leading axis of 2" in tilesim(f"{line} --input one.npy").err
+
+
+def test_an_input_whose_range_has_one_value_is_not_called_random(tilesim):
+    Path("masked.py").write_text(
+        "import tilesim as ts\n"
+        "def model():\n"
+        "    g = ts.Graph()\n"
+        "    g.output('y', g.input('mask', (3,), 'int32', sample=(1, 2)))\n"
+        "    return g\n"
+    )
+    done = tilesim("run masked.py:model --tiles 8 --output o.npz")
+    assert np.load("o.npz")["y"].tolist() == [1, 1, 1]
+    assert "No --input for 'mask': filled with 1." in done.err

@@ -75,10 +75,12 @@ class LpPool(Composite):
 
     def gradient(self, node: Node, grad: Tensor, index: int) -> Tensor:
         (x,), (y,) = node.inputs, node.outputs
-        shares = grad * signed_power(cast(y, FLOAT), 1 - self.p)
-        for axis, window in enumerate(self.windows, 2):
-            shares = spread_over_windows(shares, axis, window, np.ones(window.outputs), sums_along)
-        return cast(shares * signed_power(x, self.p - 1), x.dtype)
+        with x.graph.options(precision="model"):  # the powers of a small norm overflow a half
+            shares = grad * signed_power(cast(y, FLOAT), 1 - self.p)
+            for axis, window in enumerate(self.windows, 2):
+                ones = np.ones(window.outputs)
+                shares = spread_over_windows(shares, axis, window, ones, sums_along)
+            return cast(shares * signed_power(x, self.p - 1), x.dtype)
 
 
 def _always_meets_input(window: Window) -> bool:
