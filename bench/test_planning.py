@@ -75,6 +75,19 @@ def test_training_step(in_turn):
     in_turn("BERT-base: a step with Adam / import numba", planning, importing_numba, 3, at_most=6)
 
 
+def test_a_fit_that_fails(in_turn):
+    graph = bert(batch=128)
+
+    def refused():
+        with pytest.raises(ts.OutOfMemoryError, match="With precision=half it fits"):
+            ts.fit(graph)
+
+    searching = timed(profile_of, graph, "search")
+    in_turn(
+        "BERT-base at batch 128: a failing fit / search", timed(refused), searching, 1, at_most=4
+    )
+
+
 @on_linux
 def test_search_host_memory(report):
     peak, tile_bytes = map(int, python("-c", STATUS + SEARCH_MEMORY).split())

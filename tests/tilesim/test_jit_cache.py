@@ -11,6 +11,12 @@ import pytest
 import tilesim
 from tilesim.jit.cache import source_stamp
 from tilesim.jit.dispatchers import cached
+from tilesim.layouts.loops import _nest
+from tilesim.layouts.overlap import _restrict
+from tilesim.program.free_lists import _give_back, _take
+from tilesim.program.repack import _rise
+from tilesim.program.warm_up import warm_up
+from tilesim.workloads import WORKLOADS
 
 COUNT_ELEMENTS = "from tilesim.layouts import blocked; print(blocked((6,), (2,)).elements)"
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME is for Linux")
@@ -88,3 +94,10 @@ def test_a_change_to_a_callee_in_any_folder_makes_code_stale(tmp_path, monkeypat
         return source_stamp(tmp_path / install / "upper" / "caller.py")
 
     assert stamp("a") == stamp("b", other="x = 1") != stamp("c", callee="SIZE = 2")
+
+
+def test_the_helper_of_a_first_use_compiles_the_very_signatures_that_planning_needs():
+    warm_up()
+    tilesim.compile(WORKLOADS["image-pipeline"](), strategy="search")
+    loops = _nest, _restrict, _take, _give_back, _rise
+    assert [len(each.signatures) for each in loops] == [1] * len(loops)

@@ -19,7 +19,7 @@ from tilesim.passes.locate_ops import is_placed
 from tilesim.strategies.search.phases import WITHIN_REACH
 
 PROPORTIONS = (1.0, 0.6, 0.4, 0.25, 0.15, 0.08)
-GROWTH = 1.25  # of the number of chips, from one try to the next
+ROOMY = 2  # a proportion of so many times what the temporaries take changes no op's plan
 NEAR = 1.15  # a rule's plan that needs more than this share of a tile is no near miss
 # A search that misses has tried the moves for memory, so another gains only a little on it.
 WORTH_MORE_SEARCHES = 1.03
@@ -33,6 +33,10 @@ def rank(plan: Plan) -> tuple[int, int]:
 def share(plan: Plan) -> float:
     """Of a tile, that the plan needs."""
     return plan.profile.max_tile_bytes / plan.target.bytes_per_tile
+
+
+def _temporary_share(plan: Plan) -> float:
+    return float(plan.profile.memory.by_kind["temporary"].max() / plan.target.bytes_per_tile)
 
 
 def is_hopeless(plan: Plan) -> bool:
@@ -74,8 +78,10 @@ class Fitter:
 
     def by_rule(self, options: Options, most: float = 1.0, tries: int = len(PROPORTIONS)) -> Plan:
         """`unwind` at falling memory proportions, until one fits. This takes no search."""
-        plans = []
+        plans: list[Plan] = []
         for proportion in [each for each in PROPORTIONS if each <= most][:tries]:
+            if plans and proportion > ROOMY * _temporary_share(plans[-1]):
+                continue
             plans.append(self.compiled("unwind", replace(options, memory_proportion=proportion)))
             if plans[-1].profile.fits or is_hopeless(plans[-1]):
                 break
@@ -111,13 +117,23 @@ class Fitter:
         if is_placed(self._graph) or options.members > 1:
             return None
         floor = self._on(1).compiled("unwind", options).profile.floors.max_tile_bytes
-        least = chips = max(least, math.ceil(floor / self._target.bytes_per_tile))
+        least = max(least, math.ceil(floor / self._target.bytes_per_tile))
         if least > MAX_CHIPS:
             return None
-        while not (best := self._on(chips).by_rule(options)).profile.fits:
-            if chips == least and not self._on(MAX_CHIPS).by_rule(options).profile.fits:
+        too_few, chips, best = least - 1, least, self._on(least).by_rule(options)
+        proportion = best.options.memory_proportion
+        while not best.profile.fits:
+            if chips == MAX_CHIPS:
                 return None
-            chips = min(math.ceil(GROWTH * chips), MAX_CHIPS)
+            too_few, chips = chips, min(2 * chips, MAX_CHIPS)
+            best = self._on(chips).by_rule(options, proportion, 1 if chips < MAX_CHIPS else 3)
+        while (middle := (too_few + chips) // 2) > too_few:
+            plan = self._on(middle).by_rule(options, best.options.memory_proportion, 1)
+            if plan.profile.fits:
+                best, chips = plan, middle
+            else:
+                too_few = middle
+        # Those were quick tries, which other proportions or a search may better.
         for fewer in range(chips - 1, least - 1, -1):
             if not (plan := self._on(fewer).fitting(options)).profile.fits:
                 break

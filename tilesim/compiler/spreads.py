@@ -11,7 +11,7 @@ from typing import Any
 from tilesim.base.errors import Error
 from tilesim.base.limits import MAX_CHIPS
 from tilesim.base.options import FEWEST_IO_TILES, Options
-from tilesim.compiler.fitter import GROWTH, Fitter
+from tilesim.compiler.fitter import Fitter
 from tilesim.compiler.plan import Plan
 from tilesim.display.text import counted, dims_text
 from tilesim.display.vocabulary import rate, seconds_text
@@ -21,6 +21,7 @@ from tilesim.passes.locate_ops import is_placed
 
 FEWEST, SHORTEST, MOST = "Fewest chips", "Shortest latency", "Most items a second"
 SHARED_BY = (2, 4, 8, 16)
+GROWTH = 1.25  # of the number of stages, from one try to the next
 TRIES = 3  # of counts of stages, and of memory proportions at each
 MICRO_BATCHES_A_STAGE = 4  # so that a pipeline is full for most of a run
 ROOM = 0.9  # the share of a tile that tensors can be expected to get

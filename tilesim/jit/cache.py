@@ -58,7 +58,8 @@ def _source(path: Path) -> str:
 
 @functools.cache
 def _modules_in(folder: str) -> dict[str, Path]:
-    return {file.stem: file for file in Path(folder).glob("*.py")}
+    names = (name for name in os.listdir(folder) if name.endswith(".py"))
+    return {name.removesuffix(".py"): Path(folder, name) for name in names}
 
 
 @functools.cache

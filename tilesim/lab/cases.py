@@ -16,12 +16,11 @@ from tilesim.base import progress, usercode
 from tilesim.base.errors import Error, unknown
 from tilesim.base.limits import MAX_CHIPS
 from tilesim.base.options import Options
-from tilesim.compiler.fitter import PROPORTIONS, is_hopeless
+from tilesim.compiler.fitter import NEAR, PROPORTIONS, is_hopeless
 from tilesim.compiler.pipeline import compile_with, resolve_strategy
 from tilesim.display.studies import items_per_second
 from tilesim.hardware.target import BUILT_IN
 from tilesim.lab.figures import Result, figures
-from tilesim.lab.largest import NEAR
 from tilesim.lab.models import hub_config, hub_text, is_onnx, resolve_model
 from tilesim.lab.target_keys import Changes, changed_target
 from tilesim.strategies.saved.reader import is_choices_file

@@ -51,7 +51,7 @@ class _Streamer:
         for node in graph.nodes:
             if self._only_prepares(node):
                 self._lazy.update(node.outputs)
-        # Only consecutive parts of one op share a fetch. Others may lie either side of a loop's end.
+        # Only consecutive parts of one op share a fetch, since a loop may end between others.
         self._taker: Written | None = None
         self._fetched: dict[Tensor, Tensor] = {}
         self._stores: dict[Tensor, list[Tensor]] = defaultdict(list)  # the states of each value
@@ -182,9 +182,7 @@ class _Streamer:
 
     def _parts_of(self, node: Node, division: Division, number: int, near: Context) -> list[Tensor]:
         return [
-            self._part(x, form, number, near)
-            if isinstance(form, Share)
-            else self._local(x, near)
+            self._part(x, form, number, near) if isinstance(form, Share) else self._local(x, near)
             for x, form in zip(node.inputs, division.inputs)
         ]
 

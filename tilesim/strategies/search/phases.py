@@ -77,7 +77,10 @@ class Phases:
         best, (schedule, planner) = start, (start.placement.schedule, start.placement.planner)
         temporaries = start.profile.memory.by_kind["temporary"].max()
         size = planner.target.bytes_per_tile
-        if not self._for_memory and start.profile.max_tile_bytes - temporaries > WITHIN_REACH * size:
+        if (
+            not self._for_memory
+            and start.profile.max_tile_bytes - temporaries > WITHIN_REACH * size
+        ):
             return start  # it would only be slower
         proportion = min(planner.memory_proportion, temporaries / size)
         for attempt in range(MOST_PROPORTIONS):
