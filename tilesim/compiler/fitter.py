@@ -135,15 +135,14 @@ class Fitter:
                 too_few = middle
         # Those were quick tries, which other proportions or a search may better.
         for fewer in range(chips - 1, least - 1, -1):
-            if not (plan := self._on(fewer).fitting(options)).profile.fits:
+            if not (plan := self._on(fewer)._fitting(options, proportion)).profile.fits:
                 break
             best = plan
         return best
 
-    def fitting(self, options: Options) -> Plan:
-        """As `fastest`, but content with any plan that fits."""
-        plan = self.by_rule(options)
-        return self._searched(plan, options)
+    def _fitting(self, options: Options, proportion: float) -> Plan:
+        """As `fastest`, but from a proportion that is known to suit, and content with any fit."""
+        return self._searched(self.by_rule(options, proportion, 2), options)
 
     def _on(self, chips: int) -> Fitter:
         return Fitter(self._graph, replace(self._target, chips=chips))

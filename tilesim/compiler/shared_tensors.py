@@ -89,7 +89,8 @@ class Shared:
                 if name not in graph.masters:
                     raise Error(
                         f"program {program!r} changes {name!r} in half, and another trains its"
-                        " master weight, which would undo that; give master_weights=False to all"
+                        " master weight, which would undo that;"
+                        " give master_weights=False to each ts.training"
                     )
         shared = {master for name, master in masters.items() if name in self.names}
         self.names |= shared

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -20,7 +20,6 @@ from tilesim.hardware.copy_costs import CopyCost
 from tilesim.hardware.target import Target
 from tilesim.layouts.streams import in_stream_order
 from tilesim.layouts.transfers import transfer
-from tilesim.program import tree
 from tilesim.program.actions import Compute, Copy, Cost, Delivery, Link, RingStep, Stream, Streaming
 from tilesim.program.clock import Stretch
 from tilesim.program.io_tiles import with_io_tiles
@@ -269,11 +268,6 @@ class Profile:
             if isinstance(action, Compute)
         )
         return Floors(round(cycles), -(-self._least_live_bytes() // tiles))
-
-    def executed_steps(self) -> Iterator[StepProfile]:
-        """As a run meets them: a step in a loop comes up `times` times."""
-        listed = dict(zip(self._program.steps, self.steps))
-        return (listed[step] for step in tree.executed(self._program.body))
 
     def tile_cycles(self, step: int) -> Ints:
         """How long each tile of each chip is busy in the step at that index, in all its `times`."""

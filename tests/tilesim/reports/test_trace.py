@@ -38,9 +38,9 @@ def test_events_follow_one_another_in_whole_nanoseconds(events):
 
 def test_the_counter_is_the_sum_of_the_live_variables(plan, events):
     memory = plan.profile.memory
+    assert all(step.times == 1 for step in plan.profile.steps)
     assert [sum(e["args"].values()) for e in events if e["ph"] == "C"] == [
-        sum(variable.bytes for variable in memory.live(step.index))
-        for step in plan.profile.executed_steps()
+        sum(variable.bytes for variable in memory.live(step.index)) for step in plan.profile.steps
     ]
 
 
