@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -27,8 +28,8 @@ class Region:
     def of(cls, shape: Sequence[int], index: Sequence[Any] = ()) -> Region:
         """The elements of a tensor of `shape` that `index` selects; all of them by default."""
         sizes = limits.checked_shape(shape)
-        whole = Layout(sizes, table.whole(sizes), 1)
-        return cls(whole.slice(index).unslice(index, sizes) if index else whole)
+        whole = _whole(sizes)
+        return cls(whole.boxes.slice(index).unslice(index, sizes)) if index else whole
 
     @property
     def shape(self) -> Shape:
@@ -76,3 +77,8 @@ class Region:
         if shared == self.size:
             return Region(Layout(self.shape, table.blank(0, len(self.shape)), 1))
         return Region(Layout(self.shape, without(self.boxes.rows, other.boxes.rows), 1))
+
+
+@functools.lru_cache(maxsize=1024)
+def _whole(shape: Shape) -> Region:
+    return Region(Layout(shape, table.whole(shape), 1))

@@ -21,9 +21,12 @@ NAMES = (
 )
 BOOL, UINT8, INT32, INT64 = (np.dtype(name) for name in ("bool", "uint8", "int32", "int64"))
 HALF, FLOAT = np.dtype("float16"), np.dtype("float32")
+_SUPPORTED = {np.dtype(name): np.dtype(name) for name in NAMES}
 
 
 def checked_dtype(dtype: Any, what: str) -> DType:
+    if isinstance(dtype, np.dtype) and dtype in _SUPPORTED:  # NumPy is slow to give a name
+        return _SUPPORTED[dtype]
     try:
         name = str(dtype) if dtype is None else np.dtype(dtype).name
     except (TypeError, ValueError, SyntaxError):

@@ -142,7 +142,8 @@ class Fitter:
 
     def _fitting(self, options: Options, proportion: float) -> Plan:
         """As `fastest`, but from a proportion that is known to suit, and content with any fit."""
-        return self._searched(self.by_rule(options, proportion, 2), options)
+        plan = self.by_rule(options, proportion, 2)
+        return self._searched(plan, plan.options)
 
     def _on(self, chips: int) -> Fitter:
         return Fitter(self._graph, replace(self._target, chips=chips))

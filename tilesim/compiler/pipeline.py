@@ -174,6 +174,8 @@ def _collector_paused() -> Iterator[None]:
         yield
     finally:
         if was_on:
+            if gc.get_count()[0] > gc.get_threshold()[0]:
+                gc.collect(1)  # or they would be scanned twice on their way to the old generation
             gc.enable()
 
 

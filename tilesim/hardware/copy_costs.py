@@ -69,7 +69,7 @@ def price(transfer: Transfer, source: Layout, itemsize: int, target: Target) -> 
 
 def _cost(totals: Array, groups: Groups, source: Layout, itemsize: int, target: Target) -> CopyCost:
     # A tile gets what its group gets, but for the part that it holds itself.
-    received = totals[ARRIVING][:, groups.leader] - totals[OWN]
+    received = totals[ARRIVING].take(groups.leader, axis=1) - totals[OWN]
     # A multicast is sent once, also where the receivers' blocks overlap only in part.
     sent = totals[SENT]
     sent *= np.minimum(_stored(source) * itemsize / np.maximum(sent[BYTES], 1), 1)
@@ -120,10 +120,10 @@ def _tally(
     transfer: Transfer, itemsize: int, target: Target, as_stored: bool = False
 ) -> tuple[Array, Array, bool]:
     """The totals, each block's bytes, and whether one is transposed and then scattered too."""
-    totals, sizes = np.zeros((target.tiles, 4, 5)), np.empty(len(transfer.moves))
+    totals, sizes = np.zeros((4, 5, target.tiles)), np.empty(len(transfer.moves))
     records, groups, rate = transfer.moves.records, transfer.groups, target.copy_bytes_per_cycle
     twice = _add_up(records, groups.leader, groups.size, itemsize, rate, as_stored, totals, sizes)
-    return np.ascontiguousarray(totals.transpose(1, 2, 0)), sizes, twice
+    return totals, sizes, twice
 
 
 @helper
@@ -218,9 +218,9 @@ def _add_up(
             repeats_one_value = loop_stride(block, 0, FROM) == 0
             run = to_run if repeats_one_value else min(to_run, from_run)
             whole = to_whole and from_whole
-            totals[sender, LOCAL, BYTES] += elements * size
-            totals[sender, LOCAL, CYCLES] += _copy_cycles(block, elements, run, whole, size, rate)
-            totals[sender, LOCAL, COPIES] += 1
+            totals[LOCAL, BYTES, sender] += elements * size
+            totals[LOCAL, CYCLES, sender] += _copy_cycles(block, elements, run, whole, size, rate)
+            totals[LOCAL, COPIES, sender] += 1
             if sharers[receiver] == 1:
                 continue
         if from_run == 1 and loop_stride(block, 0, FROM) != 0:
@@ -239,15 +239,15 @@ def _add_up(
             else:
                 count, run, whole = elements, to_run, to_whole
             long_runs = run == count or run * size >= LEAST_RUN_BYTES
-            total = totals[receiver if kind == ARRIVING else sender, kind]
-            total[BYTES] += distinct * size
+            total, tile = totals[kind], receiver if kind == ARRIVING else sender
+            total[BYTES, tile] += distinct * size
             if whole and long_runs and count == distinct:
-                total[MESSAGES] += count // run
+                total[MESSAGES, tile] += count // run
             else:
                 if pair != last_pair:
-                    total[MESSAGES] += 1
-                total[CYCLES] += _copy_cycles(block, count, run, whole, size, rate)
-                total[COPIES] += 1
-                total[BUFFER] += -(-distinct * size // WORD_BYTES) * WORD_BYTES
+                    total[MESSAGES, tile] += 1
+                total[CYCLES, tile] += _copy_cycles(block, count, run, whole, size, rate)
+                total[COPIES, tile] += 1
+                total[BUFFER, tile] += -(-distinct * size // WORD_BYTES) * WORD_BYTES
         last_pair = pair
     return twice

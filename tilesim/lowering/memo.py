@@ -59,10 +59,12 @@ class Memo:
             results.clear()
 
 
-def _key(argument: Any) -> Hashable:
+def _key(arguments: tuple[Any, ...]) -> Hashable:
     """Layouts go by their tables, since their own equality is slow and ignores the boxes."""
-    if isinstance(argument, Layout):
-        return argument.key
-    if type(argument) is tuple:
-        return tuple(map(_key, argument))
-    return cast(Hashable, argument)
+    keys = list(arguments)
+    for position, argument in enumerate(arguments):
+        if type(argument) is tuple:
+            keys[position] = _key(argument)
+        elif isinstance(argument, Layout):
+            keys[position] = argument.key
+    return tuple(keys)

@@ -7,6 +7,7 @@ The work grows with the pairs of variables that are live together, so it is not 
 from __future__ import annotations
 
 import heapq
+import operator
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -69,19 +70,20 @@ def _rivals(
     spans = sorted(
         (*lifetimes[each], number) for number, group in enumerate(groups) for each in group
     )
+    firsts, lasts, _ = np.reshape(spans, (-1, 3)).T
+    live_at_birth = np.arange(len(spans)) - np.searchsorted(np.sort(lasts), firsts)
+    if live_at_birth.sum() > most:
+        return None
     rivals: list[set[int]] = [set() for _ in groups]
     live: list[tuple[int, int]] = []
-    pairs = 0
     for first, last, group in spans:
         while live and live[0][0] < first:
             heapq.heappop(live)
-        pairs += len(live)
-        if pairs > most:
-            return None
-        for _, other in live:
-            rivals[group].add(other)
-            rivals[other].add(group)
+        rivals[group].update(map(operator.itemgetter(1), live))
         heapq.heappush(live, (last, group))
+    for group, others in enumerate(rivals):
+        for other in others:
+            rivals[other].add(group)
     return rivals
 
 
