@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TypeVar, TypeVarTuple
 
 from tilesim.base.limits import Shape
@@ -33,6 +34,14 @@ class Site:
     memory_proportion: float = 0.6  # the share of a tile that the op's temporaries may take
     constants: Hashable = None  # what the op's `constants` gave, if the strategy uses that
     io_tiles: int = field(default=0, compare=False)  # beside the target's own
+
+    def __hash__(self) -> int:
+        """A site is part of most keys of the memo, and its shapes tell nearly all apart."""
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.inputs, self.outputs, self.option, self.memory_proportion))
 
     def once(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         """`function(*arguments)`, worked out once in a compilation."""

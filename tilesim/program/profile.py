@@ -214,7 +214,7 @@ class Profile:
     @cached_property
     def busy_cycles(self) -> int:
         """The work of all chips and links. Only several chips do it in fewer `cycles`."""
-        return sum(step.busy_cycles for step in self.steps)
+        return sum(cycles for _, cycles in self.timing.busy())
 
     @cached_property
     def chips(self) -> list[ChipProfile]:

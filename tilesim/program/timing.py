@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tilesim.program import tree
 from tilesim.program.actions import Cost, Link, RingStep, Streaming
 from tilesim.program.clock import HOST, Timetable, Work, crossing, streaming_line
-from tilesim.program.program import Program
+from tilesim.program.program import Program, Purpose
 
 CYCLES = ("compute_cycles", "exchange_cycles", "sync_cycles", "link_cycles", "streaming_cycles")
 
@@ -50,6 +50,11 @@ class Timing:
     def total_cycles(self) -> int:
         """IO tiles load the next run and store the last, so the line may be the slower one."""
         return max(self.with_streams.cycles, sum(cost.host_cycles for cost in self.costs))
+
+    def busy(self) -> Iterator[tuple[Purpose, int]]:
+        """Each step's cycles in a run, whether or not the run waits for them."""
+        for step, times in zip(self._program.steps, self._program.times):
+            yield step.purpose, times * step.action.cost.cycles
 
     def _work(self, position: int) -> Work:
         step = self._program.steps[position]

@@ -83,6 +83,17 @@ class Editor:
             return bool(self.placement.lowered[consumer.node].fragment.deliveries)
         return self.is_copied(consumer)
 
+    def copy_cycles(self, consumer: Consumer) -> float:
+        """About what a run spends on bringing the tensor into the consumer, without the sync."""
+        node = consumer.node
+        cycles = 0.0
+        for delivery in self.placement.lowered[node].fragment.deliveries:
+            if delivery.source.origin == consumer.index or len(node.inputs) == 1:
+                cost = delivery.cost
+                cycles += max(cost.send_cycles.max(), cost.receive_cycles.max())
+                cycles += cost.cycles_before.max() + cost.cycles_after.max()
+        return node.times * cycles
+
     def mark(self) -> Mark:
         return len(self._log), tuple(self._time.sections)
 

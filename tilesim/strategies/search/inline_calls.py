@@ -16,9 +16,9 @@ _CALL_PARTS = frozenset(CallPart)
 def call_cycles(profile: Profile) -> Counter[Written]:
     """What each op spends on copying into and out of its function."""
     cycles: Counter[Written] = Counter()
-    for step in profile.steps:
-        if step.part in _CALL_PARTS:
-            cycles[Written(step.op, step.name)] += step.busy_cycles
+    for purpose, busy in profile.timing.busy():
+        if purpose.part in _CALL_PARTS:
+            cycles[Written(purpose.op, purpose.name)] += busy
     return cycles
 
 

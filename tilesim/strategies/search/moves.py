@@ -22,7 +22,10 @@ from tilesim.strategies.search.wishes import consumers_of, wish_of
 MOVABLE_SHARE = 0.9
 # A split along one axis is tried if it uses this share of the tiles.
 LEAST_SPLIT_SHARE = 0.125
+LEAST_STAKE = 0.0002  # a constant whose copies take less than this share of a run is left alone
 MOST_LANDINGS = 4  # of the nearest consumers of a result
+# A result may go to tiles that each get so many times as much of it, or else only few elements.
+MOST_PILING, FEW_ELEMENTS = 8, 256
 KEEPS = "keeps its copies of constants on the tiles between runs"
 
 Twins = tuple[Node, ...]
@@ -127,7 +130,7 @@ def _other_landings(editor: Editor, nodes: Twins) -> Iterator[Move]:
             takers.setdefault(layout.key, node)
         for consumer in consumers_of(placement, result)[:MOST_LANDINGS]:
             wish = wish_of(placement, consumer) if editor.moves_data(consumer) else None
-            if wish is not None and wish.key != placement.made[result].layout.key:
+            if wish is not None and _is_worth_landing(wish, placement.made[result].layout):
                 wanted.setdefault(wish.key, {})[node] = wish
                 takers.setdefault(wish.key, consumer.node)
     for key, landings in wanted.items():
@@ -136,6 +139,12 @@ def _other_landings(editor: Editor, nodes: Twins) -> Iterator[Move]:
     if landed := tuple(node for node in nodes if node in placement.landings):
         text = "leaves its result on the tiles of its own choice"
         yield _move_of(Kind.LANDING, landed, text, landings=dict.fromkeys(landed))
+
+
+def _is_worth_landing(wish: Layout, present: Layout) -> bool:
+    """A few tiles would take long to add up all the partials, and that is slow to price too."""
+    most = max(MOST_PILING * present.tile_elements.max(), FEW_ELEMENTS)
+    return wish.key != present.key and bool(wish.tile_elements.max() <= most)
 
 
 def _residual_layouts(editor: Editor, node: Node) -> Iterator[Layout]:
@@ -154,12 +163,10 @@ def _residual_layouts(editor: Editor, node: Node) -> Iterator[Layout]:
 def _other_layouts(editor: Editor, tensor: Tensor, tile_loads: Ints | None) -> Iterator[Move]:
     placement = editor.placement
     is_constant = tensor in placement.schedule.graph.constants
-    if (
-        is_constant
-        and tile_loads is None
-        and not any(map(editor.moves_data, editor.consumers[tensor]))
-    ):
-        return
+    if is_constant and tile_loads is None:
+        at_stake = sum(map(editor.copy_cycles, editor.consumers[tensor]))
+        if at_stake <= LEAST_STAKE * editor.cycles:
+            return
     seen = {placement.layouts[tensor].key}
 
     def move(layout: Layout | None, text: str) -> Iterator[Move]:
@@ -184,6 +191,8 @@ def _other_layouts(editor: Editor, tensor: Tensor, tile_loads: Ints | None) -> I
         sums = np.cumsum(np.concatenate([[0], loads, loads[: width - 1]]))
         start = int((sums[width:] - sums[:-width]).argmin())
         yield from move(layout.rotated(start - used[0]), f"starts on tile {start}")
+    if is_constant and tile_loads is None and width > MOVABLE_SHARE * layout.tiles:
+        return  # it is spread already, and the linear mapping would be slow to price
     yield from move(placement.planner.site_for().linear(tensor.spec), "is mapped linearly")
     if is_constant or tensor.ndim < 2:
         return

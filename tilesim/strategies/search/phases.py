@@ -30,6 +30,7 @@ WITHIN_REACH = 2
 PROPORTION_STEP, MOST_PROPORTIONS = 0.55, 4
 MOST_SLOWING_FOR_ROOM = 0.01  # for each group of constants that is moved
 MOST_FILLINGS, WORTH_FILLING = 4, 0.03
+NO_CHANGE = 0.0005  # of the cycles: a move that makes less is not worth assembling a program for
 FEW_TRIES, MOST_TRIES = 4, 24  # of splits for each kind of op
 
 Measure = Callable[[Placement], Profile]
@@ -175,9 +176,12 @@ class Phases:
         return start
 
     def _moved(self, start: Outcome, editor: Editor, move: Move) -> Outcome:
+        cycles = editor.cycles
         try:
             editor.apply(move)
         except Error:  # an op refuses what follows from it
+            return start
+        if not self.wants_memory(start) and abs(cycles - editor.cycles) < NO_CHANGE * cycles:
             return start
         return self._better(start, editor.placement, move)
 
