@@ -10,6 +10,7 @@ from typing import Any
 
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout
+from tilesim.program.actions import Copy
 from tilesim.strategies.gains import Gain, Kind
 from tilesim.strategies.placement import Placement
 from tilesim.strategies.run_order import RunTime
@@ -83,16 +84,17 @@ class Editor:
             return bool(self.placement.lowered[consumer.node].fragment.deliveries)
         return self.is_copied(consumer)
 
-    def copy_cycles(self, consumer: Consumer) -> float:
-        """About what a run spends on bringing the tensor into the consumer, without the sync."""
+    def copy_cycles(self, consumer: Consumer) -> int:
+        """What a run would spend on bringing the tensor into the consumer, as a step of its own."""
         node = consumer.node
-        cycles = 0.0
-        for delivery in self.placement.lowered[node].fragment.deliveries:
-            if delivery.source.origin == consumer.index or len(node.inputs) == 1:
-                cost = delivery.cost
-                cycles += max(cost.send_cycles.max(), cost.receive_cycles.max())
-                cycles += cost.cycles_before.max() + cost.cycles_after.max()
-        return node.times * cycles
+        deliveries = tuple(
+            each
+            for each in self.placement.lowered[node].fragment.deliveries
+            if each.source.origin == consumer.index or len(node.inputs) == 1
+        )
+        if not deliveries:
+            return 0
+        return node.times * Copy(deliveries, None, self.placement.planner.target).cost.cycles
 
     def mark(self) -> Mark:
         return len(self._log), tuple(self._time.sections)

@@ -22,7 +22,7 @@ from tilesim.strategies.search.wishes import consumers_of, wish_of
 MOVABLE_SHARE = 0.9
 # A split along one axis is tried if it uses this share of the tiles.
 LEAST_SPLIT_SHARE = 0.125
-LEAST_STAKE = 0.0002  # a constant whose copies take less than this share of a run is left alone
+LEAST_STAKE = 0.0005  # a constant whose copies take less than this share of a run is left alone
 MOST_LANDINGS = 4  # of the nearest consumers of a result
 # A result may go to tiles that each get so many times as much of it, or else only few elements.
 MOST_PILING, FEW_ELEMENTS = 8, 256

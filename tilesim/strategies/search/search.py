@@ -27,7 +27,7 @@ FEW_OPS = 12
 MOVES_FOR_FEW_OPS = 200
 # On a chip of few tiles, this many ops are planned quickly enough to search for both objectives.
 FEW_TILES, OPS_ON_FEW_TILES = 256, 100
-MOVES = {"cycles": (25, 1.5), "memory": (12, 0.6)}  # at least, and for each kind of op
+MOVES = {"cycles": (25, 2.0), "memory": (12, 0.6)}  # at least, and for each kind of op
 MOST_MOVES = 5000
 MANY_OPS = 100
 
