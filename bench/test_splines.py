@@ -77,7 +77,7 @@ def test_weighting_vertex(in_turn, plan, inputs):
     result = np.empty((EDGES, CHANNELS), np.float32)
     host = {"stream_in": inputs, "stream_out": {"weighted": result}}
     for phase in phases:
-        run = functools.partial(Launch([phase.tasks], addresses).run, host)
+        run = functools.partial(Launch([phase.tasks], addresses).run, host, 0)
         if phase.tasks[0].step.action.kind == "compute":
             vertex = functools.partial(seconds, run, repeat=15)
             in_turn("spline-weighting: vertex / sgemm, FLOP/s", sgemm, vertex, at_least=0.7)

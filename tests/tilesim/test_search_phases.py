@@ -7,6 +7,7 @@ import pytest
 
 import tilesim as ts
 from tests.support.oracle import random_layout
+from tests.support.random_programs import soak_case
 from tests.support.running import run_on_garbage
 from tilesim import layouts, ops
 from tilesim.compiler.assembly import assemble
@@ -17,6 +18,8 @@ from tilesim.lowering.schedule import Schedule
 from tilesim.passes.rewriter import Rewritten
 from tilesim.strategies.gains import Kind
 from tilesim.strategies.rules import by_rule
+from tilesim.strategies.run_order import cycles_of
+from tilesim.strategies.search.bounds import _sure_cycles
 from tilesim.strategies.search.chains import best_chain
 from tilesim.strategies.search.editor import Editor, Move
 from tilesim.workloads import WORKLOADS
@@ -141,3 +144,22 @@ def test_the_searches_help_each_other_beyond_a_dozen_ops():
     assert least <= ts.compile(g, CHIP, "search-layouts").profile.max_tile_bytes
     tight = ts.Target.named("mk2", tiles=16, bytes_per_tile=14_504)
     assert ts.compile(g, tight, "search").profile.fits
+
+
+def require_true_floors(graph, target):
+    unwound = ts.compile(graph, target)._placement
+    for rule in ("linear", "direct", "unwind", "popart"):
+        placement = by_rule.place(unwound.schedule, unwound.planner, rule)
+        for node in unwound.schedule.executed:
+            assert _sure_cycles(unwound, node) <= cycles_of(placement, node), (rule, node.label)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_rule_beats_the_floor_by_which_a_search_gives_it_up(seed):
+    case = soak_case(seed)
+    require_true_floors(case.graph, ts.Target.named("mk2", tiles=case.tiles))
+
+
+@pytest.mark.parametrize("name", ["attention", "resnet-block"])
+def test_the_floor_holds_on_a_whole_chip(name):
+    require_true_floors(WORKLOADS[name](), "mk2")

@@ -132,6 +132,11 @@ class Elementwise(Op):
             return vertex_costs.cast_loop(site.inputs[0].dtype, self.dtype)
         return prices.LOOPS[self.formula.name].of(streamed_dtype(site))
 
+    def least_cycles(self, site: Site) -> int:
+        """With its result spread evenly, and no copy."""
+        elements = vertex_costs.ceil_div(site.outputs[0].size, site.target.tiles)
+        return site.target.launch_cycles + int(self._cycles(site, elements, None))
+
     def evaluate(self, *arrays: Array) -> Array:
         operands = [distinct(array) for array in arrays]
         widened = [each.astype(FLOAT) if each.dtype == HALF else each for each in operands]
@@ -149,15 +154,16 @@ class Elementwise(Op):
         vertex = elementwise(self.formula.name, self.formula.on_tile)
         views = [operand.view for operand in operands]
         parallel = [operand.parallel for operand in operands]
+        elements = out.layout.tile_elements
         # The loops are large, so they are not kept. A run makes them again.
         loops = functools.partial(walk, out.layout.rows, views, parallel)
 
         def priced() -> tuple[Any, Any]:
             made = loops()
-            return self._cycles(b.site, out, made), run_costs.by_tile(made, b.target.tiles)
+            return self._cycles(b.site, elements, made), run_costs.by_tile(made, b.target.tiles)
 
         if all(each.is_one_run for each in operands):
-            cycles, runs = self._cycles(b.site, out, None), 1
+            cycles, runs = self._cycles(b.site, elements, None), 1
         else:
             key = self, b.site, out.layout, tuple(views), tuple(parallel)
             cycles, runs = b.site.memo(key, priced)
@@ -186,12 +192,11 @@ class Elementwise(Op):
                 compute(mix, own, cycles, footprint)
                 cycles, footprint = 0, Footprint(VERTEX_BYTES, state=0)  # the first has them all
 
-    def _cycles(self, site: Site, out: Value, runs: Loops | None) -> Any:
+    def _cycles(self, site: Site, elements: Any, runs: Loops | None) -> Any:
         """`runs` is None where each tile's part is one run of every operand."""
-        target, elements = site.target, out.layout.tile_elements
-        dtype, loop = streamed_dtype(site), self.loop(site)
+        target, dtype, loop = site.target, streamed_dtype(site), self.loop(site)
         if self.formula.name == "cast":
-            cycles = vertex_costs.cast(target, site.inputs[0].dtype, out.dtype, elements)
+            cycles = vertex_costs.cast(target, site.inputs[0].dtype, self.dtype, elements)
         else:
             cycles = vertex_costs.elementwise(target, loop, len(site.inputs), elements)
         if runs is None:

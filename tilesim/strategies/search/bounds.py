@@ -6,8 +6,10 @@ import math
 
 from tilesim.graph.tensor import Node
 from tilesim.lowering.fragment import Fragment
+from tilesim.ops.elementwise.op import Elementwise
 from tilesim.ops.windows.op import WindowOp
 from tilesim.program.actions import Compute
+from tilesim.program.variables import Value
 from tilesim.strategies.placement import Placement
 from tilesim.strategies.rules import by_rule
 
@@ -53,12 +55,30 @@ def rule_within(
 
 
 def _sure_cycles(placement: Placement, node: Node) -> int:
-    """A matmul or convolution has one split under all rules, which differ in how it fetches."""
+    """What the op takes at least, under any rule."""
+    fragment = placement.lowered[node].fragment
+    if isinstance(node.op, Elementwise) and fragment.actions:
+        return node.times * node.op.least_cycles(placement.site(node))
     if not isinstance(node.op, WindowOp):
         return 0
+    # It has one split under all rules, which differ only in how it fetches its operands.
     cycles = 0
-    for action, times in reversed(list(placement.lowered[node].fragment.outline)):
+    for action, times in reversed(list(fragment.outline)):
         cycles += times * action.cost.cycles
         if isinstance(action, Compute) and action.macs:
-            return node.times * cycles
+            return node.times * (cycles + _least_fetching(placement, node, action))
     return 0
+
+
+def _least_fetching(placement: Placement, node: Node, product: Compute) -> int:
+    """An operand is stored once, so the rest of what the tiles need must reach them."""
+    target, missing = product.target, 0
+    for tensor, needed in zip(node.inputs, product.calls[0].inputs):
+        if isinstance(needed, Value) and not placement.placed[tensor].layout.is_broadcast:
+            missing += max(needed.layout.elements - tensor.size, 0) * tensor.dtype.itemsize
+    rate = max(
+        target.exchange_bytes_per_cycle,
+        target.shared_exchange_bytes_per_cycle,
+        target.copy_bytes_per_cycle,
+    )
+    return int(missing / (target.tiles * rate))
