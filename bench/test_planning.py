@@ -61,9 +61,14 @@ def test_unwind(in_turn):
 def test_search(in_turn):
     graph, found = bert(), []
     by_rule = profile_of(graph, "unwind")
-    planning = timed(lambda: found.append(profile_of(graph, "search")))
-    in_turn("BERT-base: search / import numba", planning, importing_numba, 3, at_most=9)
-    assert all(each.fits and each.cycles < 0.9 * by_rule.cycles for each in found)
+
+    def search():
+        profile = profile_of(graph, "search")
+        found.append((profile.fits, profile.cycles))
+
+    planning = timed(search)
+    in_turn("BERT-base: search / import numba", planning, importing_numba, at_most=9)
+    assert all(fits and cycles < 0.9 * by_rule.cycles for fits, cycles in found)
 
 
 def test_training_step(in_turn):
@@ -72,7 +77,7 @@ def test_training_step(in_turn):
     forward = macs(profile_of(graph, "unwind"))
     assert macs(profile_of(step, "unwind")) == pytest.approx(3 * forward, rel=0.05)
     planning = timed(profile_of, step, "unwind")
-    in_turn("BERT-base: a step with Adam / import numba", planning, importing_numba, 3, at_most=6)
+    in_turn("BERT-base: a step with Adam / import numba", planning, importing_numba, at_most=6)
 
 
 def test_a_fit_that_fails(in_turn):

@@ -179,7 +179,7 @@ class Descent:
         disturbed: dict[Point, None] = {}
         for move in self._moves(point):
             before, mark = self._state, self.editor.mark()
-            changed = self._make(move)
+            changed = self._make(move, must_gain=not before.pressure)
             if before.pressure or (self.editor.cycles, self.editor.work) < before.score[1:]:
                 self._measure()
             if self._keep_if_better(move, before, mark):
@@ -204,13 +204,13 @@ class Descent:
                     self._pending |= {**nearby, point: None}
                     return
 
-    def _make(self, move: Move) -> list[Node | Tensor]:
+    def _make(self, move: Move, must_gain: bool = False) -> list[Node | Tensor]:
         self.budget -= 1
         progress.report("Searching", self._total - self.budget, self._total)
         mark = self.editor.mark()
         try:
-            changed = self.editor.apply(move)
-        except Error:  # an op refuses it, so it changes nothing
+            changed = self.editor.apply(move, must_gain)
+        except Error:  # it is refused, and so changes nothing
             self.editor.undo(mark)
             return []
         self._unseen += changed

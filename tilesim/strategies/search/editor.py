@@ -6,8 +6,10 @@ import heapq
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
+from tilesim.base.errors import Error
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout
 from tilesim.program.actions import Copy
@@ -16,6 +18,7 @@ from tilesim.strategies.placement import Placement
 from tilesim.strategies.run_order import RunTime
 from tilesim.strategies.search.wishes import Consumer, consumers_of, wish_of
 
+PROBED_TWINS = 2
 _ABSENT = object()
 Mark = tuple[int, tuple[int, ...]]
 
@@ -113,8 +116,11 @@ class Editor:
                 changed.append(key)
         return changed
 
-    def apply(self, move: Move) -> list[Node | Tensor]:
-        """Make a move, and say which nodes and tensors that changes."""
+    def apply(self, move: Move, must_gain: bool = False) -> list[Node | Tensor]:
+        """Make a move, and say which nodes and tensors that changes.
+
+        If it `must_gain` cycles, it is refused part way once the first of many equal layers lose.
+        """
         placement = self.placement
         self.touched, self._queue, self._queued = [], [], set()
         for node, option in move.options.items():
@@ -133,10 +139,16 @@ class Editor:
         for tensor in (*move.layouts, *move.remaps):
             self._refresh(tensor)
         led: set[Node] = set()
+        twins = move.options.keys() | move.landings.keys()
+        is_probed = must_gain and len(twins) >= 2 * PROBED_TWINS
+        work_at_twins: list[int] = []
         while self._queue:
             node = self._queue[0][1]
             if node not in led:
                 led.add(node)
+                if is_probed and node in twins:
+                    work_at_twins.append(self.work)
+                    _require_promise(work_at_twins)
                 self._lead(node, move)
             else:
                 self._queued.remove(heapq.heappop(self._queue)[1])
@@ -195,3 +207,9 @@ class Editor:
             table.pop(key, None)
         else:
             table[key] = value
+
+
+def _require_promise(work_at_twins: list[int]) -> None:
+    """The first layer may differ from the rest, so it alone does not decide."""
+    if len(work_at_twins) == PROBED_TWINS + 1 and all(a < b for a, b in pairwise(work_at_twins)):
+        raise Error("the move loses in each layer so far")
