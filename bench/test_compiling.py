@@ -55,7 +55,7 @@ def test_chain(measure, link, length):
 
 def test_resnet_training(in_turn):
     graph = resnet50(batch=20, batch_norm=1)
-    step = ts.training(graph, "cross-entropy", "momentum", recompute=True)
+    step = ts.training(graph, "cross-entropy", "momentum", recompute=True, master_weights=False)
     options = {"precision": "half", "partials": "half", "memory_proportion": 0.15}
     assert ts.compile(step, micro_batches=10, **options).profile.fits
     training = cpu_timer(ts.compile, step, micro_batches=10, **options)

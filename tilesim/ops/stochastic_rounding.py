@@ -40,7 +40,7 @@ class RoundedMultiplyAdd(Scaling):
 
         operands = [x, b.everywhere(factor, out), plus, b.everywhere(key, out)]
         footprint = Footprint(VERTEX_BYTES, state=HEADER * FIELD_BYTES)
-        cycles = self._cycles(b.site, out, None)
+        cycles = self._cycles(b.site, out.layout.tile_elements, None)
         b.compute(rounded_multiply_add, operands, [out], cycles, params, footprint=footprint)
         b.may_overwrite([plus, x])
         return out
