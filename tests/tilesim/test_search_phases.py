@@ -163,3 +163,22 @@ def test_no_rule_beats_the_floor_by_which_a_search_gives_it_up(seed):
 @pytest.mark.parametrize("name", ["attention", "resnet-block"])
 def test_the_floor_holds_on_a_whole_chip(name):
     require_true_floors(WORKLOADS[name](), "mk2")
+
+
+def test_a_move_of_many_layers_is_given_up_once_the_first_two_lose():
+    g = ts.Graph()
+    x = g.input("x", (8, 256), "float32")
+    for layer in range(6):
+        x = x @ g.constant(f"w{layer}", whole(256, 256))
+    g.output("y", x)
+    editor = editor_of(g)
+    twins = [node for node in editor.placement.schedule.nodes if node.op.name == "matmul"]
+    slowest = twins[0].op.splits(editor.placement.site(twins[0]))[-1].option
+    move = Move(Kind.SPLIT, (), "", options=dict.fromkeys(twins, slowest))
+    start, cycles = editor.mark(), editor.cycles
+    with pytest.raises(ts.Error, match="loses"):
+        editor.apply(move, must_gain=True)
+    assert twins[-1] not in editor.undo(start)
+    assert editor.cycles == cycles
+    editor.apply(move)
+    assert editor.cycles > cycles

@@ -36,12 +36,14 @@ class Site:
     io_tiles: int = field(default=0, compare=False)  # beside the target's own
 
     def __hash__(self) -> int:
-        """A site is part of most keys of the memo, and its shapes tell nearly all apart."""
+        """Worked out once, since a site is part of most keys of the memo."""
         return self._hash
 
     @cached_property
     def _hash(self) -> int:
-        return hash((self.inputs, self.outputs, self.option, self.memory_proportion))
+        return hash(
+            (self.inputs, self.outputs, self.option, self.memory_proportion, self.constants)
+        )
 
     def once(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         """`function(*arguments)`, worked out once in a compilation."""
