@@ -1,5 +1,7 @@
 """Running plans so that a liveness bug shows."""
 
+from dataclasses import replace
+
 import numpy as np
 
 import tilesim as ts
@@ -9,7 +11,9 @@ from tilesim.passes.fold_constants import Folder
 
 def run_on_garbage(plan, inputs, seed=0):
     """Run step by step, with random bytes wherever no live variable is before each step."""
-    program = plan._assembly.program
+    # Of programs that are compiled together, only the first loads a constant that they share.
+    constants = [x for each in plan._runner.machine.programs for x in each.constants]
+    program = replace(plan._assembly.program, constants=constants)
     engine, rng = StrictEngine(program), np.random.default_rng(seed)
     memory = engine.memory
 
