@@ -16,7 +16,7 @@ from tilesim.display.text import counted, dims_text
 from tilesim.graph.graph import Graph
 from tilesim.hardware.target import Target
 from tilesim.passes.locate_ops import is_placed
-from tilesim.strategies.search.phases import WITHIN_REACH
+from tilesim.strategies.search.phases import WITHIN_REACH, most_temporary_bytes
 
 PROPORTIONS = (1.0, 0.6, 0.4, 0.25, 0.15, 0.08)
 ROOMY = 2  # a proportion of so many times what the temporaries take changes no op's plan
@@ -36,7 +36,7 @@ def share(plan: Plan) -> float:
 
 
 def _temporary_share(plan: Plan) -> float:
-    return float(plan.profile.memory.by_kind["temporary"].max() / plan.target.bytes_per_tile)
+    return most_temporary_bytes(plan.profile) / plan.target.bytes_per_tile
 
 
 def is_hopeless(plan: Plan) -> bool:

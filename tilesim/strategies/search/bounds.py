@@ -31,8 +31,11 @@ def rule_within(
     room = (most_bytes - target.reserved_bytes) * target.all_tiles
     room -= sum(each.size * each.dtype.itemsize for each in constants)
     has_overlap = target.chips > 1 or planner.options.weight_memory != "tiles"
-    sure = {node: _sure_cycles(known, node) for node in schedule.executed}
-    cycles_left = math.inf if has_overlap else most_cycles - sum(sure.values())
+    sure: dict[Node, int] = {}
+    cycles_left = math.inf
+    if most_cycles < math.inf and not has_overlap:
+        sure = {node: _sure_cycles(known, node) for node in schedule.executed}
+        cycles_left = most_cycles - sum(sure.values())
     seen: set[Fragment] = set()
 
     def watch(node: Node, fragment: Fragment) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tilesim.strategies.gains import Kind
-from tilesim.strategies.search.phases import WITHIN_REACH, Outcome, Phases
+from tilesim.strategies.search.phases import Outcome, Phases
 
 Phase = Callable[[Phases, Outcome], Outcome]
 Condition = Callable[[Phases, Outcome], bool]
@@ -59,8 +59,7 @@ def _fits(_: Phases, outcome: Outcome) -> bool:
 
 
 def _near_miss(_: Phases, outcome: Outcome) -> bool:
-    limit = outcome.placement.planner.target.bytes_per_tile
-    return limit < outcome.profile.max_tile_bytes < WITHIN_REACH * limit
+    return outcome.is_near_miss
 
 
 def _was_squeezed(_: Phases, outcome: Outcome) -> bool:

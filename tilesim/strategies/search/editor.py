@@ -12,7 +12,7 @@ from typing import Any
 from tilesim.base.errors import Error
 from tilesim.graph.tensor import Node, Tensor
 from tilesim.layouts import Layout
-from tilesim.program.actions import Copy
+from tilesim.program.actions import Copy, Delivery
 from tilesim.strategies.gains import Gain, Kind
 from tilesim.strategies.placement import Placement
 from tilesim.strategies.run_order import RunTime
@@ -81,23 +81,21 @@ class Editor:
         deliveries = self.placement.lowered[consumer.node].fragment.deliveries
         return any(each.source.origin == consumer.index for each in deliveries)
 
-    def moves_data(self, consumer: Consumer) -> bool:
-        """Whether the consumer copies the tensor or, if it takes no other, anything at all."""
-        if len(consumer.node.inputs) == 1:
-            return bool(self.placement.lowered[consumer.node].fragment.deliveries)
-        return self.is_copied(consumer)
-
-    def copy_cycles(self, consumer: Consumer) -> int:
-        """What a run would spend on bringing the tensor into the consumer, as a step of its own."""
+    def deliveries(self, consumer: Consumer) -> tuple[Delivery, ...]:
+        """The consumer's copies of the tensor or, if it takes no other, of anything at all."""
         node = consumer.node
-        deliveries = tuple(
+        return tuple(
             each
             for each in self.placement.lowered[node].fragment.deliveries
             if each.source.origin == consumer.index or len(node.inputs) == 1
         )
-        if not deliveries:
+
+    def copy_cycles(self, consumer: Consumer) -> int:
+        """What a run would spend on those deliveries, as a step of their own."""
+        if not (deliveries := self.deliveries(consumer)):
             return 0
-        return node.times * Copy(deliveries, None, self.placement.planner.target).cost.cycles
+        copy = Copy(deliveries, None, self.placement.planner.target)
+        return consumer.node.times * copy.cost.cycles
 
     def mark(self) -> Mark:
         return len(self._log), tuple(self._time.sections)

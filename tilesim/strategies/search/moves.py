@@ -129,7 +129,7 @@ def _other_landings(editor: Editor, nodes: Twins) -> Iterator[Move]:
             wanted.setdefault(layout.key, {})[node] = layout
             takers.setdefault(layout.key, node)
         for consumer in consumers_of(placement, result)[:MOST_LANDINGS]:
-            wish = wish_of(placement, consumer) if editor.moves_data(consumer) else None
+            wish = wish_of(placement, consumer) if editor.deliveries(consumer) else None
             if wish is not None and _is_worth_landing(wish, placement.made[result].layout):
                 wanted.setdefault(wish.key, {})[node] = wish
                 takers.setdefault(wish.key, consumer.node)
@@ -221,7 +221,7 @@ def _shared_remaps(editor: Editor, tensor: Tensor) -> Iterator[Move]:
     copying = [
         consumer
         for consumer in consumers_of(placement, tensor)
-        if consumer.is_direct and editor.moves_data(consumer)
+        if consumer.is_direct and editor.deliveries(consumer)
     ]
     if len(copying) < 2 and all(map(editor.is_copied, copying)):
         return

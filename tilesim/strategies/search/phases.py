@@ -36,9 +36,19 @@ FEW_TRIES, MOST_TRIES = 4, 24  # of splits for each kind of op
 Measure = Callable[[Placement], Profile]
 
 
+def most_temporary_bytes(profile: Profile) -> int:
+    """On any tile. They are all that a lower memory proportion can shrink."""
+    return int(profile.memory.by_kind["temporary"].max())
+
+
 class Outcome(NamedTuple):
     placement: Placement
     profile: Profile
+
+    @property
+    def is_near_miss(self) -> bool:
+        limit = self.placement.planner.target.bytes_per_tile
+        return limit < self.profile.max_tile_bytes < WITHIN_REACH * limit
 
 
 class Setting(NamedTuple):
@@ -76,7 +86,7 @@ class Phases:
     def lower_proportion(self, start: Outcome) -> Outcome:
         """`start` must be a rule's own, since this plans afresh."""
         best, (schedule, planner) = start, (start.placement.schedule, start.placement.planner)
-        temporaries = start.profile.memory.by_kind["temporary"].max()
+        temporaries = most_temporary_bytes(start.profile)
         size = planner.target.bytes_per_tile
         if (
             not self._for_memory

@@ -18,7 +18,7 @@ from tilesim.strategies.search.bounds import rule_within
 from tilesim.strategies.search.choose_rewrites import choose_rewrites
 from tilesim.strategies.search.courses import COURSES
 from tilesim.strategies.search.moves import kind_of
-from tilesim.strategies.search.phases import WITHIN_REACH, Measure, Outcome, Phases, Setting
+from tilesim.strategies.search.phases import Measure, Outcome, Phases, Setting
 
 STARTS = ("unwind", "direct", "linear", "popart")
 # A graph of a few ops gets enough moves to try pairs of them; a larger one gets a number for each
@@ -124,11 +124,9 @@ def _with_rewrites(search: Search, first: Outcome, measure: Measure) -> Placemen
     best.placement.gains[:0] = trial.gains()
     setting = _setting(search, [first], measure)
     rank = Phases(search.objective, setting).rank
-    size = first.placement.planner.target.bytes_per_tile
-    is_near_miss = size < best.profile.max_tile_bytes < WITHIN_REACH * size
     if (
         setting.is_quick
-        or is_near_miss
+        or best.is_near_miss
         or rank(best) > min(map(rank, _starts(first, measure, to_beat=best)))
     ):
         best = min(best, _searched(search, _starts(first, measure), measure), key=rank)
