@@ -72,8 +72,9 @@ def find_groups(layout: Layout) -> Groups:
 
 def pieces_of(block_bytes: Any, sharers: Any) -> Any:
     """Among how many of the tiles that share a block it is divided."""
-    pieces = np.clip(block_bytes // LEAST_SHARE_BYTES, 1, sharers)
-    return np.minimum(pieces, np.maximum(block_bytes // LARGER_SHARE_BYTES, MANY_SHARES))
+    whole_bytes = np.minimum(block_bytes, 2**53).astype(np.int64)  # `//` is slow on floats
+    pieces = np.clip(whole_bytes // LEAST_SHARE_BYTES, 1, sharers)
+    return np.minimum(pieces, np.maximum(whole_bytes // LARGER_SHARE_BYTES, MANY_SHARES))
 
 
 def stored_once(layout: Layout, itemsize: int, slack: int = LEAST_SHARE_BYTES) -> Layout:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from tilesim.base import limits
 from tilesim.base.errors import Error
@@ -78,12 +77,12 @@ def _ways(placement: Placement, node: Node) -> list[Way]:
     if any(way.is_chosen for way in ways):
         return ways
     for tight in () if ways else (False, True):
-        asked = replace(site, option=None, tight=tight)
+        asked = site.changed(option=None, tight=tight)
         others += [None, *node.op.options(asked, [each.layout for each in inputs])]
     if not ways and all(isinstance(each, int | None) for each in others):
         return []  # a plain number is a choice of input, and no split
     for option in dict.fromkeys(others):
         free = placement.output_layouts(node)
-        made = placement.planner.lower(node, replace(site, option=option), inputs, free).fragment
+        made = placement.planner.lower(node, site.changed(option=option), inputs, free).fragment
         ways.append(Way(option, made.cycles, made.live_bytes.max(), option == site.option))
     return ways

@@ -14,6 +14,8 @@ PATH_BYTES = 8
 
 
 def ceil_div(a: Any, b: Any) -> Any:
+    if isinstance(a, np.ndarray) and a.dtype.kind == "f":
+        return np.ceil(a / b)  # `//` takes ten times as long on floats
     return -(-a // b)
 
 

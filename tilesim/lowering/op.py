@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -99,7 +99,7 @@ class Op:
     def saved_option(self, saved: Any, site: Site, layouts: Sequence[Layout]) -> Hashable:
         """The option that a file gives as plain values."""
         for tight in (False, True):
-            for option in self.options(replace(site, tight=tight), layouts):
+            for option in self.options(site.changed(tight=tight), layouts):
                 if plain(option) == saved:
                     return option
         if isinstance(saved, int | float | str) and not self.is_built_in:

@@ -6,7 +6,6 @@ import copy
 import traceback
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tilesim.base.errors import Error
@@ -54,6 +53,7 @@ class Planner:
         self.given_shares: Mapping[str, Share | None] = {}
         self._memo = Memo()
         self._sites: dict[Node, Site] = {}
+        self._distinct_sites: dict[Site, Site] = {}  # equal layers have one between them
         self._roles: dict[Node, list[Role]] = {}
 
     def with_proportion(self, proportion: float) -> Planner:
@@ -77,7 +77,7 @@ class Planner:
 
     def site(self, node: Node, option: Hashable = None) -> Site:
         if node not in self._sites:
-            self._sites[node] = Site(
+            site = Site(
                 tuple(tensor.spec for tensor in node.inputs),
                 tuple(tensor.spec for tensor in node.outputs),
                 self.target,
@@ -90,10 +90,11 @@ class Planner:
                 io_tiles=self.options.io_tiles,
             )
             if is_split_pinned(node):
-                self._sites[node] = _with_pinned_split(node, self._sites[node])
+                site = _with_pinned_split(node, site)
+            self._sites[node] = self._distinct_sites.setdefault(site, site)
         if option is None or is_split_pinned(node):
             return self._sites[node]
-        return replace(self._sites[node], option=option)
+        return self._sites[node].changed(option=option)
 
     def site_for(self) -> Site:
         """A site with no op, for its memo and its linear mapping."""
@@ -159,7 +160,7 @@ def _with_pinned_split(node: Node, site: Site) -> Site:
             f"the pinned split of {node.label}: {cause}."
             " Pin one that plan.splits gives for this target and these options"
         ) from None
-    return replace(site, option=option)
+    return site.changed(option=option)
 
 
 class _BadWish(Error):

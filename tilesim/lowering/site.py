@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeVar, TypeVarTuple
+from typing import Any, TypeVar, TypeVarTuple
 
 from tilesim.base.limits import Shape
 from tilesim.graph.tensor import Spec
@@ -44,6 +44,17 @@ class Site:
         return hash(
             (self.inputs, self.outputs, self.option, self.memory_proportion, self.constants)
         )
+
+    def changed(self, **fields: Any) -> Site:
+        """The same object for the same change, since the memo then need not compare them."""
+        key = tuple(fields.items())
+        if key not in self._changed:
+            self._changed[key] = replace(self, **fields)
+        return self._changed[key]
+
+    @cached_property
+    def _changed(self) -> dict[Hashable, Site]:
+        return {}
 
     def once(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         """`function(*arguments)`, worked out once in a compilation."""

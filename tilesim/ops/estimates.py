@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tilesim.base.dtypes import Array, DType
+from tilesim.base.dtypes import Array, DType, Ints
 from tilesim.hardware.copy_costs import WORD_BYTES
 from tilesim.hardware.target import Target
 from tilesim.lowering.site import Site
@@ -75,6 +75,18 @@ class Estimates:
         """The fastest way whose temporaries fit the room, which is stretched if none does."""
         ranks = self.within(self.room.stretched(self.memory.min()), scores)
         return int(np.where(ranks <= AS_FAST * ranks.min(), self.memory, np.inf).argmin())
+
+    def unbeaten(self) -> Ints:
+        """The ways that no smaller one beats, among which is the best under any limit."""
+        scores, memory = self.scores, self.memory
+        between = (memory <= memory[scores.argmin()]) & (scores <= scores[memory.argmin()])
+        order = np.flatnonzero(between)[np.argsort(memory[between], kind="stable")]
+        return np.sort(order[scores[order] == np.minimum.accumulate(scores[order])])
+
+    def only(self, chosen: Ints) -> Estimates:
+        code = np.broadcast_to(self.code, self.cycles.shape)[chosen]
+        cycles, exchange, memory = self.cycles[chosen], self.exchange[chosen], self.memory[chosen]
+        return Estimates(cycles, exchange, memory, self.room, code)
 
     def shortlist(self, tight: bool) -> list[int]:
         """The best ways as memory, or else exchange, counts for more and more."""

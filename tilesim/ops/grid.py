@@ -54,15 +54,23 @@ class Splits:
     """Every useful way to split named axes over at most `tiles` tiles. Arrays are over the ways."""
 
     def __init__(self, axes: Mapping[str, Axis], tiles: int, even: str = "") -> None:
-        ways, used = np.zeros((0, 1), np.int64), np.ones(1, np.int64)
+        used, steps = np.ones(1, np.int64), []
         for name, axis in axes.items():
             parts = axis.choices(tiles, name in even)
-            way, choice = np.nonzero(used[:, None] * parts <= tiles)
-            ways, used = np.vstack([ways[:, way], parts[choice]]), used[way] * parts[choice]
+            counts = np.searchsorted(parts, tiles // used, side="right")
+            earlier = np.repeat(np.arange(len(used)), counts)
+            choice = np.arange(len(earlier)) - (np.cumsum(counts) - counts)[earlier]
+            used = used[earlier] * parts[choice]
+            steps.append((name, parts, choice, earlier))
         self._axes, self._tiles, self.used = axes, tiles, used
-        self.parts = dict(zip(axes, ways))
+        self.parts: dict[str, Ints] = dict.fromkeys(axes, used)
         # The largest block, in floats since their products may be huge.
-        self.block = {name: 1.0 * axes[name].largest(self.parts[name]) for name in axes}
+        self.block: dict[str, Array] = dict.fromkeys(axes, used)
+        way = np.arange(len(used))
+        for name, parts, choice, earlier in reversed(steps):
+            chosen, way = choice[way], earlier[way]
+            self.parts[name] = parts[chosen]
+            self.block[name] = (1.0 * axes[name].largest(parts))[chosen]
 
     def way(self, number: int) -> list[int]:
         return [int(parts[number]) for parts in self.parts.values()]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Protocol
 
 from tilesim.graph.blocks import Entry, Stream, nodes_of
@@ -115,7 +115,7 @@ class Placement:
     def site(self, node: Node) -> Site:
         site = self.planner.site(node, self.options.get(node))
         wanted = self.preloaded.get(node, frozenset()) | node.op.kept_inputs
-        return replace(site, preloaded=wanted & self.constant_inputs(node)) if wanted else site
+        return site.changed(preloaded=wanted & self.constant_inputs(node)) if wanted else site
 
     def constant_inputs(self, node: Node) -> frozenset[int]:
         """The inputs that are constants, or aliases of constants."""

@@ -144,8 +144,8 @@ def test_passes_along_the_summed_channels_add_to_the_same_partials(monkeypatch):
 
 
 def forced(axis, passes):
-    def plan(problem, target):
-        ways = partitions.ways(problem, target, axis, passes)
+    def plan(problem, site):
+        ways = partitions.ways(problem, site, axis, passes)
         assert ways.passes > 1
         return ways.partition(ways.estimates.best())
 

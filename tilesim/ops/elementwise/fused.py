@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tilesim.base.dtypes import FLOAT, HALF, Array, DType
@@ -113,7 +113,7 @@ class Expression:
         specs = [*self.inputs, *(Spec(out.shape, term.op.dtype) for term in self.terms)]
         parts = []
         for result, (op, operands) in enumerate(self.terms, len(self.inputs)):
-            own = replace(site, inputs=tuple(specs[x] for x in operands), outputs=(specs[result],))
+            own = site.changed(inputs=tuple(specs[x] for x in operands), outputs=(specs[result],))
             held = {x for x in operands if x >= len(self.inputs) or (is_summed and x == 0)}
             is_stored = result == len(specs) - 1
             parts.append(Part(op.loop(own), streamed_dtype(own), len(held) + (not is_stored)))

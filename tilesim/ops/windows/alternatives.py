@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilesim.hardware.target import Target
 from tilesim.layouts import Layout
 from tilesim.layouts.table import START
 from tilesim.lowering.op import Way
@@ -37,7 +36,7 @@ def every_way(problem: Problem, site: Site, chosen: Partition) -> list[Way]:
     found = []
     for passes in sorted({1, chosen.passes, 2 * chosen.passes}):
         for axis in partitions.pass_axes(problem, site.target, passes):
-            ways = partitions.ways(problem, site.target, axis, passes)
+            ways = partitions.ways(problem, site, axis, passes)
             for way, figures in enumerate(zip(ways.estimates.cycles, ways.estimates.memory)):
                 partition = ways.partition(way)
                 is_chosen = replace(partition, order=chosen.order) == chosen
@@ -45,12 +44,12 @@ def every_way(problem: Problem, site: Site, chosen: Partition) -> list[Way]:
     return list({way.option: way for way in found}.values())
 
 
-def fastest_by_size(problem: Problem, target: Target, most_passes: int) -> list[Way]:
+def fastest_by_size(problem: Problem, site: Site, most_passes: int) -> list[Way]:
     """For each number of passes, the ways that no smaller one beats, thinned out by size."""
     found = []
     for passes in (1, *(each for each in partitions.PASS_COUNTS if each <= most_passes)):
-        for axis in partitions.pass_axes(problem, target, passes):
-            ways = partitions.ways(problem, target, axis, passes)
+        for axis in partitions.pass_axes(problem, site.target, passes):
+            ways = partitions.leading_ways(problem, site, axis, passes)
             cycles, memory = ways.estimates.scores, ways.estimates.memory
             best = {int(ways.estimates.within(x * memory.min()).argmin()) for x in SIZES}
             found += [Way(ways.partition(way), cycles[way], memory[way], False) for way in best]
@@ -68,7 +67,7 @@ def _faster(problem: Problem, site: Site, first: Partition) -> Iterator[Partitio
         Travel.NONE if 0 in site.preloaded else Travel.ALL,
         Travel.NONE if 1 in site.preloaded else Travel.SHARED,
     )
-    ways = partitions.ways(problem, site.target, first.pass_axis, first.passes, travel)
+    ways = partitions.ways(problem, site, first.pass_axis, first.passes, travel)
     estimates = ways.estimates
     if site.preloaded:
         kept = first.passes * sum(ways.block_bytes[index] for index in site.preloaded)
@@ -78,18 +77,18 @@ def _faster(problem: Problem, site: Site, first: Partition) -> Iterator[Partitio
     yield from (ways.partition(estimates.best(score)) for score in scores)
     if not site.preloaded:
         travel = Travel.SHARED, Travel.ALL
-        ways = partitions.ways(problem, site.target, first.pass_axis, first.passes, travel)
+        ways = partitions.ways(problem, site, first.pass_axis, first.passes, travel)
         yield ways.partition(ways.estimates.best())
 
 
 def _roomier(problem: Problem, site: Site, first: Partition) -> Iterator[Partition]:
     """The planner must guess at the free memory. A search knows, so it may try for more."""
-    ways = partitions.ways(problem, site.target, first.pass_axis, first.passes)
+    ways = partitions.leading_ways(problem, site, first.pass_axis, first.passes)
     present = ways.estimates.scores[ways.estimates.best()]
     room = min(MORE_ROOM * ways.estimates.room.bytes(), site.target.bytes_per_tile)
     for passes in {first.passes, max(first.passes // 2, 1), 1}:
         if first.pass_axis in partitions.pass_axes(problem, site.target, passes) or passes == 1:
-            ways = partitions.ways(problem, site.target, first.pass_axis, passes)
+            ways = partitions.leading_ways(problem, site, first.pass_axis, passes)
             cycles = ways.estimates.within(room)
             if cycles.min() * WORTH_ROOM < present:
                 yield ways.partition(int(cycles.argmin()))
@@ -99,7 +98,7 @@ def _smaller(problem: Problem, site: Site, first: Partition) -> Iterator[Partiti
     for passes in (first.passes * factor for factor in MORE_PASSES):
         found: list[tuple[float, int, Partition]] = []
         for axis in partitions.pass_axes(problem, site.target, passes):
-            ways = partitions.ways(problem, site.target, axis, passes)
+            ways = partitions.leading_ways(problem, site, axis, passes)
             scores = np.log(ways.estimates.scores) + 4 * np.log(ways.estimates.memory)
             found.append((scores.min(), len(found), ways.partition(int(scores.argmin()))))
         if found:
@@ -114,7 +113,9 @@ def _in_place(problem: Problem, site: Site, lying: Layout) -> Iterator[Partition
     if np.prod(parts, dtype=float) != len(lying.rows):
         return
     travel = Travel.NONE, Travel.NONE if 1 in site.preloaded else Travel.SHARED
-    ways = site.once(partitions.ways, problem, site.target, "n", 1, travel)
+    ways = site.memo(
+        (_in_place, problem, travel), lambda: partitions.ways(problem, site, travel=travel)
+    )
     cycles = ways.estimates.scores + ways.block_bytes[0] / site.target.exchange_bytes_per_cycle
     same = (np.array((1, 1, *parts))[:, None] == np.array(ways.split)).all(axis=0)
     if (same & (ways.estimates.scores <= WORTH_STAYING * cycles.min())).any():

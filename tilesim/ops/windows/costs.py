@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilesim.hardware import prices, vertex_costs
+from tilesim.hardware.copy_costs import WORD_BYTES
 from tilesim.hardware.target import Target
 from tilesim.hardware.vertex_costs import PATH_BYTES, ceil_div, vector_width
 from tilesim.ops.windows.problem import Problem
@@ -148,8 +149,11 @@ class _Methods:
 
     def _copying(self, runs: Any, length: Any, spacing: Any, needed: Any) -> Price:
         """A step of its own that puts runs of `length` elements `spacing` apart in scratch."""
+        if not np.any(needed):
+            return Price(0, 0)
         target, size = self._target, length * self._itemsize
-        ends = np.where(size % 4 == 0, prices.WHOLE_RUN_COPY.row, prices.RAGGED_RUN_COPY.row)
+        is_whole = ceil_div(size, WORD_BYTES) * WORD_BYTES == size
+        ends = np.where(is_whole, prices.WHOLE_RUN_COPY.row, prices.RAGGED_RUN_COPY.row)
         each = np.ceil(size / target.copy_bytes_per_cycle) + ends
         start = target.launch_cycles + vertex_costs.start_cycles(target)
         scratch = runs * ceil_div(spacing * self._itemsize, PATH_BYTES) * PATH_BYTES

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from tilesim.graph.tensor import Spec, Tensor
@@ -82,5 +82,8 @@ class Finished(Op):
 
     def _own(self, site: Site) -> Site:
         """The product's."""
-        specs = {"inputs": site.inputs[:2], "outputs": self.expression.inputs[:1]}
-        return replace(site, preloaded=site.preloaded & OPERANDS, **specs)  # type: ignore[arg-type]
+        return site.changed(
+            inputs=site.inputs[:2],
+            outputs=self.expression.inputs[:1],
+            preloaded=site.preloaded & OPERANDS,
+        )

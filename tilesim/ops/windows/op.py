@@ -64,10 +64,10 @@ class WindowOp(Op):
     def frontier(self, site: Site) -> Sequence[Way]:
         problem, partition, _ = self._planned(site)
         most_passes = 2 * partition.passes if partition.passes > 1 else 1
-        return site.once(fastest_by_size, problem, site.target, most_passes)
+        return fastest_by_size(problem, site, most_passes)
 
     def saved_option(self, saved: Any, site: Site, layouts: Sequence[Layout]) -> Hashable:
-        return partitions.checked_partition(saved, self.form(site)[0].at(site), site.target)
+        return partitions.checked_partition(saved, _form_at(self, site)[0], site.target)
 
     def can_land(self, site: Site) -> bool:
         partition = self._planned(site)[1]
@@ -94,11 +94,16 @@ class WindowOp(Op):
         return out.view(site.once(Arrangement.backward, arrangements[-1], out.layout))
 
     def _planned(self, site: Site) -> tuple[Problem, Partition, Sequence[Arrangement]]:
-        plain, arrangements = self.form(site)
-        problem = plain.at(site)
+        problem, arrangements = site.once(_form_at, self, site)
         if isinstance(site.option, Partition):
             return problem, site.option, arrangements
-        return problem, site.once(partitions.plan, problem, site.target), arrangements
+        key = partitions.plan, problem, site.memory_proportion
+        return problem, site.memo(key, lambda: partitions.plan(problem, site)), arrangements
+
+
+def _form_at(op: WindowOp, site: Site) -> tuple[Problem, Sequence[Arrangement]]:
+    plain, arrangements = op.form(site)
+    return plain.at(site), arrangements
 
 
 class _Local(NamedTuple):

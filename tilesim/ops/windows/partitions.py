@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from tilesim.base.errors import Error
 from tilesim.hardware import vertex_costs
 from tilesim.hardware.target import Target
 from tilesim.layouts.shared_blocks import pieces_of
+from tilesim.lowering.site import Site
 from tilesim.ops import partials
 from tilesim.ops.estimates import AS_FAST, Estimates, Room, receive_cycles
 from tilesim.ops.grid import Splits
@@ -85,6 +86,16 @@ class Ways:
         height, width, *parts = (int(each[way]) for each in self.split)
         return Partition(tuple(parts), order, self.pass_axis, self.passes, (height, width))
 
+    def only(self, chosen: Ints) -> Ways:
+        x_bytes, weight_bytes = self.block_bytes
+        return replace(
+            self,
+            split=Split(*(parts[chosen] for parts in self.split)),
+            shares_x=self.shares_x[chosen],
+            estimates=self.estimates.only(chosen),
+            block_bytes=(x_bytes[chosen], weight_bytes[chosen]),
+        )
+
 
 def _extent(window: Window, outputs: Any, taps: Any) -> costs.Extent:
     inputs, pairs = window.inputs_for(outputs, taps), window.likely_pairs(outputs, taps)
@@ -93,12 +104,13 @@ def _extent(window: Window, outputs: Any, taps: Any) -> costs.Extent:
 
 def ways(
     whole: Problem,
-    target: Target,
+    site: Site,
     pass_axis: str = "n",
     passes: int = 1,
     travel: tuple[Travel, Travel] = (Travel.ALL, Travel.ALL),
 ) -> Ways:
     """By default, like PopLibs' planner, this expects both operands to arrive by exchange."""
+    target = site.target
     in_turn = whole.passes(target, Partition((), "", pass_axis, passes))
     problem, passes = in_turn[(len(in_turn) - 1) // 2].problem, len(in_turn)
     axes = problem.axes(target)
@@ -145,10 +157,25 @@ def ways(
         cycles=passes * each_pass + additions * adding,
         exchange=passes * exchange + additions * adding_exchange,
         memory=memory,
-        room=Room(target, whole.memory_proportion, whole.total_bytes / target.tiles),
+        room=_room(whole, site),
         code=passes * code,
     )
     return Ways(split, shares_x, estimates, (x_bytes, weight_bytes), pass_axis, passes)
+
+
+def leading_ways(problem: Problem, site: Site, pass_axis: str = "n", passes: int = 1) -> Ways:
+    """Those that no smaller way beats. They are few, and the same for any memory proportion."""
+
+    def find() -> Ways:
+        every = ways(problem, site, pass_axis, passes)
+        return every.only(every.estimates.unbeaten())
+
+    found = site.memo((leading_ways, problem, pass_axis, passes), find)
+    return replace(found, estimates=replace(found.estimates, room=_room(problem, site)))
+
+
+def _room(problem: Problem, site: Site) -> Room:
+    return Room(site.target, site.memory_proportion, problem.total_bytes / site.target.tiles)
 
 
 def _exchange(
@@ -209,17 +236,17 @@ def checked_partition(fields: Mapping[str, Any], problem: Problem, target: Targe
     return Partition(parts, order, axis if axis in tuple(AXES) else "n", passes, taps)
 
 
-def plan(problem: Problem, target: Target) -> Partition:
+def plan(problem: Problem, site: Site) -> Partition:
     """The fastest split that fits, in any number of passes."""
-    tried = [ways(problem, target)]
+    tried = [leading_ways(problem, site)]
     room = tried[0].estimates.room
     for passes in PASS_COUNTS:
         # More passes only add work, so they cannot win once even their fastest split loses.
         fitting = min(each.estimates.within(room.bytes()).min() for each in tried)
         if fitting <= AS_FAST * min(each.estimates.scores.min() for each in tried[-3:]):
             break
-        axes = pass_axes(problem, target, passes)
-        tried += [ways(problem, target, axis, passes) for axis in axes]
+        axes = pass_axes(problem, site.target, passes)
+        tried += [leading_ways(problem, site, axis, passes) for axis in axes]
     limit = room.stretched(min(each.estimates.memory.min() for each in tried))
     best = min(tried, key=lambda each: each.estimates.within(limit).min())
     return best.partition(int(best.estimates.within(limit).argmin()))

@@ -62,17 +62,12 @@ class Problem:
     x: Window = Window()
     wide: bool = False  # whether the result of halves is float32
     half_partials: bool = False
-    memory_proportion: float = 0.6
     saves_code: bool = False  # whether the planner gives up some cycles for fewer messages
 
     def at(self, site: Site) -> Problem:
         """With the options that hold for one use of the op."""
         halves = self.has_weights and self.dtype == HALF and not self.wide
-        return replace(
-            self,
-            half_partials=halves and site.partials == "half",
-            memory_proportion=site.memory_proportion,
-        )
+        return replace(self, half_partials=halves and site.partials == "half")
 
     @property
     def input_shape(self) -> Shape:

@@ -8,7 +8,6 @@ reach a state only the cheapest is kept, and of the states only the few cheapest
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 from tilesim.base import progress
@@ -71,12 +70,12 @@ def _following(editor: Editor, node: Node, state: _State, dead: set[Tensor]) -> 
     options = [present]
     is_open = not is_alias(node) and not is_split_pinned(node)
     if is_open and all(tensor.size for tensor in (*node.inputs, *node.outputs)):
-        options += node.op.options(replace(site, option=None), [each.layout for each in inputs])
+        options += node.op.options(site.changed(option=None), [each.layout for each in inputs])
     for option in dict.fromkeys(options):
         try:
             lowered = placement.planner.lower(
                 node,
-                replace(site, option=option),
+                site.changed(option=option),
                 _with_followers(editor, node, option, inputs),
                 placement.output_layouts(node),
             )

@@ -10,7 +10,6 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -100,7 +99,7 @@ class Keeper:
         largest = max(constants, key=lambda index: first.inputs[index].size)
         ways = [(present, constants), (present, constants - {largest})]
         if not is_split_pinned(first):
-            site = replace(placement.site(first), preloaded=constants)
+            site = placement.site(first).changed(preloaded=constants)
             lying = [placement.placed[tensor].layout for tensor in first.inputs]
             ways += [(option, constants) for option in first.op.options(site, lying)]
         work, held = editor.work, self._held(first)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -108,7 +107,7 @@ def _other_options(editor: Editor, nodes: Twins, tight: bool, keeping: bool) -> 
     kept = {node: placement.constant_inputs(node) if keeping else frozenset() for node in nodes}
     if (keeping and not kept[first]) or is_split_pinned(first):
         return
-    site = replace(placement.planner.site(first), preloaded=kept[first], tight=tight)
+    site = placement.planner.site(first).changed(preloaded=kept[first], tight=tight)
     for option in dict.fromkeys([*first.op.options(site, layouts), None]):
         if any(option != placement.options.get(node) for node in nodes):
             text = f"uses {'its own first choice' if option is None else option}"
