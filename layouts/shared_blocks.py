@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from tilesim.base.dtypes import Ints
+from tilesim.base.dtypes import Array, Ints
 from tilesim.jit.dispatchers import helper, jit
 from tilesim.layouts import memory_order
 from tilesim.layouts.layout import Layout
@@ -42,9 +43,17 @@ class Groups:
     position: Ints
     rows: Ints  # the leaders' rows, by tile
 
-    @property
+    @cached_property
     def shared(self) -> bool:
         return bool(self.position.any())
+
+    @cached_property
+    def paired(self) -> Array:
+        """Whether a tile's group has its neighbour too. Tiles 0 and 1 are neighbours, and so on."""
+        even, odd = self.leader[:-1:2], self.leader[1::2]
+        paired = np.zeros(len(self.leader), bool)
+        paired[:-1:2] = paired[1::2] = even == odd
+        return paired
 
     @property
     def members(self) -> Ints:

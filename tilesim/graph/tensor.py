@@ -72,7 +72,7 @@ class Tensor:
         self.graph, self.name, self.spec, self.producer = graph, name, spec, producer
         self.shape, self.dtype, self.size = spec.shape, spec.dtype, spec.size
         self.ndim = len(spec.shape)
-        self.nbytes = spec.size * spec.dtype.itemsize
+        self.nbytes = self.size * spec.dtype.itemsize
         self.order = len(graph.tensors)
         self.place = Place((producer and producer.context.placing.chip) or 0)
 

@@ -69,13 +69,13 @@ def price(transfer: Transfer, source: Layout, itemsize: int, target: Target) -> 
 
 def _cost(totals: Array, groups: Groups, source: Layout, itemsize: int, target: Target) -> CopyCost:
     # A tile gets what its group gets, but for the part that it holds itself.
-    received = totals[ARRIVING].take(groups.leader, axis=1) - totals[OWN]
+    arriving = totals[ARRIVING].take(groups.leader, axis=1) if groups.shared else totals[ARRIVING]
+    received = arriving - totals[OWN]
     # A multicast is sent once, also where the receivers' blocks overlap only in part.
     sent = totals[SENT]
     sent *= np.minimum(_stored(source) * itemsize / np.maximum(sent[BYTES], 1), 1)
-    neighbour = np.minimum(np.arange(target.tiles) ^ 1, target.tiles - 1)
-    paired = (groups.leader == groups.leader[neighbour]) & (neighbour != np.arange(target.tiles))
-    rate = np.where(paired, target.shared_exchange_bytes_per_cycle, target.exchange_bytes_per_cycle)
+    fast, plain = target.shared_exchange_bytes_per_cycle, target.exchange_bytes_per_cycle
+    rate = np.where(groups.paired, fast, plain) if groups.shared else plain
     copies = sent[COPIES] + received[COPIES] + totals[LOCAL, COPIES]
     return CopyCost(
         send_cycles=sent[BYTES] / target.exchange_bytes_per_cycle,

@@ -304,7 +304,7 @@ class Builder:
         if not self._deliveries:
             return
         deliveries, self._deliveries = tuple(self._deliveries), []
-        sizes = aligned(np.sum([each.cost.buffer_bytes for each in deliveries], axis=0))
+        sizes = aligned(functools.reduce(np.add, [each.cost.buffer_bytes for each in deliveries]))
         buffer = Variable("exchange buffer", sizes, "exchange_buffer")
         slot = self._new_slot(buffer) if sizes.any() else None
         self._parts.append(Copy(deliveries, slot, self.target))
@@ -344,6 +344,8 @@ def _route(source: Layout, wanted: Layout, itemsize: int, target: Target, memo: 
 
 
 def _per_tile(size: Any, active: Array) -> Ints:
+    if type(size) is int and size >= 0:  # as most are
+        return active * size
     if np.shape(size) not in ((), active.shape):
         raise Error(f"compute: a footprint's size must be one number or {len(active)}")
     sizes: Ints = np.ceil(np.where(active, size, 0)).astype(np.int64)

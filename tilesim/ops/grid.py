@@ -92,7 +92,7 @@ class Grid:
     def span(self, axis: str) -> tuple[Ints, Ints]:
         """The start and the length of each used tile's block along an axis."""
         edges, block = self._edges[axis], self._block[axis]
-        return edges[block], np.diff(edges)[block]
+        return edges[block], (edges[1:] - edges[:-1])[block]
 
     def length(self, axis: str) -> Ints:
         return self.on_all_tiles(self.span(axis)[1])

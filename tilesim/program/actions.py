@@ -6,6 +6,7 @@ share their actions, which are planned and priced once.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -149,7 +150,8 @@ class Copy:
 
     def total(self, name: str) -> Array:
         """One of the deliveries' per-tile costs, added up."""
-        return np.asarray(sum(getattr(each.cost, name) for each in self.deliveries))
+        parts = [getattr(each.cost, name) for each in self.deliveries]
+        return functools.reduce(np.add, parts) if parts else np.zeros((), np.int64)
 
     @cached_property
     def cost(self) -> Cost:

@@ -22,7 +22,7 @@ class FreeLists:
 
     def take(self, sizes: Ints, floors: Ints) -> Ints:
         """The lowest free addresses that are not below `floors`."""
-        addresses = np.zeros_like(sizes)
+        addresses = np.zeros(len(sizes), np.int64)
         self._make_room(_take(self._ranges, self._counts, sizes, floors, addresses, self.top))
         return addresses
 

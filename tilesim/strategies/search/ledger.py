@@ -7,7 +7,7 @@ code, or of the copies that Calls make.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -35,6 +35,7 @@ class Ledger:
     def __init__(self, placement: Placement) -> None:
         self._placement = placement
         schedule, planner = placement.schedule, placement.planner
+        self._site = planner.site_for()
         self._row: dict[Node | Tensor, int] = {}
         rows, chips = 0, []
         for node in schedule.nodes:
@@ -98,11 +99,18 @@ class Ledger:
             self._recharge(home)
             users = self._liveness.users(home)
             nodes.update({user: None for user in users if isinstance(user, Node)})
+        known: dict[Hashable, Ints] = {}  # equal layers peak alike
         for node in nodes:
-            self._live[self.row(node)] -= self._peaks.pop(node, 0)
-            if node in self._entered and self._entered[node].fragment.actions:
-                self._peaks[node] = self._peak(node)
-                self._live[self.row(node)] += self._peaks[node]
+            row = self._live[self.row(node)]
+            if node in self._peaks:
+                row -= self._peaks.pop(node)
+            if node in self._entered and (fragment := self._entered[node].fragment).actions:
+                dying = self._dying_inputs(node)
+                key = fragment, *dying, *map(id, dying.values())
+                if key not in known:
+                    known[key] = _peak(fragment, dying, self._placement.planner.inplace)
+                self._peaks[node] = known[key]
+                row += known[key]
 
     def _follow_outputs(self) -> set[Home]:
         """The variables that have become, or have ceased to be, part of an output."""
@@ -180,7 +188,8 @@ class Ledger:
         lifetime = self._liveness.lifetime(home) or Extent(0, 0)
         rows = slice(lifetime.first + 1, max(lifetime.last, 0))
         if isinstance(maker, Tensor):
-            size = variable_bytes(placement.streamed[maker].layout, maker.dtype.itemsize)
+            layout = placement.streamed[maker].layout
+            size = self._site.once(variable_bytes, layout, maker.dtype.itemsize)
             if placement.may_lose_home(maker) and not self._liveness.users(home):
                 return None
             return None if placement.schedule.is_resident(maker) else rows, size
@@ -199,26 +208,30 @@ class Ledger:
         else:
             self._live[rows][self._chips[rows] == chip] += sign * size
 
-    def _peak(self, node: Node) -> Ints:
-        """The most that an op's own variables, and the inputs that die in it, take at once."""
-        fragment, homes = self._entered[node]
-        live = fragment.live_bytes.copy()
-        own = enumerate(fragment.variables, fragment.borrowed)
-        dying = {slot for slot, variable in own if variable.kind != "always_live"}
-        for slot, (_, last) in fragment.lifetimes.items():
-            if slot < fragment.borrowed and self._liveness.dies_at(homes[slot], self.row(node)):
-                rows, size = self._charged.get(homes[slot], (None, 0))
-                if rows is not None:
-                    live[: last + 1] += size
-                    dying.add(slot)
-        if self._placement.planner.inplace:
-            for operand in fragment.overwritable:
-                if operand.slots[0] in dying and mismatch(operand, fragment) is None:
-                    out = fragment.variable(fragment.outputs[0].slots[0])
-                    live[fragment.overwriting_step] -= out.bytes
-                    break
-        peak: Ints = live.max(axis=0)
-        return peak
+    def _dying_inputs(self, node: Node) -> dict[int, Ints]:
+        """The bytes of those that nothing needs after it, by slot."""
+        (fragment, homes), row, dying = self._entered[node], self.row(node), {}
+        for slot in fragment.lifetimes:
+            if slot < fragment.borrowed:
+                charge = self._charged.get(homes[slot])
+                if charge and charge[0] is not None and self._liveness.dies_at(homes[slot], row):
+                    dying[slot] = charge[1]
+        return dying
+
+
+def _peak(fragment: Fragment, dying_inputs: Mapping[int, Ints], inplace: bool) -> Ints:
+    """The most that an op's own variables, and the inputs that die in it, take at once."""
+    live = fragment.live_bytes.copy()
+    for slot, size in dying_inputs.items():
+        live[: fragment.lifetimes[slot].last + 1] += size
+    own = enumerate(fragment.variables, fragment.borrowed)
+    dying = {*dying_inputs, *(slot for slot, variable in own if variable.kind != "always_live")}
+    for operand in fragment.overwritable if inplace else ():
+        if operand.slots[0] in dying and mismatch(operand, fragment) is None:
+            live[fragment.overwriting_step] -= fragment.variable(fragment.outputs[0].slots[0]).bytes
+            break
+    peak: Ints = live.max(axis=0)
+    return peak
 
 
 def _shared_homes(lowered: Lowered) -> list[Home]:
