@@ -35,6 +35,9 @@ class Place(NamedTuple):
     chip: int = 0
 
 
+_ON_FIRST_CHIP = Place()
+
+
 class Write(NamedTuple):
     """An op overwrites `state` with `value`, and gives what it then holds as `result`."""
 
@@ -74,7 +77,8 @@ class Tensor:
         self.ndim = len(spec.shape)
         self.nbytes = self.size * spec.dtype.itemsize
         self.order = len(graph.tensors)
-        self.place = Place((producer and producer.context.placing.chip) or 0)
+        chip = producer and producer.context.placing.chip
+        self.place = Place(chip) if chip else _ON_FIRST_CHIP
 
     def __repr__(self) -> str:
         return f"Tensor({self.name!r}, {self.shape}, {self.dtype})"

@@ -102,11 +102,8 @@ class Planner:
 
     def roles(self, node: Node) -> list[Role]:
         if node not in self._roles:
-            site = self.site(node)
-            roles = [node.op.role(index, site) for index in range(len(node.inputs))]
-            if not isinstance(node.op, ViewOp) and _has_empty(node):
-                roles = [Role(reads=role.reads) for role in roles]
-            self._roles[node] = roles
+            is_idle = not isinstance(node.op, ViewOp) and _has_empty(node)
+            self._roles[node] = self._memo.call(_roles, node.op, self.site(node), is_idle)
         return self._roles[node]
 
     def wish(
@@ -165,6 +162,11 @@ def _with_pinned_split(node: Node, site: Site) -> Site:
 
 class _BadWish(Error):
     pass
+
+
+def _roles(op: Op, site: Site, is_idle: bool) -> list[Role]:
+    roles = [op.role(index, site) for index in range(len(site.inputs))]
+    return [Role(reads=role.reads) for role in roles] if is_idle else roles
 
 
 def _split(known: Mapping[int, Layout]) -> tuple[tuple[int, ...], tuple[Layout, ...]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -51,16 +52,17 @@ def write_in_place(
 
 
 def without_idle_copies(draft: Draft) -> Draft:
-    def kept(body: tree.Sequence[Step]) -> tree.Sequence[Step]:
-        parts: list[Step | tree.Block[Step]] = []
-        for part in body.parts:
-            if not isinstance(part, Step):
-                parts.append(tree.rebuilt(part, kept))
-            elif not _is_idle(part, draft):
-                parts.append(part)
-        return tree.Sequence(tuple(parts))
+    return replace(draft, body=_not_idle(draft, draft.body))
 
-    return replace(draft, body=kept(draft.body))
+
+def _not_idle(draft: Draft, body: tree.Sequence[Step]) -> tree.Sequence[Step]:
+    parts: list[Step | tree.Block[Step]] = []
+    for part in body.parts:
+        if not isinstance(part, Step):
+            parts.append(tree.rebuilt(part, partial(_not_idle, draft)))
+        elif not _is_idle(part, draft):
+            parts.append(part)
+    return tree.Sequence(tuple(parts))
 
 
 def _is_idle(step: Step, draft: Draft) -> bool:
