@@ -175,6 +175,10 @@ class _Frames:
             else:
                 for own, model in zip(call.frame, first.frame, strict=True):
                     self.addresses[own] = self.addresses[model]
+        self._tops = {
+            function: self._end(function, 0, extent.last - extent.first)
+            for function, (_, extent) in self._first.items()
+        }
 
     def groups(self) -> list[tuple[int, ...]]:
         """The variables that have the same place in their function's frame."""
@@ -187,15 +191,13 @@ class _Frames:
         """The end of all frame variables that are live at some time within `lifetime`."""
         begin = bisect.bisect_left(self._extents, lifetime.first, key=lambda each: each.last)
         end = bisect.bisect_right(self._extents, lifetime.last, key=lambda each: each.first)
-        overlaps = {
-            (
-                function,
-                max(lifetime.first, call.first) - call.first,
-                min(lifetime.last, call.last) - call.first,
-            )
-            for function, call in zip(self._functions[begin:end], self._extents[begin:end])
-        }
-        return functools.reduce(np.maximum, (self._end(*each) for each in overlaps), self._base)
+        within = set(self._functions[begin + 1 : max(end - 1, 0)])  # these Calls lie wholly in it
+        ends = [self._tops[function] for function in within]
+        for number in {begin, end - 1} if begin < end else ():
+            call = self._extents[number]
+            first, last = max(lifetime.first, call.first), min(lifetime.last, call.last)
+            ends.append(self._end(self._functions[number], first - call.first, last - call.first))
+        return functools.reduce(np.maximum, ends, self._base)
 
     def _end(self, function: Function, first: int, last: int) -> Ints:
         """Of the variables that are live between these steps, counted from a Call's start."""
