@@ -24,6 +24,7 @@ class Memo:
         self._in_use: WeakValueDictionary[Hashable, object] = WeakValueDictionary()
         self._layouts: WeakValueDictionary[Hashable, Layout] = WeakValueDictionary()
         self._table_bytes = 0  # of the recent layouts
+        self.lasting: dict[Hashable, Any] = {}  # results that are small, and slow to work out
 
     def call(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         """The arguments are the key, so it holds all that a pure function's result depends on."""
@@ -55,7 +56,7 @@ class Memo:
             self._recent, self._older, self._table_bytes = {}, self._recent, 0
 
     def clear(self) -> None:
-        for results in (self._recent, self._older, self._in_use, self._layouts):
+        for results in (self._recent, self._older, self._in_use, self._layouts, self.lasting):
             results.clear()
 
 

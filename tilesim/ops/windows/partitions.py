@@ -165,12 +165,11 @@ def ways(
 
 def leading_ways(problem: Problem, site: Site, pass_axis: str = "n", passes: int = 1) -> Ways:
     """Those that no smaller way beats. They are few, and the same for any memory proportion."""
-
-    def find() -> Ways:
+    key, known = (leading_ways, problem, pass_axis, passes), site.remembered.lasting
+    if key not in known:
         every = ways(problem, site, pass_axis, passes)
-        return every.only(every.estimates.unbeaten())
-
-    found = site.memo((leading_ways, problem, pass_axis, passes), find)
+        known[key] = every.only(every.estimates.unbeaten())
+    found: Ways = known[key]
     return replace(found, estimates=replace(found.estimates, room=_room(problem, site)))
 
 

@@ -60,7 +60,7 @@ class Setting(NamedTuple):
     is_small: bool  # so that every rule is worth a descent
     is_quick: bool  # so that each objective can try the other's plans
     keeps_constants: bool
-    found: dict[object, Outcome]  # by each course that has been run
+    found: dict[object, Outcome]  # by each course, and from each start at lower proportions
 
 
 class Phases:
@@ -93,6 +93,8 @@ class Phases:
             and start.profile.max_tile_bytes - temporaries > WITHIN_REACH * size
         ):
             return start  # it would only be slower
+        if start.placement in self.setting.found:
+            return self.setting.found[start.placement]
         proportion = min(planner.memory_proportion, temporaries / size)
         for attempt in range(MOST_PROPORTIONS):
             proportion = float(f"{proportion * PROPORTION_STEP:.2g}")
@@ -107,6 +109,8 @@ class Phases:
                 best = tried
             elif attempt:
                 break
+        if not best.profile.fits:  # so both objectives rank these alike
+            self.setting.found[start.placement] = best
         return best
 
     def stream_late(self, start: Outcome) -> Outcome:
