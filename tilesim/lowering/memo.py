@@ -42,7 +42,7 @@ class Memo:
         """Different work often gives equal layouts, and their tables are most of the memory."""
         if not isinstance(result, Layout):
             return result
-        held = self._layouts.setdefault((result.key, result.tiles, result.dense), result)
+        held = self._layouts.setdefault(_identity(result), result)
         if held is result:
             self._table_bytes += result.rows.nbytes
         return held
@@ -60,6 +60,10 @@ class Memo:
             results.clear()
 
 
+def _identity(layout: Layout) -> Hashable:
+    return layout.key, layout.tiles, layout.dense
+
+
 def _key(arguments: tuple[Any, ...]) -> Hashable:
     """Layouts go by their tables, since their own equality is slow and ignores the boxes."""
     keys = list(arguments)
@@ -67,5 +71,5 @@ def _key(arguments: tuple[Any, ...]) -> Hashable:
         if type(argument) is tuple:
             keys[position] = _key(argument)
         elif isinstance(argument, Layout):
-            keys[position] = argument.key
+            keys[position] = _identity(argument)
     return tuple(keys)

@@ -120,8 +120,7 @@ class Planner:
 
     def unwound(self, node: Node, index: int, layout: Layout) -> Layout:
         """Equal layers hold one table between them, which may have very many rows."""
-        not_in_key = layout.tiles, layout.dense
-        return self._memo.call(_unwound, node.op, index, self.site(node), layout, not_in_key)
+        return self._memo.call(_unwound, node.op, index, self.site(node), layout)
 
     def lower(
         self, node: Node, site: Site, inputs: Sequence[Placed], free: Sequence[Layout] = ()
@@ -185,7 +184,7 @@ def _wish(
         raise _BadWish(str(cause)) from None
 
 
-def _unwound(op: Op, index: int, site: Site, layout: Layout, _: object) -> Layout:
+def _unwound(op: Op, index: int, site: Site, layout: Layout) -> Layout:
     return op.unwind(index, layout, site)
 
 

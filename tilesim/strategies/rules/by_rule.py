@@ -93,14 +93,13 @@ def place(
         if goal in claims:
             parts = [_share(placement, creators, goal, *share) for share in claims[goal].shares]
             parts += [rests[goal]] if goal in rests else []
-            not_in_keys = tuple((part.tiles, part.dense) for part in parts)
-            placement.layouts[goal] = site.once(_stacked, tuple(parts), not_in_keys)
+            placement.layouts[goal] = site.once(_stacked, tuple(parts))
         if goal.producer is None:
             placement.place(goal)
     return placement
 
 
-def _stacked(parts: tuple[Layout, ...], _: object) -> Layout:
+def _stacked(parts: tuple[Layout, ...]) -> Layout:
     return stacked(parts)[0]
 
 
