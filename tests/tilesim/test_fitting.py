@@ -1,17 +1,22 @@
 """`ts.fit`, `tilesim fit`, and the largest size."""
 
+import gc
 import json
 import re
+import weakref
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import tilesim as ts
+from tests.support.random_networks import RandomNetwork
 from tilesim.base.options import Options
 from tilesim.cli import main
 from tilesim.compiler.fitter import Fitter
 from tilesim.lab.largest import Sizer
+from tilesim.lowering.builder import Builder
 
 MODEL = """
 import numpy as np, tilesim as ts
@@ -64,6 +69,68 @@ def test_fit_finds_the_fewest_chips():
     # Each weight takes 16,384 B a tile, so a chip holds two.
     with pytest.raises(ts.OutOfMemoryError, match="With 3 chips, the fewest that hold it"):
         ts.fit(g, chip(48_000))
+
+
+@pytest.mark.parametrize("seed", range(2, 5))
+def test_a_fitters_plans_are_those_of_fresh_compilations(seed):
+    graph, target = (
+        RandomNetwork(seed).graph,
+        ts.Target.named("mk2", tiles=8, bytes_per_tile=40_000),
+    )
+    fitter = Fitter(graph, target)
+    for chips, strategy, options in [
+        (1, "unwind", {}),
+        (1, "unwind", {"memory_proportion": 0.002}),
+        (2, "unwind", {"memory_proportion": 0.002}),
+        (2, "unwind", {"tensor_parallel": 2}),
+        (1, "unwind", {"precision": "half"}),
+        (1, "unwind", {"precision": "half", "partials": "half"}),
+        (3, "linear", {"weight_memory": "streaming"}),
+        (1, ts.Search(moves=5), {}),
+        (2, "unwind", {}),
+    ]:
+        shared = fitter.on(chips).compiled(strategy, Options(**options))
+        fresh = ts.compile(graph, replace(target, chips=chips), strategy, **options)
+        assert shared.profile == fresh.profile
+
+
+def test_the_plan_that_fit_gives_holds_none_of_its_other_work(monkeypatch):
+    made, finish = [], Builder.finish
+
+    def watched(builder, outputs):
+        made.append(weakref.ref(fragment := finish(builder, outputs)))
+        return fragment
+
+    monkeypatch.setattr(Builder, "finish", watched)
+    plan = ts.fit(layer(), chip(64_000))
+    gc.collect()
+    used = {each.fragment for each in plan._placement.lowered.values()}
+    assert len(made) > len(used)
+    assert {each() for each in made} - {None} == used
+
+
+@pytest.mark.parametrize("saved_on_one_chip", [None, 0.01, 0.25, 0.9])
+@pytest.mark.parametrize("saved", [0.0, 0.12, 0.27, 0.45])
+def test_the_fewest_chips_do_not_depend_on_what_an_earlier_search_saved(saved_on_one_chip, saved):
+    def needs(chips, strategy):
+        return 0.7 + 2 / chips - (saved if strategy != "unwind" else 0)
+
+    class Modelled(Fitter):
+        def compiled(self, strategy, options):
+            size = needs(self.target.chips, strategy) * self.target.bytes_per_tile
+            profile = SimpleNamespace(
+                max_tile_bytes=size,
+                fits=size <= self.target.bytes_per_tile,
+                cycles=1,
+                floors=SimpleNamespace(max_tile_bytes=1),
+                memory=SimpleNamespace(by_kind={"temporary": np.array([size])}),
+            )
+            return SimpleNamespace(profile=profile, target=self.target, options=options)
+
+    fitter = Modelled(layer(), chip(1 << 16))
+    fitter._savings += [saved_on_one_chip] if saved_on_one_chip else []
+    fewest = next(chips for chips in range(1, 9) if needs(chips, "search") <= 1)
+    assert fitter.on_fewest_chips(Options()).target.chips == fewest
 
 
 class Uneven:
@@ -132,7 +199,7 @@ def test_a_fit_that_misses_by_far_searches_only_once_with_the_options_that_were_
     tried, compiled = [], Fitter.compiled
 
     def recorded(fitter, strategy, options):
-        tried.append((strategy, options.precision, fitter._target.chips))
+        tried.append((strategy, options.precision, fitter.target.chips))
         return compiled(fitter, strategy, options)
 
     monkeypatch.setattr(Fitter, "compiled", recorded)

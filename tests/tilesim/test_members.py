@@ -9,6 +9,7 @@ from tests.support.random_programs import RandomProgram
 from tests.support.running import run_on_garbage
 from tests.support.samples import whole_numbers
 from tilesim import ops
+from tilesim.compiler.fitter import Fitter
 from tilesim.compiler.spreads import FEWEST, MOST, SHORTEST, batches_a_second, best_spreads
 from tilesim.ops.random_numbers import draw
 from tilesim.reports import chrome_trace, profile_html
@@ -210,7 +211,7 @@ def test_fit_gives_the_best_by_each_measure():
         ts.OutOfMemoryError, match=r"Fewest chips: 1 chip with.*weight_memory=streaming"
     ):
         ts.fit(graph, target)
-    best = best_spreads(graph, target, ts.compile(graph, target).options, [])
+    best = best_spreads(Fitter(graph, target), ts.compile(graph, target).options, [])
     assert best[SHORTEST].options.tensor_parallel > 1
     assert best[SHORTEST].profile.total_seconds < best[FEWEST].profile.total_seconds
     assert batches_a_second(best[MOST]) == max(map(batches_a_second, best.values()))

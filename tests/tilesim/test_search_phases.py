@@ -1,6 +1,7 @@
 """The search's moves that look beyond one op."""
 
 import itertools
+import weakref
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from tests.support.oracle import random_layout
 from tests.support.random_programs import soak_case
 from tests.support.running import run_on_garbage
 from tilesim import layouts, ops
+from tilesim.compiler import assembly
 from tilesim.compiler.assembly import assemble
 from tilesim.compiler.machine import Machine
 from tilesim.compiler.names import Names
@@ -40,8 +42,8 @@ def editor_of(graph):
 def plan_of(graph, editor):
     placement = editor.placement
     names = Names(graph, graph, Rewritten.unchanged(graph), placement.schedule)
-    assembly = assemble(placement)
-    return ts.Plan("by hand", names, placement, assembly, {}, Machine([assembly.program]))
+    made = assemble(placement)
+    return ts.Plan("by hand", names, placement, made, {}, Machine([made.program]))
 
 
 def kinds(plan):
@@ -182,3 +184,20 @@ def test_a_move_of_many_layers_is_given_up_once_the_first_two_lose():
     assert editor.cycles == cycles
     editor.apply(move)
     assert editor.cycles > cycles
+
+
+def test_a_search_frees_each_program_that_it_has_judged_at_once(monkeypatch):
+    """The collector is off while it plans, so a cycle of references would keep them all."""
+    drafts, alive, without_idle_copies = [], [], assembly.without_idle_copies
+
+    def watched(draft):
+        alive.append(sum(each() is not None for each in drafts))
+        drafts.append(weakref.ref(draft))
+        return without_idle_copies(draft)
+
+    monkeypatch.setattr(assembly, "without_idle_copies", watched)
+    g = ts.Graph()
+    g.output("y", ops.relu(g.input("x", (8, 32), "float32") @ g.constant("w", whole(32, 32))))
+    ts.compile(g, CHIP, "search")
+    assert len(drafts) > 2
+    assert not any(alive)

@@ -32,7 +32,8 @@ def fit(request: Request, largest: str | None, as_json: bool, save: Path | None)
         model = request.resolved_model()
         dims = request.dims
         if largest is None:
-            plan = Fitter(model.build(dims), target).fastest(request.options)
+            fitter = Fitter(model.build(dims), target)
+            plan = fitter.fastest(request.options)
         else:
             if largest in dims:
                 raise Error(f"--largest {largest} finds that size, so --dim must not give it")
@@ -46,15 +47,15 @@ def fit(request: Request, largest: str | None, as_json: bool, save: Path | None)
             dims = {**dims, largest: size}
         remedies, spreads = list[ts.Plan](), dict[str, ts.Plan]()
         if not plan.profile.fits:
-            remedies, spreads = ways_out(model.build(dims), target, request.options)
+            if largest is not None:
+                fitter = Fitter(model.build(dims), target)
+            remedies, spreads = ways_out(fitter, request.options)
         elif target.chips > 1 and largest is None:
-            fewest = Fitter(model.build(dims), target).on_fewest_chips(request.options)
+            fewest = fitter.on_fewest_chips(request.options)
             if fewest is not None and fewest.target.chips < target.chips:
                 remedies = [fewest]
             if fewest is None or fewest.target.chips > 1:
-                spreads = best_spreads(
-                    model.build(dims), target, request.options, [plan, *remedies]
-                )
+                spreads = best_spreads(fitter, request.options, [plan, *remedies])
     results = [_result(request, model.completed(dims), each) for each in (plan, *remedies)]
     if as_json:
         best = {key: _result(request, model.completed(dims), x) for key, x in spreads.items()}

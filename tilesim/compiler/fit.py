@@ -19,18 +19,18 @@ from tilesim.hardware.target import Target, resolve_target
 
 def fit(graph: Graph, target: Target | str | os.PathLike[str] = "mk2", **options: Any) -> Plan:
     """If no plan fits, the `OutOfMemoryError` says what would. The `options` are `compile`'s."""
-    machine, asked = resolve_target(target), compile_options(options)
-    plan = Fitter(graph, machine).fastest(asked)
+    fitter, asked = Fitter(graph, resolve_target(target)), compile_options(options)
+    plan = fitter.fastest(asked)
     if not plan.profile.fits:
-        raise OutOfMemoryError(verdict(plan, *ways_out(graph, machine, asked), asked))
+        raise OutOfMemoryError(verdict(plan, *ways_out(fitter, asked), asked))
     return plan
 
 
-def ways_out(graph: Graph, target: Target, asked: Options) -> tuple[list[Plan], dict[str, Plan]]:
+def ways_out(fitter: Fitter, asked: Options) -> tuple[list[Plan], dict[str, Plan]]:
     """For a model that does not fit: its plans under other options, and its best spreads."""
-    remedies = Fitter(graph, target).remedies(asked)
-    on_more_chips = [each for each in remedies if each.target.chips > target.chips]
-    return remedies, best_spreads(graph, target, asked, on_more_chips)
+    remedies = fitter.remedies(asked)
+    on_more_chips = [each for each in remedies if each.target.chips > fitter.target.chips]
+    return remedies, best_spreads(fitter, asked, on_more_chips)
 
 
 def verdict(

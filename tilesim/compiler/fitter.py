@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import math
 from dataclasses import replace
 
@@ -15,6 +17,7 @@ from tilesim.display.settings import chosen_options
 from tilesim.display.text import counted, dims_text
 from tilesim.graph.graph import Graph
 from tilesim.hardware.target import Target
+from tilesim.lowering.memo import SharedMemo
 from tilesim.passes.locate_ops import is_placed
 from tilesim.strategies.search.phases import WITHIN_REACH, most_temporary_bytes
 
@@ -45,8 +48,17 @@ def is_hopeless(plan: Plan) -> bool:
 
 
 class Fitter:
+    """Its compilations share their work, as an op is planned alike on any number of chips."""
+
     def __init__(self, graph: Graph, target: Target) -> None:
-        self._graph, self._target = graph, target
+        self.graph, self.target = graph, target
+        self._memo = SharedMemo()
+        self._savings: list[float] = []  # of a tile, by each search that did not come to fit
+
+    def on(self, chips: int) -> Fitter:
+        other = copy.copy(self)
+        other.target = replace(self.target, chips=chips)
+        return other
 
     def fastest(self, options: Options) -> Plan:
         """Or the smallest plan that was found, if none fits."""
@@ -56,8 +68,8 @@ class Fitter:
 
     def _start(self, options: Options) -> Plan:
         """By rule, on chips that share each op if nothing else fits."""
-        best, chips = self.by_rule(options), self._target.chips
-        if not best.profile.fits and options.members == 1 and not is_placed(self._graph):
+        best, chips = self.by_rule(options), self.target.chips
+        if not best.profile.fits and options.members == 1 and not is_placed(self.graph):
             counts = [count for count in range(2, chips + 1) if chips % count == 0]
             shared = (self.by_rule(replace(options, tensor_parallel=x), 0.6, 3) for x in counts)
             best = next((plan for plan in shared if plan.profile.fits), best)
@@ -67,6 +79,7 @@ class Fitter:
         """The best of a rule's plan and of the searches that may be of use."""
         if is_hopeless(best):
             return best
+        before = share(best)
         tries = [("search", options), ("search", best.options), ("search-memory", options)]
         for number, (strategy, each) in enumerate(dict.fromkeys(tries)):
             if best.profile.fits and not (wants_speed and strategy == "search"):
@@ -74,6 +87,8 @@ class Fitter:
             if number and share(best) > WORTH_MORE_SEARCHES:
                 break
             best = min(best, self.compiled(strategy, each), key=rank)
+        if not best.profile.fits:
+            self._savings.append(before - share(best))
         return best
 
     def by_rule(self, options: Options, most: float = 1.0, tries: int = len(PROPORTIONS)) -> Plan:
@@ -91,12 +106,12 @@ class Fitter:
 
     def remedies(self, options: Options) -> list[Plan]:
         """A plan under each change that `fastest` may not make itself."""
-        on_more_chips = self.on_fewest_chips(options, least=self._target.chips + 1)
+        on_more_chips = self.on_fewest_chips(options, least=self.target.chips + 1)
         changes = []
         if options.train is not None and not options.recompute:
             options = replace(options, recompute=True)
             changes.append(options)
-        has_floats = any(tensor.dtype == FLOAT for tensor in self._graph.tensors)
+        has_floats = any(tensor.dtype == FLOAT for tensor in self.graph.tensors)
         if has_floats and options.precision != "half":
             options = replace(options, precision="half")
             changes.append(options)
@@ -114,43 +129,51 @@ class Fitter:
 
     def on_fewest_chips(self, options: Options, least: int = 1) -> Plan | None:
         """None if no number of chips holds the model, or if it places its own ops."""
-        if is_placed(self._graph) or options.members > 1:
+        if is_placed(self.graph) or options.members > 1:
             return None
-        floor = self._on(1).compiled("unwind", options).profile.floors.max_tile_bytes
-        least = max(least, math.ceil(floor / self._target.bytes_per_tile))
+        floor = self.on(1).compiled("unwind", options).profile.floors.max_tile_bytes
+        least = max(least, math.ceil(floor / self.target.bytes_per_tile))
         if least > MAX_CHIPS:
             return None
-        too_few, chips, best = least - 1, least, self._on(least).by_rule(options)
+        too_few, chips, best = least - 1, least, self.on(least).by_rule(options)
         proportion = best.options.memory_proportion
         while not best.profile.fits:
             if chips == MAX_CHIPS:
                 return None
             too_few, chips = chips, min(2 * chips, MAX_CHIPS)
-            best = self._on(chips).by_rule(options, proportion, 1 if chips < MAX_CHIPS else 3)
+            best = self.on(chips).by_rule(options, proportion, 1 if chips < MAX_CHIPS else 3)
         while (middle := (too_few + chips) // 2) > too_few:
-            plan = self._on(middle).by_rule(options, best.options.memory_proportion, 1)
+            plan = self.on(middle).by_rule(options, best.options.memory_proportion, 1)
             if plan.profile.fits:
                 best, chips = plan, middle
             else:
                 too_few = middle
-        # Those were quick tries, which other proportions or a search may better.
-        for fewer in range(chips - 1, least - 1, -1):
-            if not (plan := self._on(fewer)._fitting(options, proportion)).profile.fits:
-                break
-            best = plan
+        return self._on_fewer_chips(best, replace(options, memory_proportion=proportion), least)
+
+    def _on_fewer_chips(self, best: Plan, options: Options, least: int) -> Plan:
+        """Other proportions or a search may better the quick tries that found `best`."""
+
+        @functools.cache
+        def by_rule(chips: int) -> Plan:
+            return self.on(chips).by_rule(options, options.memory_proportion, 2)
+
+        def should_fit(chips: int) -> bool:
+            return bool(self._savings) and share(by_rule(chips)) - max(self._savings) <= 1
+
+        too_few = least - 1
+        while (chips := best.target.chips - 1) > too_few:
+            while chips - 1 > too_few and should_fit(chips - 1):
+                chips -= 1
+            plan = self.on(chips)._searched(by_rule(chips), by_rule(chips).options)
+            if plan.profile.fits:
+                best = plan
+            else:
+                too_few = chips
         return best
-
-    def _fitting(self, options: Options, proportion: float) -> Plan:
-        """As `fastest`, but from a proportion that is known to suit, and content with any fit."""
-        plan = self.by_rule(options, proportion, 2)
-        return self._searched(plan, plan.options)
-
-    def _on(self, chips: int) -> Fitter:
-        return Fitter(self._graph, replace(self._target, chips=chips))
 
     def compiled(self, strategy: str, options: Options) -> Plan:
         chosen = dims_text(chosen_options(vars(options)))
         progress.report(
-            f"Trying {strategy} on {counted(self._target.chips, 'chip')} {chosen}".strip()
+            f"Trying {strategy} on {counted(self.target.chips, 'chip')} {chosen}".strip()
         )
-        return compile_with(self._graph, self._target, strategy, options)
+        return compile_with(self.graph, self.target, strategy, options, memo=self._memo)

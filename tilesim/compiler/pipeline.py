@@ -17,6 +17,7 @@ from tilesim.compiler.plan import Plan
 from tilesim.compiler.programs import Programs, rule_behind
 from tilesim.graph.graph import Graph, Together
 from tilesim.hardware.target import Target, resolve_target
+from tilesim.lowering.memo import SharedMemo
 from tilesim.lowering.planner import Planner, blaming_own_ops
 from tilesim.passes.locate_ops import is_placed, require_chips
 from tilesim.passes.training import training
@@ -97,6 +98,7 @@ def compile_with(
     strategy: Strategy | Search | Choices | str | os.PathLike[str],
     options: Options,
     inplace: bool = True,
+    memo: SharedMemo | None = None,
 ) -> Plan:
     _require_graph(graph)
     if options.train is not None:
@@ -108,7 +110,7 @@ def compile_with(
             master_weights=options.master_weights,
         )
     together = graph.together or Together({"": graph})
-    plans = _compiled(together, target, strategy, options, inplace)
+    plans = _compiled(together, target, strategy, options, inplace, memo)
     return next(plans[name] for name, each in together.graphs.items() if each is graph)
 
 
@@ -123,9 +125,10 @@ def _compiled(
     strategy: Strategy | Search | Choices | str | os.PathLike[str],
     options: Options,
     inplace: bool,
+    memo: SharedMemo | None = None,
 ) -> dict[str, Plan]:
     chosen = resolve_strategy(strategy)
-    planner = Planner(resolve_target(target), bool(inplace), options)
+    planner = Planner(resolve_target(target), bool(inplace), options, memo)
     for graph in together.graphs.values():
         _require_graph(graph)
         if not graph.outputs and not graph.updates:

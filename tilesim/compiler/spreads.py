@@ -15,8 +15,6 @@ from tilesim.compiler.fitter import Fitter
 from tilesim.compiler.plan import Plan
 from tilesim.display.text import counted, dims_text
 from tilesim.display.vocabulary import rate, seconds_text
-from tilesim.graph.graph import Graph
-from tilesim.hardware.target import Target
 from tilesim.passes.locate_ops import is_placed
 
 FEWEST, SHORTEST, MOST = "Fewest chips", "Shortest latency", "Most items a second"
@@ -27,13 +25,11 @@ MICRO_BATCHES_A_STAGE = 4  # so that a pipeline is full for most of a run
 ROOM = 0.9  # the share of a tile that tensors can be expected to get
 
 
-def best_spreads(
-    graph: Graph, target: Target, options: Options, known: list[Plan]
-) -> dict[str, Plan]:
+def best_spreads(fitter: Fitter, options: Options, known: list[Plan]) -> dict[str, Plan]:
     """A target of several chips is the most that they may use. `known` plans compete too."""
-    if is_placed(graph) or options.members > 1:
+    if is_placed(fitter.graph) or options.members > 1:
         return {}
-    spreader = _Spreader(graph, target, options)
+    spreader, target = _Spreader(fitter, options), fitter.target
     plans = [*(x for x in known if x.profile.fits), *spreader.streamed(), *spreader.shared()]
     plans = [each for each in plans if each.target.chips <= spreader.most_chips]
     if not plans:
@@ -64,9 +60,9 @@ def spread_lines(spreads: Mapping[str, Plan], asked: Options) -> Iterator[str]:
 
 
 class _Spreader:
-    def __init__(self, graph: Graph, target: Target, options: Options) -> None:
-        self._graph, self._target, self._options = graph, target, options
-        self.most_chips = target.chips if target.chips > 1 else MAX_CHIPS
+    def __init__(self, fitter: Fitter, options: Options) -> None:
+        self._fitter, self._target, self._options = fitter, fitter.target, options
+        self.most_chips = self._target.chips if self._target.chips > 1 else MAX_CHIPS
 
     def streamed(self) -> Iterator[Plan]:
         streaming = replace(self._options, weight_memory="streaming")
@@ -78,7 +74,7 @@ class _Spreader:
 
     def shared(self) -> Iterator[Plan]:
         """For each count of tensor-parallel chips, in about the fewest stages that fit."""
-        whole = self._fitter(1).compiled("unwind", self._options)
+        whole = self._fitter.on(1).compiled("unwind", self._options)
         least = whole.profile.floors.max_tile_bytes / (ROOM * self._target.bytes_per_tile)
         for count in SHARED_BY:
             stages = max(math.ceil(least / count), 1)
@@ -106,9 +102,6 @@ class _Spreader:
         if chips <= self.most_chips:
             with contextlib.suppress(Error):  # such as too little Streaming Memory
                 options = replace(options, **changes)
-                plan = self._fitter(chips).by_rule(options, options.memory_proportion, TRIES)
+                plan = self._fitter.on(chips).by_rule(options, options.memory_proportion, TRIES)
                 return [plan] if plan.profile.fits else []
         return []
-
-    def _fitter(self, chips: int) -> Fitter:
-        return Fitter(self._graph, replace(self._target, chips=chips))

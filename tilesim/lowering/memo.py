@@ -1,4 +1,4 @@
-"""Work that is done once in a compilation."""
+"""Work that is done once in a compilation, or in several of one model."""
 
 from __future__ import annotations
 
@@ -58,6 +58,24 @@ class Memo:
     def clear(self) -> None:
         for results in (self._recent, self._older, self._in_use, self._layouts, self.lasting):
             results.clear()
+
+
+class SharedMemo:
+    """For compilations of one model in turn. It is emptied once this is no longer held."""
+
+    def __init__(self) -> None:
+        self._setting: Hashable = None
+        self._memo = Memo()
+
+    def at(self, setting: Hashable) -> Memo:
+        """`setting` is what results depend on beside their keys. Only the last one's are kept."""
+        if setting != self._setting:
+            self._memo.clear()
+            self._setting, self._memo = setting, Memo()  # an earlier plan may still use the old one
+        return self._memo
+
+    def __del__(self) -> None:
+        self._memo.clear()
 
 
 def _identity(layout: Layout) -> Hashable:

@@ -6,6 +6,7 @@ import copy
 import traceback
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tilesim.base.errors import Error
@@ -18,7 +19,7 @@ from tilesim.layouts import Layout
 from tilesim.layouts.mappers import checked_layout
 from tilesim.lowering.builder import Builder
 from tilesim.lowering.fragment import Fragment
-from tilesim.lowering.memo import Memo
+from tilesim.lowering.memo import Memo, SharedMemo
 from tilesim.lowering.op import Op, Role, ViewOp
 from tilesim.lowering.site import Site
 from tilesim.program.variables import Value
@@ -44,14 +45,23 @@ class Lowered(NamedTuple):
 
 
 class Planner:
-    def __init__(self, target: Target, inplace: bool, options: Options | None = None) -> None:
+    def __init__(
+        self,
+        target: Target,
+        inplace: bool,
+        options: Options | None = None,
+        shared: SharedMemo | None = None,
+    ) -> None:
         self.whole_target, self.inplace, self.options = target, inplace, options or Options()
-        self.target = member_target(target, self.options)  # what the ops have
+        self.target = member_target(target, self.options)  # what one member has
+        self._chip = replace(self.target, chips=1)  # what an op has
         self.memory_proportion = self.options.memory_proportion  # a search may plan with less
         self.uses_constants = True  # whether ops may plan for the values of constant indices
         # How another program has shared out the tensors that this one has too. None is whole.
         self.given_shares: Mapping[str, Share | None] = {}
-        self._memo = Memo()
+        setting = self._chip, self.options.precision, self.options.io_tiles
+        self._memo = Memo() if shared is None else shared.at(setting)
+        self._shares_memo = shared is not None
         self._sites: dict[Node, Site] = {}
         self._distinct_sites: dict[Site, Site] = {}  # equal layers have one between them
         self._roles: dict[Node, list[Role]] = {}
@@ -69,7 +79,10 @@ class Planner:
         return other
 
     def forget(self) -> None:
-        self._memo.clear()
+        if self._shares_memo:
+            self._memo.trim()
+        else:
+            self._memo.clear()
 
     def forget_unused(self) -> None:
         """A search calls this as it goes, or it would hold all that it ever tried."""
@@ -80,7 +93,7 @@ class Planner:
             site = Site(
                 tuple(tensor.spec for tensor in node.inputs),
                 tuple(tensor.spec for tensor in node.outputs),
-                self.target,
+                self._chip,
                 None,
                 self._memo,
                 precision=self.options.precision,
@@ -98,7 +111,7 @@ class Planner:
 
     def site_for(self) -> Site:
         """A site with no op, for its memo and its linear mapping."""
-        return Site((), (), self.target, None, self._memo)
+        return Site((), (), self._chip, None, self._memo)
 
     def roles(self, node: Node) -> list[Role]:
         if node not in self._roles:

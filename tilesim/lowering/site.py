@@ -24,13 +24,13 @@ class Site:
 
     inputs: tuple[Spec, ...]
     outputs: tuple[Spec, ...]
-    target: Target = field(compare=False)  # a compilation has only one
+    target: Target = field(compare=False)  # one chip of it. A memo serves only one
     option: Hashable  # one of the op's `options`, or None for its own choice
     remembered: Memo = field(compare=False, repr=False)
     preloaded: frozenset[int] = frozenset()  # constant inputs whose copies stay on the tiles
     tight: bool = False  # whether `options` should save memory, and not cycles
     partials: str = "float"
-    precision: str = field(default="model", compare=False)  # a compilation has only one
+    precision: str = field(default="model", compare=False)  # likewise
     memory_proportion: float = 0.6  # the share of a tile that the op's temporaries may take
     constants: Hashable = None  # what the op's `constants` gave, if the strategy uses that
     io_tiles: int = field(default=0, compare=False)  # beside the target's own
