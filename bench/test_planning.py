@@ -11,7 +11,7 @@ import pytest
 
 import tilesim as ts
 from bench.processes import STATUS, on_linux, python
-from tilesim.workloads.models import bert
+from tilesim.workloads.models import bert, resnet50
 
 SEARCH_MEMORY = """
 import tilesim as ts
@@ -80,17 +80,18 @@ def test_training_step(in_turn):
     in_turn("BERT-base: a step with Adam / import numba", planning, importing_numba, at_most=6)
 
 
-def test_a_fit_that_fails(in_turn):
-    graph = bert(batch=128)
+# More chips hardly help the second, so it needs searches on several counts of them.
+@pytest.mark.parametrize(("model", "batch"), [(bert, 128), (resnet50, 96)])
+def test_a_fit_that_fails(in_turn, model, batch):
+    graph = model(batch=batch)
 
     def refused():
         with pytest.raises(ts.OutOfMemoryError, match="With precision=half it fits"):
             ts.fit(graph)
 
     searching = timed(profile_of, graph, "search")
-    in_turn(
-        "BERT-base at batch 128: a failing fit / search", timed(refused), searching, 1, at_most=4
-    )
+    label = f"{model.__name__} at batch {batch}: a failing fit / search"
+    in_turn(label, timed(refused), searching, 1, at_most=4)
 
 
 @on_linux
