@@ -9,6 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 import tilesim
+from tilesim.cli import second_core
+from tilesim.hardware.copy_costs import _add_up
 from tilesim.jit.cache import source_stamp
 from tilesim.jit.dispatchers import cached
 from tilesim.layouts.loops import _nest
@@ -56,7 +58,7 @@ def test_no_damaged_file_is_loaded_and_a_whole_one_is(tmp_path, monkeypatch):
         assert doubled(value) == 2 * value
         return sum(doubled.stats.cache_misses.values())
 
-    monkeypatch.setattr("tilesim.jit.cache.cache_folder", lambda: tmp_path)
+    monkeypatch.setattr("tilesim.jit.cache.cache_folder", lambda _: tmp_path)
     assert misses(3) == 1
     (file,) = tmp_path.rglob("*.nbc")
     assert [misses(3), misses(0.25), misses(0.25)] == [0, 1, 0]
@@ -99,5 +101,23 @@ def test_a_change_to_a_callee_in_any_folder_makes_code_stale(tmp_path, monkeypat
 def test_the_helper_of_a_first_use_compiles_the_very_signatures_that_planning_needs():
     warm_up()
     tilesim.compile(WORKLOADS["image-pipeline"](), strategy="search")
-    loops = _nest, _restrict, _take, _give_back, _rise
+    loops = _nest, _add_up, _restrict, _take, _give_back, _rise
     assert [len(each.signatures) for each in loops] == [1] * len(loops)
+
+
+def test_the_helper_starts_only_on_a_first_use_and_ends_with_the_command(tmp_path, monkeypatch):
+    helpers, start = [], second_core._started_helper
+
+    def recorded():
+        helpers.append(start())
+        return helpers[-1]
+
+    monkeypatch.setattr(second_core, "_started_helper", recorded)
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    with second_core.helped_by_a_second_core():
+        assert [each.poll() for each in helpers] == [None]
+    assert helpers[0].poll() is not None
+    (tmp_path / "tilesim").mkdir(exist_ok=True)
+    with second_core.helped_by_a_second_core():
+        assert len(helpers) == 1

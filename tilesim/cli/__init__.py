@@ -12,6 +12,7 @@ import typer
 from tilesim.base.errors import Error
 from tilesim.cli import terminal
 from tilesim.cli.app import app
+from tilesim.cli.second_core import helped_by_a_second_core
 from tilesim.cli.status import Status
 
 # Imports, plans and Numba make millions of objects and little garbage. Python's default is 700.
@@ -23,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)  # spares the collections of Python's shutdown
     try:
-        with terminal.plain_warnings():
+        with terminal.plain_warnings(), helped_by_a_second_core():
             _command(arguments)
     except (Error, MemoryError) as refusal:
         reason = refusal if isinstance(refusal, Error) else f"out of host memory. {refusal}"

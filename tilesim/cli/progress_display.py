@@ -11,7 +11,6 @@ from contextlib import contextmanager, redirect_stdout
 from tilesim.base import progress
 from tilesim.base.errors import Error
 from tilesim.cli import terminal
-from tilesim.cli.second_core import helped_by_a_second_core
 from tilesim.display.text import visible
 
 STDOUT, STDERR = 1, 2
@@ -46,12 +45,7 @@ def working() -> Iterator[Activity]:
     activity = Activity()
     display = _spinner if sys.stderr.isatty() else _log
     try:
-        with (
-            _stdout_to_stderr(),
-            display(activity),
-            progress.listening(activity.on_stage),
-            helped_by_a_second_core(),
-        ):
+        with _stdout_to_stderr(), display(activity), progress.listening(activity.on_stage):
             yield activity
     except SystemExit as cause:  # its status would pass for ours
         raise Error(f"a model or strategy file called sys.exit({cause.code!r})") from None

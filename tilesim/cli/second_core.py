@@ -7,40 +7,27 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
 
-from numba.core import event
-
-
-class _Starter(event.Listener):  # type: ignore[misc]
-    def __init__(self, cleanup: ExitStack) -> None:
-        self._cleanup, self._is_wanted = cleanup, (os.cpu_count() or 1) > 1
-
-    def on_start(self, started: Any) -> None:
-        """Every plan begins with layouts, so one of their loops tells that the cache is empty."""
-        module = str(started.data["dispatcher"].py_func.__module__)
-        if self._is_wanted and module == "tilesim.layouts.table":
-            self._is_wanted = False
-            with suppress(OSError):  # the host has no room for another process
-                self._start()
-
-    def _start(self) -> None:
-        helper = subprocess.Popen(
-            [sys.executable, "-P", "-m", "tilesim.program.warm_up"],
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-        )
-        self._cleanup.enter_context(helper)
-        self._cleanup.callback(helper.kill)
-
-    def on_end(self, ended: Any) -> None:
-        pass
+from tilesim.jit.folder import cache_folder
 
 
 @contextmanager
 def helped_by_a_second_core() -> Iterator[None]:
     """The two share only the cache, so a helper that is late or fails costs nothing."""
-    with ExitStack() as cleanup, event.install_listener("numba:compile", _Starter(cleanup)):
+    is_first_use = not os.path.exists(cache_folder(os.environ.get("NUMBA_CACHE_DIR", "")))
+    with ExitStack() as cleanup:
+        if is_first_use and (os.cpu_count() or 1) > 1:
+            with suppress(OSError):  # the host has no room for another process
+                helper = cleanup.enter_context(_started_helper())
+                cleanup.callback(helper.kill)
         yield
+
+
+def _started_helper() -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "tilesim.program.warm_up"],
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )

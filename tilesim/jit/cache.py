@@ -1,8 +1,4 @@
-"""Where compiled code is kept, and what makes it stale.
-
-Numba's own place is beside the package. Folders there outlive `pip uninstall`, and then shadow an
-editable install.
-"""
+"""How compiled code is stored, and what makes it stale."""
 
 from __future__ import annotations
 
@@ -17,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import numba
-import platformdirs
 import xxhash
 from llvmlite.binding import get_host_cpu_name
 from numba.core import caching, serialize
@@ -26,15 +21,10 @@ from numba.core.runtime import rtsys
 
 from tilesim.base.errors import Error
 from tilesim.base.files import writing
+from tilesim.jit.folder import cache_folder
 
 CHECKSUM_BYTES = 16
 _OWN_IMPORTS = re.compile(r"^from (tilesim\S*) import (\([^)]*\)|.*)", re.MULTILINE)
-
-
-def cache_folder() -> Path:
-    if numba.config.CACHE_DIR:
-        return Path(numba.config.CACHE_DIR, "tilesim")
-    return platformdirs.user_cache_path("tilesim", appauthor=False)
 
 
 @functools.cache
@@ -104,7 +94,7 @@ class _Locator(caching._CacheLocator):  # type: ignore[misc]
         return cls(source)
 
     def get_cache_path(self) -> str:
-        return str(cache_folder() / f"numba-{numba.__version__}")
+        return str(cache_folder(numba.config.CACHE_DIR) / f"numba-{numba.__version__}")
 
     def get_source_stamp(self) -> str:
         return self._stamp

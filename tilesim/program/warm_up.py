@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from tilesim.hardware.copy_costs import traffic
+from tilesim.hardware.target import Target
 from tilesim.layouts import table
 from tilesim.layouts.loops import nest
 from tilesim.layouts.overlap import restrict
+from tilesim.layouts.shared_blocks import Groups
+from tilesim.layouts.transfers import Transfer
 from tilesim.program.free_lists import FreeLists
 from tilesim.program.repack import repacked
 from tilesim.program.tree import Extent
@@ -15,7 +19,8 @@ from tilesim.program.variables import Variable
 
 def warm_up() -> None:
     rows, pairs, sizes = table.whole((1,)), np.zeros((1, 2), np.int64), np.ones(1, np.int64)
-    nest([rows, rows], pairs)
+    alone = Groups(leader=sizes - 1, size=sizes, position=sizes - 1, rows=rows)
+    traffic(Transfer(nest([rows, rows], pairs), alone), 4, Target.named("mk2", tiles=1), bins=1)
     free = FreeLists(sizes)
     free.give_back(free.take(sizes, sizes), sizes)
     repacked([[0]], [Variable("", sizes)], {0: Extent(0, 0)}, sizes)
