@@ -110,6 +110,16 @@ class Layout:
         return np.bincount(self.row_tiles, self.row_elements, self.tiles).astype(np.int64)
 
     @cached_property
+    def stored_elements(self) -> Ints:
+        """As `tile_elements`, not counting the repeats of a broadcast."""
+        if not self.is_broadcast:
+            return self.tile_elements
+        distinct = np.ones(len(self.rows), np.int64)
+        for axis in range(len(self.shape)):
+            distinct *= np.where(self.rows[:, axis, STRIDE] == 0, 1, self.rows[:, axis, COUNT])
+        return np.bincount(self.row_tiles, distinct, self.tiles).astype(np.int64)
+
+    @cached_property
     def extents(self) -> tuple[Ints, Ints]:
         """On each tile, the first offset in use and the length from there to the last."""
         first = np.zeros(self.tiles, np.int64)

@@ -90,9 +90,8 @@ def nest(tables: Sequence[Ints], index: Ints) -> Loops:
     longest = loop_at(operands, max(rank, 1))
     records = np.empty(len(index) * longest, np.int64)
     starts = np.zeros(len(index) + 1, np.int64)
-    padded = (*tables, *[tables[0]] * (MAX_OPERANDS - operands))
     loops = np.empty((rank + 2, FIRST_STRIDE + operands), np.int64)
-    count = _nest(padded, index, loops, records, starts)
+    count = _nest(tuple(tables), index, loops, records, starts)
     records.resize(starts[count], refcheck=False)
     return Loops(operands, records, starts[: count + 1])
 
@@ -100,7 +99,7 @@ def nest(tables: Sequence[Ints], index: Ints) -> Loops:
 @helper
 def _collect(tables: tuple[Ints, ...], rows: Ints, record: Ints, loops: Ints) -> int:
     """Write the homes to `record`, and to `loops` a loop for each long axis, sorted by stride."""
-    operands, depth = len(rows), 0
+    operands, depth = len(tables), 0
     fresh = loops[len(loops) - 1]
     for k in range(operands):
         for column in range(HOME_WORDS):
@@ -126,19 +125,18 @@ def _collect(tables: tuple[Ints, ...], rows: Ints, record: Ints, loops: Ints) ->
             fresh[LOOP_COUNT] = count
             at = depth
             while at and loops[at - 1, FIRST_STRIDE] >= fresh[FIRST_STRIDE]:
-                for column in range(len(fresh)):
+                for column in range(FIRST_STRIDE + operands):
                     loops[at, column] = loops[at - 1, column]
                 at -= 1
-            for column in range(len(fresh)):
+            for column in range(FIRST_STRIDE + operands):
                 loops[at, column] = fresh[column]
             depth += 1
     return depth
 
 
 @helper
-def _fuse(loops: Ints, depth: int, out: Ints) -> int:
+def _fuse(loops: Ints, depth: int, width: int, out: Ints) -> int:
     """Write the loops to `out`, fusing each that just continues the one inside it."""
-    width = loops.shape[1]
     for column in range(width):
         out[column] = loops[0, column] if depth else 1
     last = 0
@@ -177,11 +175,12 @@ def _extend(before: Ints, record: Ints, operands: int) -> bool:
 
 @jit
 def _nest(tables: tuple[Ints, ...], index: Ints, loops: Ints, records: Ints, starts: Ints) -> int:
-    operands, made = index.shape[1], 0
+    """It is compiled for each number of tables, so that the loops over them are unrolled."""
+    operands, made = len(tables), 0
     for i in range(len(index)):
         record = records[starts[made] :]
         depth = _collect(tables, index[i], record, loops)
-        record[DEPTH] = _fuse(loops, depth, record[loop_at(operands, 0) :])
+        record[DEPTH] = _fuse(loops, depth, FIRST_STRIDE + operands, record[loop_at(operands, 0) :])
         if made == 0 or not _extend(records[starts[made - 1] :], record, operands):
             starts[made + 1] = starts[made] + record_length(record, operands)
             made += 1

@@ -341,6 +341,15 @@ class Graph:
         names = names or [self.fresh_name(op.name) for _ in specs]
         node = Node(op, tuple(inputs), (), len(self.nodes), self.context, self.block)
         node.outputs = tuple(self._add(name, spec, node) for name, spec in zip(names, specs))
+        return self._append(node)
+
+    def add_copy(self, node: Node, inputs: tuple[Tensor, ...], context: Context) -> Node:
+        """Of another graph's node, with its names. Passes do this for nearly every node."""
+        made = Node(node.op, inputs, (), len(self.nodes), context, self.block)
+        made.outputs = tuple([self._add(each.name, each.spec, made) for each in node.outputs])
+        return self._append(made)
+
+    def _append(self, node: Node) -> Node:
         self.nodes.append(node)
         self.block.body.append(node)
         return node

@@ -22,7 +22,7 @@ from tilesim.layouts.records import (
     record_length,
 )
 from tilesim.layouts.shared_blocks import Groups
-from tilesim.layouts.table import COUNT, HOME, OFFSET, STRIDE, TILE
+from tilesim.layouts.table import OFFSET, TILE
 from tilesim.layouts.transfers import Transfer
 
 WORD_BYTES = 4
@@ -73,7 +73,7 @@ def _cost(totals: Array, groups: Groups, source: Layout, itemsize: int, target: 
     received = arriving - totals[OWN]
     # A multicast is sent once, also where the receivers' blocks overlap only in part.
     sent = totals[SENT]
-    sent *= np.minimum(_stored(source) * itemsize / np.maximum(sent[BYTES], 1), 1)
+    sent *= np.minimum(source.stored_elements * itemsize / np.maximum(sent[BYTES], 1), 1)
     fast, plain = target.shared_exchange_bytes_per_cycle, target.exchange_bytes_per_cycle
     rate = np.where(groups.paired, fast, plain) if groups.shared else plain
     copies = sent[COPIES] + received[COPIES] + totals[LOCAL, COPIES]
@@ -105,15 +105,6 @@ def traffic(transfer: Transfer, itemsize: int, target: Target, bins: int) -> Int
     own = groups.leader[sender] == leader
     matrix[np.diag_indices(bins)] -= np.bincount(band[sender[own]], sizes[own], bins)
     return matrix.T.astype(np.int64)
-
-
-def _stored(source: Layout) -> Array:
-    """The elements that each tile holds, not counting the repeats of a broadcast."""
-    if not source.is_broadcast:
-        return source.tile_elements
-    axes = source.rows[:, :HOME]
-    distinct = np.where(axes[..., STRIDE] == 0, 1, axes[..., COUNT]).prod(axis=1)
-    return np.bincount(source.row_tiles, distinct, source.tiles)
 
 
 def _tally(

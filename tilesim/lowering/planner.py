@@ -63,7 +63,7 @@ class Planner:
         self._memo = Memo() if shared is None else shared.at(setting)
         self._shares_memo = shared is not None
         self._sites: dict[Node, Site] = {}
-        self._distinct_sites: dict[Site, Site] = {}  # equal layers have one between them
+        self._distinct_sites: dict[Hashable, Site] = {}
         self._roles: dict[Node, list[Role]] = {}
 
     def with_proportion(self, proportion: float) -> Planner:
@@ -90,24 +90,36 @@ class Planner:
 
     def site(self, node: Node, option: Hashable = None) -> Site:
         if node not in self._sites:
-            site = Site(
-                tuple(tensor.spec for tensor in node.inputs),
-                tuple(tensor.spec for tensor in node.outputs),
+            options = node.context.options
+            site = self._site_with(
+                tuple([tensor.spec for tensor in node.inputs]),
+                tuple([tensor.spec for tensor in node.outputs]),
+                options.partials or self.options.partials,
+                options.memory_proportion or self.memory_proportion,
+                node.op.constants(node) if self.uses_constants else None,
+            )
+            self._sites[node] = _with_pinned_split(node, site) if is_split_pinned(node) else site
+        if option is None or is_split_pinned(node):
+            return self._sites[node]
+        return self._sites[node].changed(option=option)
+
+    def _site_with(self, *fields: Any) -> Site:
+        """Equal layers have one between them."""
+        if (site := self._distinct_sites.get(fields)) is None:
+            inputs, outputs, partials, proportion, constants = fields
+            site = self._distinct_sites[fields] = Site(
+                inputs,
+                outputs,
                 self._chip,
                 None,
                 self._memo,
                 precision=self.options.precision,
-                partials=node.context.options.partials or self.options.partials,
-                memory_proportion=node.context.options.memory_proportion or self.memory_proportion,
-                constants=node.op.constants(node) if self.uses_constants else None,
+                partials=partials,
+                memory_proportion=proportion,
+                constants=constants,
                 io_tiles=self.options.io_tiles,
             )
-            if is_split_pinned(node):
-                site = _with_pinned_split(node, site)
-            self._sites[node] = self._distinct_sites.setdefault(site, site)
-        if option is None or is_split_pinned(node):
-            return self._sites[node]
-        return self._sites[node].changed(option=option)
+        return site
 
     def site_for(self) -> Site:
         """A site with no op, for its memo and its linear mapping."""

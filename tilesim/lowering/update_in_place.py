@@ -28,9 +28,10 @@ def write_in_place(
     outline = tree.Outline(draft.body)
     steps, uses, writers = outline.leaves, defaultdict(list), defaultdict(list)
     for position, step in enumerate(steps):
-        for variable in {*step.reads, *step.writes}:
+        written = set(step.writes)
+        for variable in written.union(step.reads):
             uses[variable].append(position)
-        for variable in set(step.writes):
+        for variable in written:
             writers[variable].append(position)
     merged: dict[int, int] = {}
     for position in updates:

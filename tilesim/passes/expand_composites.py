@@ -7,7 +7,6 @@ whose code equal ones may share lies in a Function.
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import TypeGuard
 
@@ -38,18 +37,20 @@ def expand_composites(
             return False
         return chosen is None or expands(entry)
 
+    def add(entry: Tensor | Node, rewriter: Rewriter) -> None:
+        if expands(entry):
+            rewriter.replace(entry, _expanded(entry, partials, rewriter))
+        else:
+            rewriter.keep(entry)
+
     def expand_once(graph: Graph) -> Rewritten:
         rewriter = Rewriter(graph)
         for entry in rewriter.entries():
-            with (
-                rewriter.graph.inside(function_of(entry))
-                if needs_function(entry)
-                else nullcontext()
-            ):
-                if expands(entry):
-                    rewriter.replace(entry, _expanded(entry, partials, rewriter))
-                else:
-                    rewriter.keep(entry)
+            if needs_function(entry):
+                with rewriter.graph.inside(function_of(entry)):
+                    add(entry, rewriter)
+            else:
+                add(entry, rewriter)
         return rewriter.finish()
 
     result = Rewritten.unchanged(graph)

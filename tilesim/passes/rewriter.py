@@ -83,10 +83,7 @@ class Rewriter:
         """A node takes the `local` copies of its inputs, where it has some."""
         if isinstance(entry, Node):
             inputs = [local[x] if x in local else self.tensors[x] for x in entry.inputs]
-            specs = [output.spec for output in entry.outputs]
-            names = [output.name for output in entry.outputs]
-            with self.graph.within(context or entry.context):
-                node = self.graph.add_node(entry.op, inputs, specs, names)
+            node = self.graph.add_copy(entry, tuple(inputs), context or entry.context)
             self.tensors.update(zip(entry.outputs, node.outputs))
             return
         if entry in self.old.constants:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -147,7 +148,7 @@ class Profile:
         """Only the graph can tell `least_live_bytes`, which is asked for if the floors are."""
         timing = Timing(program)
         costs = timing.costs
-        totals = {name: sum(getattr(cost, name) for cost in costs) for name in TOTALS}
+        totals = {name: sum(map(attrgetter(name), costs)) for name in TOTALS}
         whole_chips = with_io_tiles(program)
         tile_bytes = whole_chips.tile_bytes.tolist()
         return cls(
