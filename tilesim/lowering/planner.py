@@ -90,24 +90,22 @@ class Planner:
 
     def site(self, node: Node, option: Hashable = None) -> Site:
         if node not in self._sites:
-            options = node.context.options
-            site = self._site_with(
-                tuple([tensor.spec for tensor in node.inputs]),
-                tuple([tensor.spec for tensor in node.outputs]),
-                options.partials or self.options.partials,
-                options.memory_proportion or self.memory_proportion,
-                node.op.constants(node) if self.uses_constants else None,
-            )
+            site = self._plain_site(node)
             self._sites[node] = _with_pinned_split(node, site) if is_split_pinned(node) else site
         if option is None or is_split_pinned(node):
             return self._sites[node]
         return self._sites[node].changed(option=option)
 
-    def _site_with(self, *fields: Any) -> Site:
+    def _plain_site(self, node: Node) -> Site:
         """Equal layers have one between them."""
-        if (site := self._distinct_sites.get(fields)) is None:
-            inputs, outputs, partials, proportion, constants = fields
-            site = self._distinct_sites[fields] = Site(
+        inputs = tuple([tensor.spec for tensor in node.inputs])
+        outputs = tuple([tensor.spec for tensor in node.outputs])
+        partials = node.context.options.partials or self.options.partials
+        proportion = node.context.options.memory_proportion or self.memory_proportion
+        constants = node.op.constants(node) if self.uses_constants else None
+        key = inputs, outputs, partials, proportion, constants
+        if (site := self._distinct_sites.get(key)) is None:
+            site = self._distinct_sites[key] = Site(
                 inputs,
                 outputs,
                 self._chip,
