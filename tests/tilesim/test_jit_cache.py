@@ -99,10 +99,12 @@ def test_a_change_to_a_callee_in_any_folder_makes_code_stale(tmp_path, monkeypat
 
 
 def test_the_helper_of_a_first_use_compiles_the_very_signatures_that_planning_needs():
-    warm_up()
     tilesim.compile(WORKLOADS["image-pipeline"](), strategy="search")
     loops = _nest, _add_up, _restrict, _take, _give_back, _rise
-    assert [len(each.signatures) for each in loops] == [1] * len(loops)
+    planned = [list(each.signatures) for each in loops]
+    warm_up()
+    assert all(planned)
+    assert [each.signatures for each in loops] == planned
 
 
 def test_the_helper_starts_only_on_a_first_use_and_ends_with_the_command(tmp_path, monkeypatch):
