@@ -343,10 +343,13 @@ class Graph:
         node.outputs = tuple(self._add(name, spec, node) for name, spec in zip(names, specs))
         return self._append(node)
 
-    def add_copy(self, node: Node, inputs: tuple[Tensor, ...], context: Context) -> Node:
-        """Of another graph's node, with its names. Passes do this for nearly every node."""
-        made = Node(node.op, inputs, (), len(self.nodes), context, self.block)
-        made.outputs = tuple([self._add(each.name, each.spec, made) for each in node.outputs])
+    def add_copy(
+        self, node: Node, inputs: Sequence[Tensor], context: Context, names: Sequence[str] = ()
+    ) -> Node:
+        """Of another graph's node. Its outputs keep their names, unless others are given."""
+        names = names or [each.name for each in node.outputs]
+        made = Node(node.op, tuple(inputs), (), len(self.nodes), context, self.block)
+        made.outputs = tuple(self._add(name, x.spec, made) for name, x in zip(names, node.outputs))
         return self._append(made)
 
     def _append(self, node: Node) -> Node:

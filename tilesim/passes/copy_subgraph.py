@@ -23,9 +23,8 @@ def copied(wanted: Sequence[Tensor], given: Mapping[Tensor, Tensor], into: Graph
             continue
         if isinstance(entry, Node):
             names = [into.fresh_name(output.name) for output in entry.outputs]
-            specs = [output.spec for output in entry.outputs]
-            with into.within(entry.context.inside(into.context)):
-                node = into.add_node(entry.op, [made[x] for x in entry.inputs], specs, names)
+            context = entry.context.inside(into.context)
+            node = into.add_copy(entry, [made[x] for x in entry.inputs], context, names)
             made.update(zip(entry.outputs, node.outputs))
         else:
             values = source.constants.held[entry]

@@ -209,8 +209,7 @@ class _Outliner:
     def _copy(self, node: Node, spot: Spot) -> None:
         inputs = [self._operand(each, spot) for each in node.inputs]
         names = [self._rewriter.name_of_copy(each, spot.chip) for each in node.outputs]
-        with self._graph.within(node.context.with_placing(chip=spot.chip)):
-            made = self._graph.add_node(node.op, inputs, [x.spec for x in node.outputs], names)
+        made = self._graph.add_copy(node, inputs, node.context.with_placing(chip=spot.chip), names)
         for old, new in zip(node.outputs, made.outputs):
             self._note(old, spot, new)
 

@@ -49,8 +49,7 @@ def recompute(graph: Graph, is_pipelined: bool) -> Rewritten:
     def added(node: Node, context: Context, names: list[str]) -> Iterator[tuple[Tensor, Tensor]]:
         local = {each: remade[each] for each in local_inputs(node) if each in remade}
         inputs = [local.get(each, rewriter.tensors[each]) for each in node.inputs]
-        with rewriter.graph.within(context):
-            made = rewriter.graph.add_node(node.op, inputs, [x.spec for x in node.outputs], names)
+        made = rewriter.graph.add_copy(node, inputs, context, names)
         for old, new in zip(node.outputs, made.outputs):
             if old in graph.pinned:
                 rewriter.graph.pinned[new] = graph.pinned[old]

@@ -83,7 +83,7 @@ class Rewriter:
         """A node takes the `local` copies of its inputs, where it has some."""
         if isinstance(entry, Node):
             inputs = [local[x] if x in local else self.tensors[x] for x in entry.inputs]
-            node = self.graph.add_copy(entry, tuple(inputs), context or entry.context)
+            node = self.graph.add_copy(entry, inputs, context or entry.context)
             self.tensors.update(zip(entry.outputs, node.outputs))
             return
         if entry in self.old.constants:

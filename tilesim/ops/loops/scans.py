@@ -79,9 +79,7 @@ class Scan(Composite):
             if isinstance(entry, Node):
                 context = replace(entry.context.inside(outer), part_of=part_of)
                 names = [graph.fresh_name(output.name) for output in entry.outputs]
-                specs = [output.spec for output in entry.outputs]
-                with graph.within(context):
-                    node = graph.add_node(entry.op, [made[x] for x in entry.inputs], specs, names)
+                node = graph.add_copy(entry, [made[x] for x in entry.inputs], context, names)
                 made.update(zip(entry.outputs, node.outputs))
             elif entry in body.constants:
                 values = body.constants.held[entry]
