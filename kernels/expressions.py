@@ -30,11 +30,11 @@ from tilesim.kernels.intrinsics import (
 )
 from tilesim.kernels.launching import MAX_ARRAYS, Vertex, built_in
 from tilesim.kernels.records import line_count, line_offset, record_length
-from tilesim.layouts.loops import MAX_OPERANDS
 from tilesim.layouts.records import DEPTH, FIRST_STRIDE, LOOP_COUNT, home_at, loop_at
 from tilesim.layouts.table import OFFSET
 
 MOST_INPUTS, MOST_CALLS = MAX_ARRAYS - 2, 16
+MAX_OPERANDS = 4  # of a call, or of a record: the output and three others
 CHUNK = 512  # elements
 # The places that a call can use: the inputs, the output, and a buffer for each call's result.
 OUT, FIRST_BUFFER = MOST_INPUTS, MOST_INPUTS + 1

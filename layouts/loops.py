@@ -27,8 +27,6 @@ from tilesim.layouts.records import (
 )
 from tilesim.layouts.table import COUNT, HOME, OFFSET, SOURCE, START, STEP, TILE, common, narrow
 
-MAX_OPERANDS = 4
-
 
 @dataclass(frozen=True, eq=False)
 class Loops:

@@ -15,7 +15,7 @@ PATH_BYTES = 8
 
 def ceil_div(a: Any, b: Any) -> Any:
     if isinstance(a, np.ndarray) and a.dtype.kind == "f":
-        return np.ceil(a / b)  # `//` takes ten times as long on floats
+        return np.ceil(a / b)  # `//` is slow on floats
     return -(-a // b)
 
 

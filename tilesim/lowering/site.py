@@ -30,7 +30,7 @@ class Site:
     preloaded: frozenset[int] = frozenset()  # constant inputs whose copies stay on the tiles
     tight: bool = False  # whether `options` should save memory, and not cycles
     partials: str = "float"
-    precision: str = field(default="model", compare=False)  # likewise
+    precision: str = field(default="model", compare=False)  # a memo serves only one
     memory_proportion: float = 0.6  # the share of a tile that the op's temporaries may take
     constants: Hashable = None  # what the op's `constants` gave, if the strategy uses that
     io_tiles: int = field(default=0, compare=False)  # beside the target's own

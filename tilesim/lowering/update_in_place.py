@@ -57,6 +57,7 @@ def without_idle_copies(draft: Draft) -> Draft:
 
 
 def _not_idle(draft: Draft, body: tree.Sequence[Step]) -> tree.Sequence[Step]:
+    """As an inner function it would refer to itself, and so keep the draft in memory."""
     parts: list[Step | tree.Block[Step]] = []
     for part in body.parts:
         if not isinstance(part, Step):

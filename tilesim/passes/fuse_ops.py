@@ -10,8 +10,7 @@ from dataclasses import replace
 from tilesim.graph.blocks import Function
 from tilesim.graph.graph import Graph
 from tilesim.graph.tensor import Node, Tensor
-from tilesim.kernels.expressions import MOST_CALLS, MOST_INPUTS
-from tilesim.layouts.loops import MAX_OPERANDS
+from tilesim.kernels.expressions import MAX_OPERANDS, MOST_CALLS, MOST_INPUTS
 from tilesim.lowering.planner import is_split_pinned
 from tilesim.ops.elementwise.fused import Expression, Fused, Term
 from tilesim.ops.elementwise.half_formulas import SATURATING

@@ -77,8 +77,7 @@ def code_by_part(outlines: Iterable[Outline[Step]], target: Target, chip: int) -
         control += size
     totals = np.zeros((len(SITE_PARTS), target.tiles), np.int64)
     for action, count in sites.items():
-        once = site_bytes(action, target.tiles)
-        totals += once if count == 1 else count * once
+        totals += count * site_bytes(action, target.tiles)
     code = {"vertex_code": vertex_code_bytes(sites, target.tiles), **dict(zip(SITE_PARTS, totals))}
     code["control_code"] += control
     held = np.sum(list(code.values()), axis=0)

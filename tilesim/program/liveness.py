@@ -76,9 +76,6 @@ class Liveness(Generic[Key]):
         return Extent(first, last)
 
     def lifetimes(self) -> dict[Key, Extent]:
-        if not self._loops_at:
-            used = ((variable, uses.values()) for variable, uses in self._uses.items() if uses)
-            return {variable: Extent(min(at), max(at)) for variable, at in used}
         found = {variable: self.lifetime(variable) for variable in self._uses}
         return {variable: extent for variable, extent in found.items() if extent is not None}
 

@@ -31,7 +31,7 @@ class Purpose:
     chip: int = 0  # for a link, the one that receives
 
 
-@dataclass(eq=False, slots=True)  # frozen ones take three times as long to make
+@dataclass(eq=False, slots=True)  # not frozen, since those are slower to make
 class Step:
     action: Action
     variables: Sequence[int]  # the variable at each slot

@@ -19,7 +19,7 @@ def aligned(sizes: Ints) -> Ints:
     return (sizes + (ALIGNMENT - 1)) & -ALIGNMENT
 
 
-@dataclass(eq=False, slots=True)  # frozen ones take three times as long to make
+@dataclass(eq=False, slots=True)  # not frozen, since those are slower to make
 class Variable:
     name: str
     bytes: Ints  # on each tile

@@ -152,7 +152,7 @@ class _Methods:
         if not np.any(needed):
             return Price(0, 0)
         target, size = self._target, length * self._itemsize
-        is_whole = ceil_div(size, WORD_BYTES) * WORD_BYTES == size
+        is_whole = ceil_div(size, WORD_BYTES) * WORD_BYTES == size  # `%` is slow on floats
         ends = np.where(is_whole, prices.WHOLE_RUN_COPY.row, prices.RAGGED_RUN_COPY.row)
         each = np.ceil(size / target.copy_bytes_per_cycle) + ends
         start = target.launch_cycles + vertex_costs.start_cycles(target)
