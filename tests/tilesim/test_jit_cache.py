@@ -105,6 +105,9 @@ def test_the_helper_of_a_first_use_compiles_the_very_signatures_that_planning_ne
     warm_up()
     assert all(planned)
     assert [each.signatures for each in loops] == planned
+    # Only `_nest` has more than one: a signature for each number of tables.
+    assert [len(each) for each in planned[1:]] == [1] * len(planned[1:])
+    assert len({len(tables) for tables, *_ in _nest.signatures}) == len(_nest.signatures)
 
 
 def test_the_helper_starts_only_on_a_first_use_and_ends_with_the_command(tmp_path, monkeypatch):
